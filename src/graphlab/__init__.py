@@ -1,0 +1,1 @@
+"""See why PyTorch autograd failed, which line did it, and whether a fix is right."""
