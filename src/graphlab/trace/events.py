@@ -1,0 +1,100 @@
+"""What a program did, in the order in which it did it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphlab.trace.graph import Module, Node, Region, Saved, Shape, Write
+from graphlab.trace.places import Moment, Place
+
+
+@dataclass(slots=True, eq=False)
+class Cut(Moment):
+    """An operation whose result no longer leads back to its inputs."""
+
+    how: str  # "detach", "no_grad", "discrete", "frozen", "copy", "escape" or "rebuilt"
+    switch: Place | None = None  # the line that turned gradients off
+
+
+@dataclass(slots=True, eq=False)
+class Use:
+    """A node's use of one saved tensor."""
+
+    node: Node
+    saved: Saved
+
+
+@dataclass(slots=True, eq=False)
+class Failure:
+    """An autograd error, with what was observed of its cause."""
+
+    message: str
+    place: Place | None
+    node: Node | None = None  # the node that torch raised on
+    saved: Saved | None = None  # and the tensor
+    name: str | None = None  # the tensor that the error is about, where it is not a saved one
+    shape: Shape | None = None
+    write: Write | None = None  # an earlier write that the error complains of
+    cuts: tuple[Cut, ...] = ()  # every cut that may be why no gradient arrives
+
+
+@dataclass(slots=True, eq=False)
+class Op(Moment):
+    """A torch call that made nodes, wrote to memory or failed; a compiled call; `zero_grad`."""
+
+    module: Module | None = None
+    nodes: tuple[Node, ...] = ()
+    writes: tuple[Write, ...] = ()
+    failure: Failure | None = None
+
+
+@dataclass(slots=True, eq=False)
+class FlagReading:
+    """`donated_buffer` as the thread that ran a compiled backward saw it."""
+
+    region: Region
+    value: bool
+    thread: str
+
+
+@dataclass(slots=True, eq=False)
+class Backward(Moment):
+    """A call of `backward` or `grad`, as its action says. Its time is when it ended."""
+
+    roots: tuple[Node, ...] = ()
+    nodes: tuple[Node, ...] = ()  # all that it set out to run, leaves included, in no order
+    retain_graph: bool = False
+    create_graph: bool = False
+    fed: tuple[Node, ...] = ()  # the leaves whose `.grad` it added to
+    silent_reads: tuple[Use, ...] = ()  # tensors that it read after a silent change
+    flags: tuple[FlagReading, ...] = ()
+    failure: Failure | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Gradient:
+    """The backward calls that made up a leaf's `.grad`. One with no action was not observed."""
+
+    leaf: Node
+    fed_by: tuple[Moment, ...]
+
+
+@dataclass(slots=True, eq=False)
+class Step(Moment):
+    """An optimizer's step. Its action is the optimizer's class."""
+
+    name: str | None = None  # the user's name for the optimizer
+    writes: tuple[Write, ...] = ()
+    gradients: tuple[Gradient, ...] = ()
+
+
+@dataclass(slots=True, eq=False)
+class Look(Moment):
+    """The graph behind a tensor as it stood when someone asked."""
+
+    roots: tuple[Node, ...] = ()
+    retain_raises: bool | None = None  # would `backward(retain_graph=True)` raise? None: unknown
+    forecast: str = ""  # the same as a sentence, with the reason
+
+
+Event = Op | Backward | Step | Look

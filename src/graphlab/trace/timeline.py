@@ -1,0 +1,118 @@
+"""A bounded record of events and findings."""
+
+from __future__ import annotations
+
+from collections import deque
+
+from graphlab.trace.events import Backward, Event, Op
+from graphlab.trace.findings import Finding
+
+RECENT_BACKWARDS = 12
+RECENT_SIZE = 100_000  # events plus the nodes that they list
+BACKWARDS_BEFORE_FINDING = 3
+BACKWARDS_AFTER_FINDING = 1
+PINNED_SIZE = 200_000
+MAX_FINDINGS = 100
+
+
+class Timeline:
+    """The recent events, a window around each finding, and a count of the rest."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
+        self.notices: list[str] = []  # what graphlab could not see, in whole sentences
+        self.torch_version = ""
+        self.event_count = 0  # kept or dropped
+        self.backward_count = 0
+        self._pinned: dict[int, Event] = {}
+        self._pinned_size = 0
+        self._pin_until = -1
+        self._recent: deque[Event] = deque()
+        self._recent_size = 0
+        self._recent_backwards = 0
+
+    def numbered_events(self) -> list[tuple[int, Event]]:
+        """The kept events with their positions in the run. A jump marks dropped events."""
+        recent = list(self._recent)
+        kept = self._pinned | dict(enumerate(recent, self.event_count - len(recent)))
+        return sorted(kept.items())
+
+    @property
+    def events(self) -> list[Event]:
+        return [event for _, event in self.numbered_events()]
+
+    @property
+    def dropped(self) -> int:
+        """How many events were let go to keep the trace small."""
+        return self.event_count - len(self.numbered_events())
+
+    def add(self, event: Event) -> None:
+        if self.backward_count <= self._pin_until:
+            self.pin(self.event_count, event)
+        self.event_count += 1
+        self._recent.append(event)
+        self._recent_size += _size(event)
+        if type(event) is Backward:
+            self.backward_count += 1
+            self._recent_backwards += 1
+        while self._recent_backwards > RECENT_BACKWARDS or (
+            self._recent_size > RECENT_SIZE and len(self._recent) > 1
+        ):
+            oldest = self._recent.popleft()
+            self._recent_size -= _size(oldest)
+            self._recent_backwards -= type(oldest) is Backward
+
+    def pin(self, position: int, event: Event) -> None:
+        """Keep `event` for good."""
+        if position not in self._pinned:
+            self._pinned[position] = event
+            self._pinned_size += _size(event)
+            if self._pinned_size > PINNED_SIZE:
+                self._pin_until = -1
+
+    def report(self, finding: Finding) -> Finding:
+        """Add a finding about the latest event, or count it if it is a repeat."""
+        identity = _identity(finding)
+        for known in self.findings:
+            if _identity(known) == identity:
+                known.count += 1
+                known.raised |= finding.raised
+                return known
+        if len(self.findings) < MAX_FINDINGS or finding.raised:
+            self.findings.append(finding)
+            self.findings.sort(key=lambda known: not known.raised)
+            self._pin_window(finding)
+        if len(self.findings) >= MAX_FINDINGS:
+            del self.findings[MAX_FINDINGS:]
+            self.notice(f"Only {MAX_FINDINGS} different findings are kept.")
+        return finding
+
+    def lead_with(self, finding: Finding) -> None:
+        """Put first the finding whose error ended the run."""
+        self.findings[:] = [finding, *(known for known in self.findings if known is not finding)]
+
+    def notice(self, sentence: str) -> None:
+        if sentence not in self.notices:
+            self.notices.append(sentence)
+
+    def _pin_window(self, finding: Finding) -> None:
+        self._pin_until = self.backward_count + BACKWARDS_AFTER_FINDING - 1
+        story = {beat.time for beat in finding.story}
+        backwards = 0
+        for age, event in enumerate(reversed(self._recent), 1):
+            backwards += type(event) is Backward
+            near = backwards <= BACKWARDS_BEFORE_FINDING and self._pinned_size <= PINNED_SIZE
+            if near or age == 1 or event.time in story:
+                self.pin(self.event_count - age, event)
+
+
+def _size(event: Event) -> int:
+    if type(event) is Op:
+        return 1 + len(event.nodes) + len(event.writes)
+    return 1 + len(getattr(event, "nodes", ())) + len(getattr(event, "writes", ()))
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    places = (finding.saved, finding.culprit, finding.failed)
+    return finding.kind, *(place and place.key for place in places)
