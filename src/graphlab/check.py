@@ -1,0 +1,82 @@
+"""``graphlab check``: measure every variant of the lessons, and say whether each is as taught."""
+
+from __future__ import annotations
+
+import json
+import math
+import textwrap
+from typing import Any
+
+import torch
+
+from graphlab.files import write_whole
+from graphlab.lessons import NAMES, Lesson, Measurement, choose_device, get
+
+_DETAIL_WIDTH = 72
+
+
+def run_check(lessons: list[str], device: str | None, json_path: str | None) -> int:
+    """Print the verdicts of the named lessons, or of all, and return the exit code.
+
+    The code is 1 if any verdict differs from the one that its lesson teaches, and otherwise 0.
+    """
+    chosen = [get(name) for name in dict.fromkeys(lessons or NAMES)]
+    where = choose_device(device)
+    print(f"torch {torch.__version__} on {where}, in float64")
+    measured = {lesson.name: _check_lesson(lesson, where) for lesson in chosen}
+    everything = [each for measurements in measured.values() for each in measurements]
+    print(f"\n{_summary(everything)}")
+    if json_path is not None:
+        report = [
+            {"name": name, "device": str(where), "variants": [_as_json(m) for m in measurements]}
+            for name, measurements in measured.items()
+        ]
+        write_whole(json_path, json.dumps({"lessons": report}, indent=2, allow_nan=False) + "\n")
+    return 0 if all(measurement.as_taught for measurement in everything) else 1
+
+
+def _check_lesson(lesson: Lesson, device: torch.device) -> list[Measurement]:
+    print(f"\n{lesson.name}: {lesson.title}")
+    width = max(map(len, lesson.variants))
+    measurements = []
+    for name in lesson.variants:
+        # The name goes out first, so that a slow compile shows what it is working on.
+        print(f"  {name:{width}}  ", end="", flush=True)
+        measurement = lesson.measure(name, device)
+        print(f"{measurement.verdict:14}  {_detail(lesson, measurement)}", flush=True)
+        measurements.append(measurement)
+    return measurements
+
+
+def _detail(lesson: Lesson, measurement: Measurement) -> str:
+    if measurement.gradient_error is not None:
+        errors = measurement.gradient_error.items()
+        detail = "error in " + ", ".join(f"{name} {error:.2g}" for name, error in errors)
+        if measurement and len(lesson.references) > 1:
+            detail += f" ({measurement.scheme})"
+    else:
+        message = (measurement.error or "").removeprefix("RuntimeError: ")
+        detail = textwrap.shorten(message, _DETAIL_WIDTH, placeholder=" ...")
+    if not measurement.as_taught:
+        detail += f"  <-- the lesson teaches {measurement.expected}"
+    return detail
+
+
+def _summary(measurements: list[Measurement]) -> str:
+    skipped = sum(measurement.verdict == "skipped" for measurement in measurements)
+    ran = len(measurements) - skipped
+    as_taught = ran - sum(not measurement.as_taught for measurement in measurements)
+    summary = f"{as_taught} of {ran} verdicts are as the lessons teach"
+    return f"{summary}; {skipped} skipped." if skipped else f"{summary}."
+
+
+def _as_json(measurement: Measurement) -> dict[str, Any]:
+    errors = measurement.gradient_error
+    return {
+        "name": measurement.variant,
+        "verdict": measurement.verdict,
+        "error": measurement.error,
+        # JSON has no NaN, so the error of a gradient that is not finite is null.
+        "gradient_error": errors
+        and {name: error if math.isfinite(error) else None for name, error in errors.items()},
+    }

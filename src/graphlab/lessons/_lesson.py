@@ -1,0 +1,229 @@
+"""A lesson, its variants, and the measurement of one."""
+
+from __future__ import annotations
+
+import difflib
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from graphlab.compare.result import Comparison
+from graphlab.errors import GraphlabError
+from graphlab.lessons._devices import Device, choose_device, why_no_inductor
+from graphlab.lessons._memory import PeakMemory, measure_peak_memory
+from graphlab.lessons._steps import Arguments, Step, build_on, compare_step, isolated, step_source
+from graphlab.lessons._training import Training, run_training
+
+RAISES, WRONG, CORRECT, SKIPPED = "raises", "wrong-gradient", "correct", "skipped"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One version of a lesson's training step.
+
+    ``note`` says why it behaves as it does. ``scheme`` is the update scheme that it is exact for,
+    where the lesson accepts several. ``options`` change how the models are built, for the few
+    variants whose difference lies outside the step.
+    """
+
+    name: str
+    step: Step
+    title: str
+    note: str
+    taught: str | Callable[[torch.device], str]
+    scheme: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    needs_inductor: bool = False
+
+    @property
+    def source(self) -> str:
+        """The code, as a function named ``step`` that can be pasted into a cell."""
+        return step_source(self.step)
+
+    def expected(self, device: Device = None) -> str:
+        """The verdict that the lesson teaches for this torch and this device."""
+        return self.taught if isinstance(self.taught, str) else self.taught(choose_device(device))
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement:
+    """What happened when a step ran. It is true only when the verdict is "correct".
+
+    ``verdict`` is "raises", "wrong-gradient", "correct" or "skipped". ``expected`` is the taught
+    verdict, or None for your own step. ``scheme`` names the nearest reference. ``error`` is the
+    exception as text, or the reason for a skip, in which case ``comparison`` is None.
+    """
+
+    variant: str
+    device: str
+    verdict: str
+    expected: str | None
+    error: str | None = None
+    scheme: str | None = None
+    comparison: Comparison | None = None
+    warnings: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.verdict == CORRECT
+
+    @property
+    def gradient_error(self) -> dict[str, float] | None:
+        """The relative error of each network, or None if the step raised or was skipped."""
+        return None if self.comparison is None else self.comparison.gradient_error
+
+    @property
+    def as_taught(self) -> bool:
+        """False only if the step ran and its verdict is not the one that the lesson teaches."""
+        return self.verdict == SKIPPED or self.expected in (None, self.verdict)
+
+    def __repr__(self) -> str:
+        return f"{SKIPPED}: {self.error}" if self.comparison is None else repr(self.comparison)
+
+    def _repr_html_(self) -> str | None:
+        return None if self.comparison is None else self.comparison._repr_html_()
+
+
+@dataclass(repr=False)
+class Lesson:
+    """A failure from a public project, in miniature, with its variants in teaching order.
+
+    Methods take a variant's name, or a step of your own with the same parameter names. They run
+    in float64, on CUDA when it is present unless ``device`` says otherwise, and leave the random
+    state, the default dtype and the compiler's settings as they found them.
+    """
+
+    name: str
+    title: str
+    story: str
+    credit: str
+    build: Callable[..., Arguments]
+    draw_batch: Callable[[], Arguments]
+    references: Mapping[str, Step]
+    evaluate: Callable[..., dict[str, Tensor]]
+    training_steps: int
+    training_note: str
+    # The compile lessons' model with a large input; None in the lessons that do not compile.
+    memory_workload: Callable[[], tuple[nn.Module, Tensor]] | None = None
+    variants: dict[str, Variant] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<lesson {self.name}: {', '.join(self.variants)}>"
+
+    @property
+    def compiles(self) -> bool:
+        """Whether the steps call ``torch.compile``, and so take seconds to measure."""
+        return self.memory_workload is not None
+
+    def variant(
+        self, title: str, taught: str | Callable[[torch.device], str], note: str, **details: Any
+    ) -> Callable[[Step], Step]:
+        """A decorator that adds a function to the lesson as a variant, and leaves it unchanged."""
+
+        def add(step: Step) -> Step:
+            name = step.__name__
+            self.variants[name] = Variant(name, step, title, note, taught, **details)
+            return step
+
+        return add
+
+    def __getitem__(self, name: str) -> Variant:
+        if name not in self.variants:
+            raise GraphlabError(
+                f"The lesson {self.name} has no variant {name!r}; "
+                f"choose from {', '.join(self.variants)}."
+            )
+        return self.variants[name]
+
+    def diff(self, name: str, against: str = "original") -> list[tuple[str, str]]:
+        """The variant's whole source as (mark, line), where a mark is " ", "-" or "+"."""
+        lines = difflib.ndiff(self[against].source.splitlines(), self[name].source.splitlines())
+        return [(line[0], line[2:]) for line in lines if line[0] != "?"]
+
+    def setup(self, device: Device = None, **options: Any) -> Arguments:
+        """New networks, optimizers and a batch, the same every time: ``step(**lesson.setup())``."""
+        with isolated(compiles=False):
+            return build_on(
+                choose_device(device), lambda: {**self.build(**options), **self.draw_batch()}
+            )
+
+    def measure(
+        self,
+        variant: str | Step,
+        device: Device = None,
+        *,
+        within: AbstractContextManager[Any] | None = None,
+    ) -> Measurement:
+        """Run one step for real, and compare its gradients with the nearest reference's.
+
+        ``within`` is entered around the step alone, not the setup or the references, and sees the
+        step's exception. Pass a recorder to get the trace of the very run that was measured.
+        """
+        chosen, where = self._resolve(variant), choose_device(device)
+        expected = chosen.expected(where) if isinstance(variant, str) else None
+        if chosen.needs_inductor and (reason := why_no_inductor(where)):
+            return Measurement(chosen.name, str(where), SKIPPED, expected, reason)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            scheme, comparison = compare_step(
+                chosen.step,
+                self.references,
+                partial(self.setup, where, **chosen.options),
+                compiles=self.compiles,
+                within=within,
+            )
+        return Measurement(
+            chosen.name,
+            str(where),
+            comparison.verdict,
+            expected,
+            comparison.error,
+            scheme if comparison.error is None else None,
+            comparison,
+            tuple(str(each.message) for each in caught if each.category is UserWarning),
+        )
+
+    def train(
+        self,
+        variant: str | Step,
+        device: Device = None,
+        *,
+        steps: int | None = None,
+        seed: int = 0,
+        progress: Callable[[Training], object] | None = None,
+    ) -> Training:
+        """Train on the lesson's toy task, calling ``progress`` with the curves after every step.
+
+        A step that raises, or that cannot run here, ends the run and sets ``Training.error``.
+        """
+        chosen, where = self._resolve(variant), choose_device(device)
+        training = Training(chosen.name, self.training_steps if steps is None else steps)
+        if training.steps < 1:
+            raise GraphlabError(f"Training needs at least one step, not {steps}.")
+        if chosen.needs_inductor and (reason := why_no_inductor(where)):
+            training.error = reason
+            return training
+        with isolated(self.compiles, seed):
+            models = build_on(where, partial(self.build, **chosen.options))
+            draw_batch = partial(build_on, where, self.draw_batch)
+            run_training(training, chosen.step, models, draw_batch, self.evaluate, progress)
+        return training
+
+    def peak_memory(self, device: Device = None) -> PeakMemory:
+        """Measure a forward and backward under Inductor, with and without donation.
+
+        This compiles twice. Only the lessons whose ``compiles`` is true have such a measurement.
+        """
+        if self.memory_workload is None:
+            raise GraphlabError(f"The lesson {self.name} compiles nothing, so nothing is donated.")
+        return measure_peak_memory(self.memory_workload, choose_device(device))
+
+    def _resolve(self, variant: str | Step) -> Variant:
+        if isinstance(variant, str):
+            return self[variant]
+        return Variant(getattr(variant, "__name__", "step"), variant, "Your step", "", CORRECT)

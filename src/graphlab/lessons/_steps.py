@@ -1,0 +1,122 @@
+"""Build a step's arguments, run it against references, and show its source.
+
+A step is a plain function whose parameters name what it needs: networks, optimizers and data.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from graphlab.compare.capture import capture, capture_reference
+from graphlab.compare.measure import measure
+from graphlab.compare.random_state import seeded
+from graphlab.compare.result import Comparison
+from graphlab.errors import GraphlabError
+from graphlab.record.clean_slate import clean_slate
+
+Step = Callable[..., object]
+Arguments = dict[str, Any]
+
+
+def exact_step(losses: Mapping[Optimizer, Tensor]) -> None:
+    """Step each optimizer on the gradient of its own loss alone, all taken before any step.
+
+    References are written with this: it uses ``autograd.grad``, so nothing accumulates or leaks.
+    """
+    for optimizer, loss in losses.items():
+        weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+        gradients = torch.autograd.grad(loss, weights, retain_graph=True, allow_unused=True)
+        for weight, gradient in zip(weights, gradients, strict=True):
+            weight.grad = gradient
+    for optimizer in losses:
+        optimizer.step()
+
+
+def build_on(device: torch.device, build: Callable[[], Arguments]) -> Arguments:
+    """Build in float64 on the CPU and then move, so that every device gets the same numbers."""
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.device("cpu"):
+            built = build()
+    finally:
+        torch.set_default_dtype(dtype)
+    if not isinstance(built, dict):
+        raise GraphlabError("build must return a dictionary of the step's arguments, by name.")
+    return {
+        name: value.to(device) if isinstance(value, (nn.Module, Tensor)) else value
+        for name, value in built.items()
+    }
+
+
+def bind(step: Step, arguments: Arguments) -> Callable[[], object]:
+    """The step with the arguments that it names filled in."""
+    if not callable(step):
+        raise GraphlabError(
+            f"The step must be a function, not {type(step).__name__}: pass it without calling it."
+        )
+    given = {}
+    for name, parameter in inspect.signature(step).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            given.update(arguments)
+        elif name in arguments:
+            given[name] = arguments[name]
+        elif parameter.default is parameter.empty:
+            raise GraphlabError(
+                f"The step asks for {name!r}, but its arguments are {', '.join(arguments)}."
+            )
+    return partial(step, **given)
+
+
+@contextmanager
+def isolated(compiles: bool, seed: int = 0) -> Iterator[None]:
+    """Run a block unaffected by earlier cells, and leave nothing behind for later ones."""
+    with seeded(seed), torch.enable_grad(), clean_slate() if compiles else nullcontext():
+        yield
+
+
+def compare_step(
+    step: Step,
+    references: Mapping[str, Step],
+    build: Callable[[], Arguments],
+    *,
+    compiles: bool,
+    within: AbstractContextManager[Any] | None = None,
+) -> tuple[str, Comparison]:
+    """Run the step once, and return the nearest reference's name and the comparison with it."""
+    with isolated(compiles):
+        arguments = build()
+        actual = capture(bind(step, arguments), arguments, within)
+    comparisons = {}
+    for name, reference in references.items():
+        with isolated(compiles=False):
+            arguments = build()
+            expected = capture_reference(bind(reference, arguments), arguments)
+        comparisons[name] = measure(actual, expected)
+    return min(comparisons.items(), key=lambda item: _distance(item[1]))
+
+
+def _distance(comparison: Comparison) -> tuple[bool, float]:
+    errors = (comparison.gradient_error or {}).values()
+    return not comparison, sum(math.inf if math.isnan(error) else error for error in errors)
+
+
+def step_source(step: Step) -> str:
+    """The function's source without decorators, under the name ``step``."""
+    source = textwrap.dedent(inspect.getsource(step))
+    definition = ast.parse(source).body[0]
+    if not isinstance(definition, ast.FunctionDef):
+        return source
+    lines = source.splitlines(keepends=True)[definition.lineno - 1 :]
+    return "".join(lines).replace(f"def {definition.name}(", "def step(", 1)

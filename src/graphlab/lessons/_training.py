@@ -1,0 +1,52 @@
+"""The loop that turns a variant into learning curves."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+from graphlab.lessons._steps import Arguments, Step, bind
+
+
+@dataclass
+class Training:
+    """Learning curves: for each metric, its value on a fixed batch after each step so far.
+
+    ``done`` counts up to ``steps``, unless ``error`` says why the run ended early.
+    """
+
+    variant: str
+    steps: int
+    done: int = 0
+    curves: dict[str, list[float]] = field(default_factory=dict, repr=False)
+    error: str | None = None
+
+
+def run_training(
+    training: Training,
+    step: Step,
+    models: Arguments,
+    draw_batch: Callable[[], Arguments],
+    evaluate: Callable[..., dict[str, torch.Tensor]],
+    progress: Callable[[Training], object] | None,
+) -> None:
+    """Fill in ``training``, one step on a new batch at a time."""
+    held_out = draw_batch()
+    while training.done < training.steps:
+        take_step = bind(step, {**models, **draw_batch()})
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)  # A measurement reports these.
+                take_step()
+        except Exception as error:
+            training.error = f"{type(error).__name__}: {error}"
+            return
+        with torch.no_grad():
+            for metric, value in evaluate(**models, **held_out).items():
+                training.curves.setdefault(metric, []).append(value.item())
+        training.done += 1
+        if progress is not None:
+            progress(training)
