@@ -46,11 +46,10 @@ def match(actual: list[Consumed], expected: list[Consumed]) -> dict[Consumed, Co
                 taken.add(ours)
                 networks.add((ours.name.network, theirs.name.network))
 
-    pair(_same_weights, _same_name)
-    pair(_same_weights)
-    pair(same_network, _same_path)
-    pair(same_network, _same_weights, in_order=True)
-    pair(_same_name)
+    for evidence in ([_same_weights], [_same_weights, _same_name], [_same_name]):
+        pair(*evidence)
+        pair(same_network, _same_path)
+        pair(same_network, _same_weights, in_order=True)
     pair(same_layout, _same_path)
     pair(_same_weights, in_order=True)
     pair(_returned, _path_ends_a_name)

@@ -17,6 +17,10 @@ from graphlab.errors import GraphlabError
 _Row = tuple[str, Consumed | None, Consumed | None]
 
 
+class NothingMatches(GraphlabError):
+    """The two functions have no parameter in common, so there is nothing to measure."""
+
+
 @dataclass(frozen=True)
 class _Sums:
     """Squared norms and the dot product, which add up from parameters to their network."""
@@ -62,7 +66,7 @@ def measure(actual: Run, expected: Run, tolerance: float | None = None) -> Compa
         )
     pairs = match(actual.parameters, expected.parameters)
     if actual.parameters and not pairs:
-        raise GraphlabError(
+        raise NothingMatches(
             f"No parameter of the candidate ({_listed(actual.parameters)}) matches one of the "
             f"reference ({_listed(expected.parameters)}): build the same models in both."
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from types import FrameType, ModuleType
+from weakref import ProxyTypes
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -13,6 +14,7 @@ from torch.optim import Optimizer
 # How far to look into the user's objects: `self.nets["critic"]` is two levels deep.
 _MAX_DEPTH = 3
 _MAX_ITEMS = 200
+_NOT_THE_USERS = ("torch.", "graphlab.compare", "graphlab.record")
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,7 @@ class Namer:
 def _variables(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]]:
     """Variables in the order they were bound, so that `nets[0]` wins over a loop's `net`."""
     for frame in frames:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in ("torch", "graphlab"):
+        if not str(frame.f_globals.get("__name__")).startswith(_NOT_THE_USERS):
             yield from list(frame.f_locals.items())
             used = frame.f_code.co_names
             yield from ((name, frame.f_globals[name]) for name in used if name in frame.f_globals)
@@ -82,8 +83,14 @@ def _variables(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]]:
 
 def _holdings(name: str, value: object, depth: int, seen: set[int]) -> Iterator[tuple[str, object]]:
     """The modules, optimizers and tensors that a variable holds, each with its expression."""
+    if type(value) in ProxyTypes:  # Even isinstance raises on a dead one.
+        return
     if isinstance(value, (nn.Module, Optimizer, Tensor)):
         yield (type(value).__name__ if name == "self" else name.removeprefix("self.")), value
+        if isinstance(value, nn.Module):
+            for key, item in vars(value).items():
+                if issubclass(type(item), Optimizer):
+                    yield f"{name}.{key}".removeprefix("self."), item
         return
     if depth == _MAX_DEPTH or id(value) in seen or isinstance(value, (type, ModuleType)):
         return

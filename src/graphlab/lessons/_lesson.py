@@ -13,11 +13,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from graphlab.compare.measure import measure
 from graphlab.compare.result import Comparison
 from graphlab.errors import GraphlabError
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
-from graphlab.lessons._steps import Arguments, Step, build_on, compare_step, isolated, step_source
+from graphlab.lessons._steps import (
+    Arguments,
+    Step,
+    build_on,
+    isolated,
+    run_reference,
+    run_step,
+    step_source,
+)
 from graphlab.lessons._training import Training, run_training
 
 RAISES, WRONG, CORRECT, SKIPPED = "raises", "wrong-gradient", "correct", "skipped"
@@ -168,15 +177,15 @@ class Lesson:
         expected = chosen.expected(where) if isinstance(variant, str) else None
         if chosen.needs_inductor and (reason := why_no_inductor(where)):
             return Measurement(chosen.name, str(where), SKIPPED, expected, reason)
+        setup = partial(self.setup, where, **chosen.options)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            scheme, comparison = compare_step(
-                chosen.step,
-                self.references,
-                partial(self.setup, where, **chosen.options),
-                compiles=self.compiles,
-                within=within,
-            )
+            actual = run_step(chosen.step, setup, self.compiles, within)
+        comparisons = {
+            scheme: measure(actual, run_reference(reference, setup))
+            for scheme, reference in self.references.items()
+        }
+        scheme, comparison = min(comparisons.items(), key=lambda item: _distance(item[1]))
         return Measurement(
             chosen.name,
             str(where),
@@ -227,3 +236,7 @@ class Lesson:
         if isinstance(variant, str):
             return self[variant]
         return Variant(getattr(variant, "__name__", "step"), variant, "Your step", "", CORRECT)
+
+
+def _distance(comparison: Comparison) -> tuple[bool, float]:
+    return not comparison, sum((comparison.gradient_error or {}).values())

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ast
 import inspect
-import math
 import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -18,10 +17,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from graphlab.compare.capture import capture, capture_reference
-from graphlab.compare.measure import measure
+from graphlab.compare.capture import Run, capture, capture_reference
 from graphlab.compare.random_state import seeded
-from graphlab.compare.result import Comparison
 from graphlab.errors import GraphlabError
 from graphlab.record.clean_slate import clean_slate
 
@@ -86,30 +83,23 @@ def isolated(compiles: bool, seed: int = 0) -> Iterator[None]:
         yield
 
 
-def compare_step(
+def run_step(
     step: Step,
-    references: Mapping[str, Step],
-    build: Callable[[], Arguments],
-    *,
+    setup: Callable[[], Arguments],
     compiles: bool,
-    within: AbstractContextManager[Any] | None = None,
-) -> tuple[str, Comparison]:
-    """Run the step once, and return the nearest reference's name and the comparison with it."""
+    within: AbstractContextManager[Any] | None,
+) -> Run:
+    """Run a step on new arguments, with ``within`` around the step alone."""
     with isolated(compiles):
-        arguments = build()
-        actual = capture(bind(step, arguments), arguments, within)
-    comparisons = {}
-    for name, reference in references.items():
-        with isolated(compiles=False):
-            arguments = build()
-            expected = capture_reference(bind(reference, arguments), arguments)
-        comparisons[name] = measure(actual, expected)
-    return min(comparisons.items(), key=lambda item: _distance(item[1]))
+        arguments = setup()
+        return capture(bind(step, arguments), arguments, within)
 
 
-def _distance(comparison: Comparison) -> tuple[bool, float]:
-    errors = (comparison.gradient_error or {}).values()
-    return not comparison, sum(math.inf if math.isnan(error) else error for error in errors)
+def run_reference(reference: Step, setup: Callable[[], Arguments]) -> Run:
+    """Run a reference on new arguments, from the same random state as ``run_step``."""
+    with isolated(compiles=False):
+        arguments = setup()
+        return capture_reference(bind(reference, arguments), arguments)
 
 
 def step_source(step: Step) -> str:

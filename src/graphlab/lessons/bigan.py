@@ -112,10 +112,10 @@ lesson = Lesson(
     draw_batch=draw_batch,
     references={"alternating": _alternating, "simultaneous": _simultaneous},
     evaluate=_evaluate,
-    training_steps=300,
+    training_steps=150,
     training_note="A fair discriminator scores good imputations near 0.5. With both backwards "
-    "first, the generator's loss trains it too, and it settles near 2/3. The hidden updates "
-    "train no worse than the exact fixes here, although their gradients are wrong.",
+    "first, the generator's loss trains it too, and that score climbs to about 2/3. The "
+    "hidden updates train no worse than the exact fixes here, although their gradients are wrong.",
 )
 
 

@@ -1,0 +1,54 @@
+"""Broken training steps to mend, checked by the gradients that their optimizers consume.
+
+Paste ``get(name).source`` into a cell, edit it, and call ``check(name, step)``. To write an
+exercise of your own, build an ``Exercise``.
+"""
+
+from __future__ import annotations
+
+from graphlab.errors import GraphlabError
+from graphlab.exercises import adversarial, basics, clinic, compiled, silent, stages
+from graphlab.exercises._exercise import Exercise, Result
+from graphlab.lessons._devices import Device
+from graphlab.lessons._steps import Step, exact_step
+
+__all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "get", "names"]
+
+_BY_NOTEBOOK = {
+    "graphs": basics.GRAPHS,
+    "versions": basics.VERSIONS,
+    "freed-graphs": basics.FREED_GRAPHS,
+    "bigan": adversarial.BIGAN,
+    "molgan": adversarial.MOLGAN,
+    "ganimator": stages.GANIMATOR,
+    "silent": silent.SILENT,
+    "rae": compiled.RAE,
+    "adjoint": compiled.ADJOINT,
+    "clinic": clinic.CLINIC,
+}
+_BY_NAME = {exercise.name: exercise for group in _BY_NOTEBOOK.values() for exercise in group}
+
+NOTEBOOKS = tuple(_BY_NOTEBOOK)
+
+
+def names(notebook: str | None = None) -> list[str]:
+    """The exercises of one of the ``NOTEBOOKS``, or of all, in teaching order."""
+    if notebook is None:
+        return list(_BY_NAME)
+    if notebook not in _BY_NOTEBOOK:
+        raise GraphlabError(
+            f"There is no notebook {notebook!r}; choose from {', '.join(NOTEBOOKS)}."
+        )
+    return [exercise.name for exercise in _BY_NOTEBOOK[notebook]]
+
+
+def get(name: str) -> Exercise:
+    """The course's exercise with this name."""
+    if not isinstance(name, str) or name not in _BY_NAME:
+        raise GraphlabError(f"There is no exercise {name!r}; exercises.names() lists them.")
+    return _BY_NAME[name]
+
+
+def check(name: str, step: Step, device: Device = None) -> Result:
+    """Run your step for an exercise. The result is true only when the step is right."""
+    return get(name).check(step, device)

@@ -1,0 +1,310 @@
+"""Exercises on two networks whose losses share a forward."""
+
+# The steps carry no annotations because students read, edit and copy them as they stand.
+# mypy: allow-untyped-defs
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._models import mlp, sgd
+from graphlab.lessons._steps import exact_step
+
+
+def _alternating_gan_build() -> dict[str, Any]:
+    generator, critic = mlp(3, 4), mlp(4, 1)
+    return {
+        "generator": generator,
+        "critic": critic,
+        "opt_g": sgd(generator),
+        "opt_c": sgd(critic),
+        "noise": torch.randn(16, 3),
+        "real": torch.randn(16, 4),
+    }
+
+
+def _alternating_gan_start(generator, critic, opt_g, opt_c, noise, real):
+    fake = generator(noise)
+    fake_score = critic(fake)
+    loss_c = F.softplus(fake_score).mean() + F.softplus(-critic(real)).mean()
+    opt_c.zero_grad()
+    loss_c.backward(retain_graph=True)
+    opt_c.step()
+
+    loss_g = F.softplus(-fake_score).mean()
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+def _alternating_gan_solution(generator, critic, opt_g, opt_c, noise, real):
+    fake = generator(noise)
+    fake_score = critic(fake.detach())
+    loss_c = F.softplus(fake_score).mean() + F.softplus(-critic(real)).mean()
+    opt_c.zero_grad()
+    loss_c.backward()
+    opt_c.step()
+
+    loss_g = F.softplus(-critic(fake)).mean()
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+def _alternating_gan_tempting(generator, critic, opt_g, opt_c, noise, real):
+    fake = generator(noise)
+    fake_score = critic(fake)
+    loss_c = F.softplus(fake_score).mean() + F.softplus(-critic(real)).mean()
+    opt_c.zero_grad()
+    loss_c.backward(retain_graph=True)
+
+    loss_g = F.softplus(-fake_score).mean()
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_c.step()
+    opt_g.step()
+
+
+def _alternating_gan_reference(generator, critic, opt_g, opt_c, noise, real):
+    loss_c = -F.logsigmoid(-critic(generator(noise))).mean() - F.logsigmoid(critic(real)).mean()
+    exact_step({opt_c: loss_c})
+    exact_step({opt_g: -F.logsigmoid(critic(generator(noise))).mean()})
+
+
+ALTERNATING_GAN = Exercise(
+    name="alternating_gan",
+    task="Use alternating updates: step the critic, then train the generator against the critic's "
+    "new weights.",
+    hints=[
+        "fake_score was computed with the weights that opt_c.step() overwrites.",
+        "Give the critic's loss detached fakes, and call the critic again after its step.",
+    ],
+    build=_alternating_gan_build,
+    reference=_alternating_gan_reference,
+    start=_alternating_gan_start,
+    solution=_alternating_gan_solution,
+    tempting_fix=_alternating_gan_tempting,
+)
+
+
+def _simultaneous_rivals_build() -> dict[str, Any]:
+    encoder, spy = mlp(4, 3), mlp(3, 1)
+    return {
+        "encoder": encoder,
+        "spy": spy,
+        "opt_e": sgd(encoder),
+        "opt_s": sgd(spy),
+        "x": torch.randn(16, 4),
+        "secret": torch.randn(16, 1),
+    }
+
+
+def _simultaneous_rivals_start(encoder, spy, opt_e, opt_s, x, secret):
+    loss_s = F.mse_loss(spy(encoder(x)), secret)
+    loss_e = -loss_s
+    opt_s.zero_grad()
+    opt_e.zero_grad()
+    loss_s.backward(retain_graph=True)
+    opt_s.step()
+    loss_e.backward()
+    opt_e.step()
+
+
+def _simultaneous_rivals_solution(encoder, spy, opt_e, opt_s, x, secret):
+    loss_s = F.mse_loss(spy(encoder(x)), secret)
+    loss_e = -loss_s
+    opt_s.zero_grad()
+    opt_e.zero_grad()
+    loss_s.backward(retain_graph=True, inputs=list(spy.parameters()))
+    loss_e.backward(inputs=list(encoder.parameters()))
+    opt_s.step()
+    opt_e.step()
+
+
+def _simultaneous_rivals_tempting(encoder, spy, opt_e, opt_s, x, secret):
+    loss_s = F.mse_loss(spy(encoder(x)), secret)
+    loss_e = -loss_s
+    opt_s.zero_grad()
+    opt_e.zero_grad()
+    loss_s.backward(retain_graph=True)
+    loss_e.backward()
+    opt_s.step()
+    opt_e.step()
+
+
+def _simultaneous_rivals_reference(encoder, spy, opt_e, opt_s, x, secret):
+    miss = (spy(encoder(x)) - secret).square().mean()
+    exact_step({opt_s: miss, opt_e: -miss})
+
+
+SIMULTANEOUS_RIVALS = Exercise(
+    name="simultaneous_rivals",
+    task="A spy learns to read a secret from the encoder's output, and the encoder learns to stop "
+    "it. Use simultaneous updates: take both gradients at the old weights.",
+    hints=[
+        "Both steps have to wait until both backwards have run.",
+        "The losses are exact opposites, so they cancel wherever both arrive. Aim each with "
+        "backward(inputs=...).",
+    ],
+    build=_simultaneous_rivals_build,
+    reference=_simultaneous_rivals_reference,
+    start=_simultaneous_rivals_start,
+    solution=_simultaneous_rivals_solution,
+    tempting_fix=_simultaneous_rivals_tempting,
+)
+
+
+def _designer_and_appraiser_build() -> dict[str, Any]:
+    designer, appraiser = mlp(3, 4), mlp(4, 1)
+    return {
+        "designer": designer,
+        "appraiser": appraiser,
+        "opt_d": sgd(designer),
+        "opt_a": sgd(appraiser),
+        "noise": torch.randn(16, 3),
+    }
+
+
+def _designer_and_appraiser_start(designer, appraiser, opt_d, opt_a, noise):
+    designs = designer(noise)
+    price = designs.detach().abs().sum(dim=1, keepdim=True)
+    appraised = appraiser(designs)
+    loss_d = -appraised.mean()
+    loss_a = F.mse_loss(appraised, price)
+    opt_d.zero_grad()
+    opt_a.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()
+    loss_a.backward()
+    opt_a.step()
+
+
+def _designer_and_appraiser_solution(designer, appraiser, opt_d, opt_a, noise):
+    designs = designer(noise)
+    price = designs.detach().abs().sum(dim=1, keepdim=True)
+    appraised = appraiser(designs)
+    loss_d = -appraised.mean()
+    loss_a = F.mse_loss(appraiser(designs.detach()), price)
+    opt_d.zero_grad()
+    loss_d.backward()
+    opt_d.step()
+    opt_a.zero_grad()
+    loss_a.backward()
+    opt_a.step()
+
+
+def _designer_and_appraiser_tempting(designer, appraiser, opt_d, opt_a, noise):
+    designs = designer(noise)
+    price = designs.detach().abs().sum(dim=1, keepdim=True)
+    appraised = appraiser(designs)
+    loss_d = -appraised.mean()
+    loss_a = F.mse_loss(appraised, price)
+    opt_d.zero_grad()
+    opt_a.zero_grad()
+    loss_d.backward(retain_graph=True)
+    loss_a.backward()
+    opt_d.step()
+    opt_a.step()
+
+
+def _designer_and_appraiser_reference(designer, appraiser, opt_d, opt_a, noise):
+    designs = designer(noise)
+    miss = appraiser(designs) - designs.norm(p=1, dim=1, keepdim=True)
+    exact_step({opt_d: -appraiser(designs).mean(), opt_a: miss.square().mean()})
+
+
+DESIGNER_AND_APPRAISER = Exercise(
+    name="designer_and_appraiser",
+    task="The designer learns to raise the appraised price, and the appraiser learns the true "
+    "price of the same designs. Each learns from its own loss only, at the old weights.",
+    hints=[
+        "The appraiser's loss runs on into the designer, which has already stepped.",
+        "Appraise detached designs for loss_a. Then ask what loss_d left in the appraiser's .grad.",
+    ],
+    build=_designer_and_appraiser_build,
+    reference=_designer_and_appraiser_reference,
+    start=_designer_and_appraiser_start,
+    solution=_designer_and_appraiser_solution,
+    tempting_fix=_designer_and_appraiser_tempting,
+)
+
+
+def _leaky_critic_build() -> dict[str, Any]:
+    actor, critic = mlp(4, 2), mlp(6, 1)
+    return {
+        "actor": actor,
+        "critic": critic,
+        "opt_actor": sgd(actor),
+        "opt_critic": sgd(critic),
+        "states": torch.randn(16, 4),
+        "actions": torch.randn(16, 2),
+        "returns": torch.randn(16, 1),
+    }
+
+
+def _leaky_critic_start(actor, critic, opt_actor, opt_critic, states, actions, returns):
+    opt_actor.zero_grad()
+    opt_critic.zero_grad()
+
+    loss_actor = -critic(torch.cat([states, actor(states)], dim=1)).mean()
+    loss_actor.backward()
+    opt_actor.step()
+
+    loss_critic = F.mse_loss(critic(torch.cat([states, actions], dim=1)), returns)
+    loss_critic.backward()
+    opt_critic.step()
+
+
+def _leaky_critic_solution(actor, critic, opt_actor, opt_critic, states, actions, returns):
+    opt_actor.zero_grad()
+    opt_critic.zero_grad()
+
+    loss_actor = -critic(torch.cat([states, actor(states)], dim=1)).mean()
+    loss_actor.backward(inputs=list(actor.parameters()))
+    opt_actor.step()
+
+    loss_critic = F.mse_loss(critic(torch.cat([states, actions], dim=1)), returns)
+    loss_critic.backward()
+    opt_critic.step()
+
+
+def _leaky_critic_tempting(actor, critic, opt_actor, opt_critic, states, actions, returns):
+    opt_actor.zero_grad()
+    opt_critic.zero_grad()
+
+    loss_actor = -critic(torch.cat([states, actor(states).detach()], dim=1)).mean()
+    loss_actor.backward()
+    opt_actor.step()
+
+    loss_critic = F.mse_loss(critic(torch.cat([states, actions], dim=1)), returns)
+    loss_critic.backward()
+    opt_critic.step()
+
+
+def _leaky_critic_reference(actor, critic, opt_actor, opt_critic, states, actions, returns):
+    chosen, taken = (critic(torch.hstack([states, each])) for each in (actor(states), actions))
+    exact_step({opt_actor: -chosen.mean(), opt_critic: (taken - returns).square().mean()})
+
+
+LEAKY_CRITIC = Exercise(
+    name="leaky_critic",
+    task="This step runs without an error. Make each network learn from its own loss only.",
+    hints=[
+        "The actor's loss passes through the critic. What does that leave in the critic's .grad?",
+        "Zero the critic's gradient just before its own backward, or aim the actor's backward "
+        "with inputs=.",
+    ],
+    build=_leaky_critic_build,
+    reference=_leaky_critic_reference,
+    start=_leaky_critic_start,
+    solution=_leaky_critic_solution,
+    tempting_fix=_leaky_critic_tempting,
+)
+
+
+BIGAN = [ALTERNATING_GAN, SIMULTANEOUS_RIVALS]
+MOLGAN = [DESIGNER_AND_APPRAISER, LEAKY_CRITIC]

@@ -1,0 +1,270 @@
+"""Exercises on compiled backwards and their donated buffers."""
+
+# The steps carry no annotations because students read, edit and copy them as they stand.
+# mypy: allow-untyped-defs
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+
+from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._models import regression, two_heads
+from graphlab.lessons._steps import exact_step
+
+
+def _logged_norm_start(model, optimizer, x, y):
+    compiled = torch.compile(model, backend="aot_eager")
+    optimizer.zero_grad()
+    F.mse_loss(compiled(x[0]), y[0]).backward()
+    optimizer.step()
+
+    loss = F.mse_loss(compiled(x[1]), y[1])
+    (gradient,) = torch.autograd.grad(loss, model[-1].weight, retain_graph=True)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return gradient.norm()
+
+
+def _logged_norm_solution(model, optimizer, x, y):
+    compiled = torch.compile(model, backend="aot_eager")
+    optimizer.zero_grad()
+    F.mse_loss(compiled(x[0]), y[0]).backward()
+    optimizer.step()
+
+    loss = F.mse_loss(compiled(x[1]), y[1])
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return model[-1].weight.grad.norm()
+
+
+def _logged_norm_tempting(model, optimizer, x, y):
+    compiled = torch.compile(model, backend="aot_eager")
+    optimizer.zero_grad()
+    F.mse_loss(compiled(x[0]), y[0]).backward()
+    optimizer.step()
+
+    loss = F.mse_loss(compiled(x[1]), y[1])
+    (gradient,) = torch.autograd.grad(loss, model[-1].weight)
+    optimizer.zero_grad()
+    optimizer.step()
+    return gradient.norm()
+
+
+def _logged_norm_reference(model, optimizer, x, y):
+    for index in range(2):
+        exact_step({optimizer: (model(x[index]) - y[index]).square().mean()})
+    return model[2].weight.grad.square().sum().sqrt()
+
+
+LOGGED_NORM = Exercise(
+    name="logged_norm",
+    task="Train on two batches, and return the gradient norm of the last layer's weight for the "
+    "second. Keep the model compiled, and leave the flag alone.",
+    hints=[
+        "The first backward was compiled with donation, so no later one may retain the graph.",
+        "The backward that you run anyway leaves the same gradient in .grad.",
+    ],
+    build=partial(regression, batches=(2,)),
+    reference=_logged_norm_reference,
+    start=_logged_norm_start,
+    solution=_logged_norm_solution,
+    tempting_fix=_logged_norm_tempting,
+    compiles=True,
+)
+
+
+def _balanced_tasks_start(trunk, head_a, head_b, optimizer, x, y_a, y_b):
+    compiled = torch.compile(trunk, backend="aot_eager")
+    optimizer.zero_grad()
+    F.mse_loss(head_a(compiled(x)), y_a).backward()
+    optimizer.step()
+
+    features = compiled(x)
+    loss_a = F.mse_loss(head_a(features), y_a)
+    loss_b = F.mse_loss(head_b(features), y_b)
+    (pull_a,) = torch.autograd.grad(loss_a, trunk[2].weight, retain_graph=True)
+    (pull_b,) = torch.autograd.grad(loss_b, trunk[2].weight, retain_graph=True)
+    loss = loss_a + pull_a.norm() / pull_b.norm() * loss_b
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _balanced_tasks_solution(trunk, head_a, head_b, optimizer, x, y_a, y_b):
+    compiled = torch.compile(trunk[:2], backend="aot_eager")
+    optimizer.zero_grad()
+    F.mse_loss(head_a(trunk[2:](compiled(x))), y_a).backward()
+    optimizer.step()
+
+    features = trunk[2:](compiled(x))
+    loss_a = F.mse_loss(head_a(features), y_a)
+    loss_b = F.mse_loss(head_b(features), y_b)
+    (pull_a,) = torch.autograd.grad(loss_a, trunk[2].weight, retain_graph=True)
+    (pull_b,) = torch.autograd.grad(loss_b, trunk[2].weight, retain_graph=True)
+    loss = loss_a + pull_a.norm() / pull_b.norm() * loss_b
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _balanced_tasks_tempting(trunk, head_a, head_b, optimizer, x, y_a, y_b):
+    compiled = torch.compile(trunk, backend="aot_eager")
+    optimizer.zero_grad()
+    F.mse_loss(head_a(compiled(x)), y_a).backward()
+    optimizer.step()
+
+    features = compiled(x)
+    loss_a = F.mse_loss(head_a(features), y_a)
+    loss_b = F.mse_loss(head_b(features), y_b)
+    (pull_a,) = torch.autograd.grad(loss_a, features, retain_graph=True)
+    (pull_b,) = torch.autograd.grad(loss_b, features, retain_graph=True)
+    loss = loss_a + pull_a.norm() / pull_b.norm() * loss_b
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _balanced_tasks_reference(trunk, head_a, head_b, optimizer, x, y_a, y_b):
+    exact_step({optimizer: (head_a(trunk(x)) - y_a).square().mean()})
+    losses = [(head(trunk(x)) - y).square().mean() for head, y in ((head_a, y_a), (head_b, y_b))]
+    a, b = (torch.autograd.grad(loss, trunk[2].weight, retain_graph=True)[0] for loss in losses)
+    exact_step({optimizer: losses[0] + losses[1] * a.norm() / b.norm()})
+
+
+BALANCED_TASKS = Exercise(
+    name="balanced_tasks",
+    task="After a warm-up step on task a, weight task b so that both losses pull equally hard on "
+    "the trunk's last linear layer, trunk[2]. Keep at least the layers before it compiled.",
+    hints=[
+        "The two norms need a backward from each loss as far as trunk[2], and no further.",
+        "Compile trunk[:2] only, and run trunk[2:] eagerly on its output.",
+    ],
+    build=two_heads,
+    reference=_balanced_tasks_reference,
+    start=_balanced_tasks_start,
+    solution=_balanced_tasks_solution,
+    tempting_fix=_balanced_tasks_tempting,
+    compiles=True,
+)
+
+
+def _short_last_batch_start(model, optimizer, x, y):
+    compiled = torch.compile(model, backend="aot_eager")
+    for batch, target in zip(x.split(10), y.split(10), strict=True):
+        prediction = compiled(batch)
+        optimizer.zero_grad()
+        F.mse_loss(prediction, target).backward(retain_graph=True)
+        prediction.abs().mean().backward()
+        optimizer.step()
+
+
+def _short_last_batch_solution(model, optimizer, x, y):
+    compiled = torch.compile(model, backend="aot_eager")
+    for batch, target in zip(x.split(10), y.split(10), strict=True):
+        prediction = compiled(batch)
+        optimizer.zero_grad()
+        (F.mse_loss(prediction, target) + prediction.abs().mean()).backward()
+        optimizer.step()
+
+
+def _short_last_batch_tempting(model, optimizer, x, y):
+    compiled = torch.compile(model, backend="aot_eager")
+    for batch, target in zip(x.split(10)[:1], y.split(10)[:1], strict=True):
+        prediction = compiled(batch)
+        optimizer.zero_grad()
+        F.mse_loss(prediction, target).backward(retain_graph=True)
+        prediction.abs().mean().backward()
+        optimizer.step()
+
+
+def _short_last_batch_reference(model, optimizer, x, y):
+    for rows in (slice(0, 10), slice(10, 16)):
+        output = model(x[rows])
+        exact_step({optimizer: (output - y[rows]).square().mean() + output.abs().mean()})
+
+
+SHORT_LAST_BATCH = Exercise(
+    name="short_last_batch",
+    task="Train on 16 examples in batches of 10 and 6, on the sum of two losses. The first batch "
+    "works. Make the second work too, with the model still compiled.",
+    hints=[
+        "A second batch size makes torch recompile with dynamic shapes, and that backward donates "
+        "from the start.",
+        "Use the graph once, with one backward of the summed loss. dynamic=False also works, at "
+        "one compile per size.",
+    ],
+    build=regression,
+    reference=_short_last_batch_reference,
+    start=_short_last_batch_start,
+    solution=_short_last_batch_solution,
+    tempting_fix=_short_last_batch_tempting,
+    compiles=True,
+)
+
+
+def _patch_too_short_start(model, optimizer, x, y):
+    with torch._functorch.config.patch(donated_buffer=False):
+        compiled = torch.compile(model, backend="aot_eager", dynamic=True)
+    loss = F.mse_loss(compiled(x.requires_grad_()), y)
+    (sensitivity,) = torch.autograd.grad(loss, x, retain_graph=True)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return sensitivity
+
+
+def _patch_too_short_solution(model, optimizer, x, y):
+    with torch._functorch.config.patch(donated_buffer=False):
+        compiled = torch.compile(model, backend="aot_eager", dynamic=True)
+        loss = F.mse_loss(compiled(x.requires_grad_()), y)
+        # The patch belongs to this thread, so keep a GPU's backward here too.
+        with torch.autograd.set_multithreading_enabled(False):
+            (sensitivity,) = torch.autograd.grad(loss, x, retain_graph=True)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return sensitivity
+
+
+def _patch_too_short_tempting(model, optimizer, x, y):
+    with torch._functorch.config.patch(donated_buffer=False):
+        compiled = torch.compile(model, backend="aot_eager", dynamic=True)
+    loss = F.mse_loss(compiled(x.requires_grad_()), y)
+    (sensitivity,) = torch.autograd.grad(loss, x)
+    optimizer.zero_grad()
+    loss.detach().requires_grad_().backward()
+    optimizer.step()
+    return sensitivity
+
+
+def _patch_too_short_reference(model, optimizer, x, y):
+    slope = torch.func.grad(lambda x: (model(x) - y).square().mean())(x)
+    exact_step({optimizer: (model(x) - y).square().mean()})
+    return slope
+
+
+PATCH_TOO_SHORT = Exercise(
+    name="patch_too_short",
+    task="Train on the loss, and return its gradient with respect to x. The author meant to "
+    "switch donation off for this one model. Make the patch do that.",
+    hints=[
+        "torch.compile only wraps the model. When does the compile really happen?",
+        "The flag is read at the first call, and again by each backward that retains the graph. "
+        "Put them inside the patch.",
+    ],
+    build=regression,
+    reference=_patch_too_short_reference,
+    start=_patch_too_short_start,
+    solution=_patch_too_short_solution,
+    tempting_fix=_patch_too_short_tempting,
+    compiles=True,
+)
+
+
+RAE = [LOGGED_NORM, BALANCED_TASKS]
+ADJOINT = [SHORT_LAST_BATCH, PATCH_TOO_SHORT]

@@ -1,0 +1,61 @@
+"""The four properties of the fix that lowers the default, and the engine thread."""
+
+import importlib.util
+import threading
+import warnings
+
+import pytest
+import torch
+from torch._functorch import config
+
+from graphlab.lessons import adjoint, backward_on_engine_thread
+from graphlab.record.clean_slate import clean_slate
+
+
+def test_the_default_is_lowered_by_the_call_and_never_on_import():
+    with clean_slate():
+        spec = importlib.util.spec_from_file_location("fresh_adjoint", adjoint.__file__)
+        fresh = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(fresh)
+        assert config.donated_buffer is True
+        with pytest.warns(UserWarning):
+            fresh.lower_donation_default()
+        assert config.donated_buffer is False
+
+
+def test_it_warns_once_and_the_undo_that_it_gives_works():
+    with clean_slate(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        adjoint.lower_donation_default()
+        adjoint.lower_donation_default()
+        (warning,) = caught
+        exec(str(warning.message).partition("run: ")[2], {"torch": torch})
+        assert config.donated_buffer is True
+
+
+def test_it_does_nothing_on_a_torch_without_the_flag(monkeypatch, recwarn):
+    monkeypatch.delitem(config._config, "donated_buffer")
+    adjoint.lower_donation_default()
+    assert "donated_buffer" not in config._config
+    assert not recwarn
+
+
+def test_an_override_beats_the_lowered_default():
+    def step(**arguments):
+        config.donated_buffer = True
+        adjoint.lower_donation_default()
+        adjoint.original(**arguments)
+
+    measured = adjoint.lesson.measure(step, "cpu")
+    assert "donated buffers" in measured.error
+    assert any("To undo this" in message for message in measured.warnings)
+
+
+def test_a_cpu_backward_is_moved_to_another_thread():
+    threads = []
+    weight = torch.tensor(3.0, requires_grad=True)
+    weight.register_hook(lambda gradient: threads.append(threading.get_ident()))
+    backward_on_engine_thread(weight**2)
+    assert weight.grad == 6
+    assert len(threads) == 1
+    assert threads[0] != threading.get_ident()
