@@ -59,3 +59,16 @@ def test_a_cpu_backward_is_moved_to_another_thread():
     assert weight.grad == 6
     assert len(threads) == 1
     assert threads[0] != threading.get_ident()
+
+
+def test_the_flag_reaches_a_compiled_backward_there_if_no_custom_backward_is_in_between():
+    with clean_slate():
+        config.donated_buffer = False
+        weight = torch.ones(3, 3, requires_grad=True)
+        compiled = torch.compile(lambda w: torch.sin(w @ w).sum(), backend="aot_eager")
+        compiled(weight).backward()
+        loss = compiled(weight)
+        backward_on_engine_thread(loss, retain_graph=True)
+        loss.backward()
+    (expected,) = torch.autograd.grad(3 * torch.sin(weight @ weight).sum(), weight)
+    assert torch.allclose(weight.grad, expected)

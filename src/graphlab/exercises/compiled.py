@@ -222,9 +222,7 @@ def _patch_too_short_solution(model, optimizer, x, y):
     with torch._functorch.config.patch(donated_buffer=False):
         compiled = torch.compile(model, backend="aot_eager", dynamic=True)
         loss = F.mse_loss(compiled(x.requires_grad_()), y)
-        # The patch belongs to this thread, so keep a GPU's backward here too.
-        with torch.autograd.set_multithreading_enabled(False):
-            (sensitivity,) = torch.autograd.grad(loss, x, retain_graph=True)
+        (sensitivity,) = torch.autograd.grad(loss, x, retain_graph=True)
     optimizer.zero_grad()
     loss.backward()
     optimizer.step()

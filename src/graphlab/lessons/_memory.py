@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
@@ -62,7 +64,8 @@ def peak_bytes(run: Callable[[], object], device: torch.device) -> int:
         run()
         return torch.cuda.max_memory_allocated(device) - before
     profile: Any = torch.autograd.profiler.profile(profile_memory=True)
-    with profile:
+    # Otherwise the profiler logs its start and stop to stderr, under the student's cell.
+    with mock.patch.dict(os.environ, KINETO_LOG_LEVEL="6"), profile:
         run()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
     events.sort(key=lambda event: event.start_ns())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -13,32 +14,37 @@ from graphlab.errors import GraphlabError
 _MAX_NESTING = 100
 
 
-def backward_on_engine_thread(loss: Tensor) -> None:
+def backward_on_engine_thread(loss: Tensor, retain_graph: bool = False) -> None:
     """``loss.backward()``, run by one of autograd's own threads on any device.
 
-    CUDA always does that. On a CPU it is reached by nesting backward calls until the engine
-    hands the work to another thread.
+    CUDA always does that. On a CPU it is reached by nesting backward calls until the engine would
+    hand the next one to another thread. As on CUDA, the call itself is made on your thread.
     """
     if loss.is_cuda:
-        loss.backward()
+        loss.backward(retain_graph=retain_graph)
         return
-    caller = threading.get_ident()
     errors: list[Exception] = []
 
     def nest(depth: int) -> None:
-        if threading.get_ident() != caller:
+        threads: list[int] = []
+        _inside_a_backward(lambda: threads.append(threading.get_ident()))
+        if threads != [threading.get_ident()]:
             try:
-                loss.backward()
+                loss.backward(retain_graph=retain_graph)
             except Exception as error:
                 # Passing up through the nested calls would turn it into a SystemError.
                 errors.append(error)
         elif depth < _MAX_NESTING:
-            trigger = torch.zeros((), device="cpu", requires_grad=True)
-            trigger.register_hook(lambda gradient: nest(depth + 1))
-            trigger.backward()
+            _inside_a_backward(lambda: nest(depth + 1))
         else:
             errors.append(GraphlabError("This torch keeps nested backward calls on one thread."))
 
     nest(0)
     if errors:
         raise errors.pop()
+
+
+def _inside_a_backward(call: Callable[[], None]) -> None:
+    trigger = torch.zeros((), device="cpu", requires_grad=True)
+    trigger.register_hook(lambda gradient: call())
+    trigger.backward()

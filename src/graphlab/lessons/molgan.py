@@ -58,8 +58,8 @@ def draw_batch() -> dict[str, Any]:
 
 def _simultaneous(generator, value, opt_g, opt_v, noise, real):
     molecules = generator(noise)
-    miss = sum((value(batch) - reward(batch)).abs().mean() for batch in (real, molecules))
-    exact_step({opt_g: -0.05 * value(molecules).mean(), opt_v: miss})
+    misses = [(value(batch) - reward(batch)).abs().mean() for batch in (real, molecules)]
+    exact_step({opt_g: -0.05 * value(molecules).mean(), opt_v: misses[0] + misses[1]})
 
 
 def _evaluate(generator, value, noise, **unused):
