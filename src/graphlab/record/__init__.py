@@ -1,0 +1,1 @@
+"""Watches a program. The only code that touches the private API of torch."""

@@ -12,7 +12,7 @@ from graphlab.trace.places import Moment, Place
 class Cut(Moment):
     """An operation whose result no longer leads back to its inputs."""
 
-    how: str  # "detach", "no_grad", "discrete", "frozen", "copy", "escape" or "rebuilt"
+    how: str  # "detach", "no_grad", "discrete", "frozen", "copy", "grad", "escape", …
     switch: Place | None = None  # the line that turned gradients off
 
 
@@ -69,6 +69,7 @@ class Backward(Moment):
     silent_reads: tuple[Use, ...] = ()  # tensors that it read after a silent change
     flags: tuple[FlagReading, ...] = ()
     failure: Failure | None = None
+    nested: bool = False  # another backward made this call, as reentrant checkpointing does
 
 
 @dataclass(slots=True, eq=False)

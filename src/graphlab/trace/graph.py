@@ -69,7 +69,7 @@ class Saved:
     owner_shape: Shape | None = None  # the shape of the tensor called `name`
     packed: bool = False  # hooks hold it, as under checkpointing; torch checks no version
     donatable: bool = False  # torch.compile marked it as memory that backward may reuse
-    origin: Place | None = None  # the line that computed it inside a compiled region
+    origin: Place | None = None  # its line inside a compiled region, or the checkpoint call
 
     @property
     def label(self) -> str | None:

@@ -38,3 +38,6 @@ class Moment:
     time: int
     place: Place | None
     action: str | None  # "linear", "backward", "Adam"
+
+
+UNOBSERVED = Moment(0, None, None)

@@ -53,7 +53,7 @@ class Timeline:
         self.event_count += 1
         self._recent.append(event)
         self._recent_size += _size(event)
-        if type(event) is Backward:
+        if _ends_round(event):
             self.backward_count += 1
             self._recent_backwards += 1
         while self._recent_backwards > RECENT_BACKWARDS or (
@@ -61,7 +61,7 @@ class Timeline:
         ):
             oldest = self._recent.popleft()
             self._recent_size -= _size(oldest)
-            self._recent_backwards -= type(oldest) is Backward
+            self._recent_backwards -= _ends_round(oldest)
 
     def pin(self, position: int, event: Event) -> None:
         """Keep `event` for good."""
@@ -101,10 +101,14 @@ class Timeline:
         story = {beat.time for beat in finding.story}
         backwards = 0
         for age, event in enumerate(reversed(self._recent), 1):
-            backwards += type(event) is Backward
+            backwards += _ends_round(event)
             near = backwards <= BACKWARDS_BEFORE_FINDING and self._pinned_size <= PINNED_SIZE
             if near or age == 1 or event.time in story:
                 self.pin(self.event_count - age, event)
+
+
+def _ends_round(event: Event) -> bool:
+    return type(event) is Backward and not event.nested
 
 
 def _size(event: Event) -> int:

@@ -1,0 +1,40 @@
+"""Which saved values a backward formula really reads.
+
+Torch saves more than it needs: a convolution keeps its weight even when its input takes no
+gradient. Overwriting such a tensor is harmless, and must not raise an alarm.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from graphlab.record import private
+from graphlab.trace.graph import Node
+
+_PRODUCT = {"self": (1,), "other": (0,), "mat2": (0,), "vec": (0,), "tensor": (0,)}
+_AFFINE = {"mat1": (2,), "mat2": (1,), "batch1": (2,), "batch2": (1,), "mat": (2,), "vec": (1,)}
+_NORM = {"weight": (0,), "bias": ()}
+
+# For each saved tensor, the inputs whose gradients are computed from it.
+_READ_FOR: dict[str, dict[str, tuple[int, ...]]] = {
+    **{f"{op}Backward0": _PRODUCT for op in ("Mul", "Mm", "Bmm", "Mv", "Dot")},
+    **{f"{op}Backward0": _AFFINE for op in ("Addmm", "Baddbmm", "Addmv")},
+    **{
+        f"{op}NormBackward0": _NORM
+        for op in ("NativeLayer", "NativeGroup", "NativeBatch", "CudnnBatch", "MiopenBatch")
+    },
+    "DivBackward0": {"self": (1,)},
+    "ConvolutionBackward0": {"input": (1,), "weight": (0,)},
+}
+_STATISTICS = ("running_mean", "running_var")
+
+
+def ignores(node: private.AutogradNode, slot: str) -> bool:
+    """A train-mode BatchNorm saves its running statistics, but uses the batch's."""
+    return slot in _STATISTICS and private.batch_norm_trains(node)
+
+
+def reads(node: Node, slot: str, wanted: Container[Node]) -> bool:
+    """Whether a backward that wants gradients for `wanted` reads the values in `slot`."""
+    inputs = _READ_FOR.get(node.kind, {}).get(slot)
+    return inputs is None or any(node.parents[index] in wanted for index in inputs)

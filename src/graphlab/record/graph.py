@@ -1,0 +1,208 @@
+"""Copying torch's nodes into plain records, without keeping a node or a tensor alive."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+from torch.autograd.graph import GradientEdge
+
+from graphlab.record import private, regions
+from graphlab.record.leaves import Leaves
+from graphlab.record.memory import Watch, Watches, tick
+from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
+from graphlab.record.saves import SaveReader
+from graphlab.record.sites import Sites
+from graphlab.record.tensors import label
+from graphlab.trace.graph import Module, Node
+from graphlab.trace.places import Place
+
+_TAG = "graphlab"
+_SPANS_REMEMBERED = 256
+
+
+@dataclass(slots=True)
+class Origin:
+    """The call that made the nodes with sequence numbers from `low` up to `high`."""
+
+    low: int
+    high: int
+    time: int
+    place: Place | None
+    module: Module | None = None
+    intact: bool = True  # nothing that those nodes saved can have changed yet
+    packed: bool = False  # saved-tensor hooks were active
+    outputs: Iterable[Tensor] = ()
+    made: list[Node] = field(default_factory=list)
+    joined: Node | None = None  # a node that it builds on, which some backward has already run
+
+
+class Tag:
+    """Lives in a node's metadata, and so dies with the node."""
+
+    __slots__ = ("__weakref__", "cuts", "node", "owner")
+
+    def __init__(self, node: Node, owner: object) -> None:
+        self.node = node
+        self.owner = owner
+        self.cuts: tuple[Any, ...] = ()  # of the node's inputs that brought no graph with them
+
+
+class _Holding(weakref.ref[Tag]):
+    __slots__ = ("node", "watches")
+    node: Node
+    watches: list[Watch]
+
+
+class Graph:
+    def __init__(self, sites: Sites, leaves: Leaves, watches: Watches) -> None:
+        self.leaves = leaves
+        self.saves = SaveReader(watches)
+        self.has_regions = False
+        # Calls whose nodes could not be read as they were made: compiled code, torch.func.
+        self.spans: deque[Origin] = deque(maxlen=_SPANS_REMEMBERED)
+        self._sites = sites
+        self._watches = watches
+        self._owner = object()
+        self._holding: dict[Node, _Holding] = {}
+        self._gone: list[_Holding] = []
+
+    def tag_of(self, fn: AutogradNode) -> Tag | None:
+        tag = fn.metadata.get(_TAG)
+        return tag if tag is not None and tag.owner is self._owner else None
+
+    def node_of(self, tensor: Tensor | GradientEdge, origin: Origin | None = None) -> Node | None:
+        """The record of a tensor's node, or None if it takes no gradient."""
+        fn = start_of(tensor)
+        if fn is not None:
+            return self.capture(fn, origin)
+        assert isinstance(tensor, Tensor)
+        return self.leaves.of(tensor).node if tensor.requires_grad else None
+
+    def capture(self, start: AutogradNode, origin: Origin | None = None) -> Node:
+        """The record of `start`, after recording whatever behind it is not known yet."""
+        if self._gone:
+            self.sweep()
+        unlinked: list[tuple[AutogradNode, Node]] = []
+        first = self._find(start, origin, unlinked)
+        while unlinked:
+            fn, node = unlinked.pop()
+            node.parents = tuple(
+                [
+                    None if parent is None else self._find(parent, origin, unlinked)
+                    for parent, _ in fn.next_functions
+                ]
+            )
+        return first
+
+    def watches_of(self, node: Node) -> list[Watch]:
+        holding = self._holding.get(node)
+        return holding.watches if holding is not None else []
+
+    def hold(self, tag: Tag, watches: list[Watch]) -> None:
+        holding = self._holding.get(tag.node)
+        if holding is not None:
+            holding.watches += watches
+        else:
+            holding = self._holding[tag.node] = _Holding(tag, self._gone.append)
+            holding.node, holding.watches = tag.node, watches
+
+    def release(self, node: Node) -> bool:
+        """Stop following what `node` saved. True if there was anything."""
+        holding = self._holding.pop(node, None)
+        if holding is None:
+            return False
+        for watch in holding.watches:
+            self._watches.remove(watch)
+        return True
+
+    def sweep(self) -> None:
+        """Note the nodes that Python has let go of."""
+        now = tick()
+        while self._gone:
+            node = self._gone.pop().node
+            if self.release(node):
+                node.dropped = now
+
+    def clear(self) -> None:
+        self._holding.clear()
+        self._gone.clear()
+
+    def _find(
+        self, fn: AutogradNode, origin: Origin | None, unlinked: list[tuple[AutogradNode, Node]]
+    ) -> Node:
+        if type(fn) is AccumulateGrad:
+            return self.leaves.of(fn.variable).node
+        metadata = fn.metadata
+        earlier = metadata.get(_TAG)
+        if earlier is not None and earlier.owner is self._owner:
+            if earlier.node.first_run is not None and origin is not None:
+                origin.joined = earlier.node
+            return earlier.node
+
+        sequence = sequence_of(fn)
+        if earlier is None and origin is not None and origin.low <= sequence < origin.high:
+            node = Node(type(fn).__name__, sequence, origin.time, origin.place, origin.module)
+            origin.made.append(node)
+            watches = self.saves.read(fn, node, origin.intact, origin.packed, origin.outputs)
+            if len(origin.made) > 1 or not origin.outputs:
+                describe_output(node, fn)  # the caller describes the node of its result
+        else:
+            node = self._unobserved(fn, sequence, earlier)
+            watches = self.saves.read(fn, node, False, True, ())
+        tag = metadata[_TAG] = Tag(node, self._owner)
+        if watches:
+            self.hold(tag, watches)
+        if node.kind == "CompiledFunctionBackward":
+            self._open_region(fn, node)
+        unlinked.append((fn, node))
+        return node
+
+    def _unobserved(self, fn: AutogradNode, sequence: int, earlier: Tag | None) -> Node:
+        node = Node(type(fn).__name__, sequence, 0, None)
+        if earlier is not None:  # an earlier recording saw it
+            old = earlier.node
+            node.time, node.place, node.module = old.time, old.place, old.module
+            node.name, node.first_run, node.freed = old.name, old.first_run, old.freed
+            node.region = old.region
+        else:
+            for span in self.spans:
+                if span.low <= sequence < span.high:
+                    node.time, node.place, node.module = span.time, span.place, span.module
+        describe_output(node, fn)
+        return node
+
+    def _open_region(self, fn: AutogradNode, node: Node) -> None:
+        function = private.function_of(fn)
+        if private.is_compiled_graph(function):
+            self.has_regions = True
+            graph = regions.compiled_graph(function, self._sites)
+            graph.update(function)
+            graph.describe(node, function)
+
+
+def start_of(tensor: Tensor | GradientEdge) -> AutogradNode | None:
+    return tensor.node if isinstance(tensor, GradientEdge) else tensor.grad_fn
+
+
+def describe_output(node: Node, fn: AutogradNode) -> None:
+    output = private.output_of(fn)
+    if output is not None:
+        node.shape, node.dtype = tuple(output.shape), label(output.dtype)
+
+
+def live_nodes(graph: Graph, starts: Iterable[AutogradNode]) -> dict[Node, AutogradNode]:
+    """Torch's own node for each record behind `starts`. Hold it only while `starts` are held."""
+    found: dict[Node, AutogradNode] = {}
+    stack = list(starts)
+    while stack:
+        fn = stack.pop()
+        tag = graph.tag_of(fn) if fn is not None and type(fn) is not AccumulateGrad else None
+        if tag is not None and tag.node not in found:
+            found[tag.node] = fn
+            stack.extend(parent for parent, _ in fn.next_functions)
+    return found

@@ -1,0 +1,59 @@
+"""Watching tensors that torch may have saved where Python cannot see them."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+
+from graphlab.record import frames, private
+from graphlab.record.calls import Arguments
+from graphlab.record.scene import Scene
+from graphlab.record.tensors import base_of, tensors_in, version_of
+from graphlab.record.writes import Target
+from graphlab.trace.graph import Node
+
+
+def presume_saved(
+    scene: Scene,
+    node: Node,
+    top: Any,
+    action: str,
+    values: Arguments,
+    outputs: list[Tensor],
+    targets: list[Target],
+) -> None:
+    """A node that hides what it saved may hold the call's inputs or its result."""
+    written = {id(tensor) for tensor, _ in targets}
+    inputs = tensors_in(values[1:2] if action == "__setitem__" else values)
+    candidates = [(each, version_of(each)) for each in inputs if id(each) not in written]
+    for tensor, version in targets:
+        # An input that is another view of the target was saved before the write.
+        same = base_of(tensor)
+        candidates = [(t, version if base_of(t) is same else v) for t, v in candidates]
+    if action != "__setitem__":
+        candidates += [(output, version_of(output)) for output in outputs[:1]]
+    fns = [top, *(parent for parent, _ in top.next_functions if parent is not None)]
+    for tag in map(scene.graph.tag_of, fns):
+        if tag is not None and tag.node is node:
+            presume = scene.graph.saves.presume
+            scene.graph.hold(tag, [presume(node, *candidate) for candidate in candidates])
+
+
+def presume_checkpoint_inputs(
+    scene: Scene, node: Node, fn: Any, values: Arguments, targets: list[Target], frame: FrameType
+) -> None:
+    """Non-reentrant checkpointing saves its inputs outside the graph."""
+    call = next(filter(private.is_checkpoint_call, frames.outwards(frame)), None)
+    tag = scene.graph.tag_of(fn)
+    if call is None or tag is None:
+        return
+    kept = {id(tensor) for tensor in tensors_in(frames.variables(call).get("args", ()))}
+    earlier = {id(tensor): version for tensor, version in targets}
+    for tensor in tensors_in(values):
+        if id(tensor) in kept:
+            version = earlier.get(id(tensor), version_of(tensor))
+            watch = scene.graph.saves.presume(node, tensor, version)
+            watch.saved.origin = scene.sites.here(call)[0].place
+            scene.graph.hold(tag, [watch])

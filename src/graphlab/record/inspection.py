@@ -1,0 +1,117 @@
+"""Reading a live graph after the fact: behind a tensor, or behind an error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor
+
+from graphlab.record import failures, frames, private, regions
+from graphlab.record.backward import Pass
+from graphlab.record.graph import live_nodes
+from graphlab.record.memory import tick
+from graphlab.record.scene import Scene
+from graphlab.record.tensors import graph_holder
+from graphlab.record.watcher import Listener, current_scene
+from graphlab.trace.events import Backward, Look
+from graphlab.trace.graph import Node, ancestry
+
+
+@contextmanager
+def _passing_scene(listener: Listener) -> Iterator[Scene]:
+    scene = Scene(listener, recording=False)
+    try:
+        yield scene
+    finally:
+        scene.close()
+
+
+def inspect_error(error: BaseException, listener: Listener) -> None:
+    """Send `listener` what an unrecorded error's traceback and graph still show."""
+    with _passing_scene(listener) as scene:
+        scene.observe(_inspect_error, scene, error)
+
+
+def _inspect_error(scene: Scene, error: BaseException) -> None:
+    if not failures.is_news(scene, error):
+        return
+    for frame, _ in frames.positions_of(error):
+        if frame.f_code.co_name == private.ENGINE_ENTRY:
+            outputs, (_, retain, create, inputs, *_), options = private.engine_call(frame)
+            event = Backward(0, None, "backward" if options.get("accumulate_grad") else "grad")
+            event.retain_graph, event.create_graph = bool(retain), bool(create)
+            running = Pass(scene, outputs, inputs, event, None)
+            positions = frames.positions_of(error)
+            start = next(index for index, (each, _) in enumerate(positions) if each is frame)
+            event.place = scene.sites.at(positions[start:]).place
+            running.finish(None, error)
+            return
+    failures.in_call(scene, error, None, (), None)
+
+
+def look(tensor: Tensor, name: str | None) -> Look | None:
+    """The graph behind `tensor` as it stands. None if graphlab failed, and has said so."""
+    if scene := current_scene():
+        return scene.observe(_look, scene, tensor, name)
+    with _passing_scene(lambda *_: None) as scene:
+        return scene.observe(_look, scene, tensor, name)
+
+
+def _look(scene: Scene, tensor: Tensor, name: str | None) -> Look:
+    frame = sys._getframe()
+    # Torch may refuse a view's own node; its base's graph is then all that there is.
+    shown = graph_holder(tensor) if failures.is_refused_view(tensor) else tensor
+    root = scene.graph.node_of(shown)
+    roots = (root,) if root else ()
+    for item in scene.names.search(frames.outwards(frame)):
+        if isinstance(item.value, Tensor):
+            failures.name_node(scene, item)
+    if root and name:
+        root.name = name
+    live = live_nodes(scene.graph, [shown.grad_fn])
+    failures.recheck(scene, list(live), live)
+    event = Look(tick(), scene.sites.here(frame)[0].place, "show", roots)
+    event.retain_raises, event.forecast = _forecast(scene, ancestry(roots), live)
+    return event
+
+
+def _forecast(scene: Scene, nodes: list[Node], live: dict[Node, object]) -> tuple[bool | None, str]:
+    """What `backward(retain_graph=True)` would do from this thread."""
+    raises = "backward(retain_graph=True) will raise: "
+    if not nodes:
+        return True, raises + "this tensor has no graph."
+    unknown = None
+    for node in reversed(nodes):
+        for saved in node.saved:
+            if node.freed:
+                return True, raises + "an earlier backward has freed this graph."
+            if saved.change and not saved.change.silent:
+                return True, raises + f"{saved.label or 'a saved tensor'} was changed in place."
+        if node.opaque:
+            unknown = f"torch does not show what {node.kind} saved"
+        function = private.function_of(live[node]) if private.is_custom(live.get(node)) else None
+        if function and private.is_compiled_backward(function):
+            return True, raises + "a compiled backward cannot be differentiated again."
+        if function and node.region:
+            regions.compiled_graph(function, scene.sites).update(function)
+            if node.region.compiled and node.region.refuses_retain and private.donation_flag():
+                how = "with donated buffers" if node.region.donates else "while the flag was off"
+                return True, raises + f"a compiled region's backward was compiled {how}."
+            if node.region.refuses_retain is None and node.region.unavailable:
+                unknown = f"this torch does not show {node.region.unavailable[0]}"
+    if unknown:
+        return None, f"Nothing seen makes backward(retain_graph=True) raise, but {unknown}."
+    sentence = "backward(retain_graph=True) will not raise."
+    compiled = [node.region for node in nodes if node.region]
+    if any(region.donates for region in compiled):
+        sentence += (
+            " But the flag is off over a backward compiled with donation:"
+            " under Inductor a second backward can be silently wrong."
+        )
+    elif any(region.compiled is None for region in compiled):
+        sentence += (
+            " The compiled backward does not exist yet; retaining builds it with no donation."
+        )
+    return False, sentence

@@ -1,0 +1,102 @@
+"""The function mode through which torch calls are seen."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from torch.overrides import TorchFunctionMode
+
+from graphlab.record import failures, ops, private, special
+from graphlab.record.calls import Arguments, Call, Keywords, Kind, classify
+from graphlab.record.private import next_sequence
+from graphlab.record.scene import Scene
+
+__tracebackhide__ = True  # IPython and pytest leave these frames out
+_MAX_FUNCTIONS = 10_000
+_QUIET, _PLAIN = Kind.QUIET, Kind.PLAIN
+
+
+class Mode(TorchFunctionMode):
+    """Passes every call through unchanged. A dispatch mode or saved-tensor hooks would not."""
+
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._calls: dict[object, Call] = {}
+
+    @private.never_compile
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Arguments = (),
+        kwargs: Keywords | None = None,
+    ) -> Any:
+        call = self._calls.get(func) or self._learn(func)
+        kind = call.kind
+        if kind is _QUIET:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        scene, frame = self._scene, sys._getframe(1)
+        expected = None
+        if kind is not _PLAIN or kwargs or scene.thread.step:
+            kwargs = kwargs or {}
+            if kind is Kind.BACKWARD:
+                with self.following():
+                    return func(*args, **kwargs)
+            if (step := scene.thread.step) and step.is_own_call(frame):
+                return step.run(func, call, args, kwargs, frame)
+            if kind is Kind.SPECIAL:
+                rest = scene.observe(special.before, scene, call.action, args, kwargs, frame)
+                result = func(*args, **kwargs)
+                if rest is not None:
+                    scene.observe(rest)
+                return result
+            expected = scene.observe(ops.before, scene, func, call, args, kwargs)
+        low = next_sequence()
+        try:
+            result = func(*args, **kwargs) if kwargs else func(*args)
+        except RuntimeError as error:
+            scene.observe(failures.in_call, scene, error, call.action, args, kwargs)
+            raise
+        scene.observe(ops.after, scene, call.action, args, kwargs, result, low, expected, frame)
+        return result
+
+    def _learn(self, function: Callable[..., Any]) -> Call:
+        call = self._scene.observe(classify, function) or Call("", _QUIET)
+        if len(self._calls) < _MAX_FUNCTIONS:
+            self._calls[function] = call
+        return call
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Let a backward called here turn the mode on again for its hooks."""
+        self._scene.thread.following += 1
+        try:
+            yield
+        finally:
+            self._scene.thread.following -= 1
+
+    @private.never_compile
+    def take_off(self) -> int | None:
+        """Leave this thread's stack. Returns how many modes lay above, or None if it was off."""
+        count = private.mode_count()
+        for above in range(count):
+            if private.mode_at(count - 1 - above) is self:
+                lifted = [private.pop_mode() for _ in range(above)] if above else ()
+                private.pop_mode()
+                for mode in reversed(lifted):
+                    private.push_mode(mode)
+                return above
+        return None
+
+    @private.never_compile
+    def put_on(self, above: int | None = 0) -> None:
+        """Undo `take_off`."""
+        if above is not None:
+            above = min(above, private.mode_count())
+            lifted = [private.pop_mode() for _ in range(above)] if above else ()
+            private.push_mode(self)
+            for mode in reversed(lifted):
+                private.push_mode(mode)

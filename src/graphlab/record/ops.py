@@ -1,0 +1,217 @@
+"""Observing one torch call: the nodes that it made and the memory that it wrote."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphlab.record import hidden, private, severing, writes
+from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets
+from graphlab.record.graph import Origin
+from graphlab.record.memory import memory_of, tick
+from graphlab.record.private import next_sequence
+from graphlab.record.scene import Scene
+from graphlab.record.sites import Site
+from graphlab.record.survey import Found
+from graphlab.record.tensors import base_of, graph_holder, label, shape_of, tensors_in, version_of
+from graphlab.record.writes import Target
+from graphlab.trace.events import Op
+from graphlab.trace.graph import Node
+
+# The targets of a call, by which route it writes, and whether it says so or only may.
+Expected = tuple[list[Target], str, bool]
+_ZEROING = {"zero_", "_foreach_zero_", "zeros_"}
+_SCALING = {"fill_", "mul_", "__imul__", "_foreach_mul_"}
+
+
+def before(
+    scene: Scene, function: Callable[..., Any], call: Call, args: Arguments, kwargs: Keywords
+) -> Expected | None:
+    if private.in_transform():
+        return None
+    targets, via = declared_targets(function, call, args, kwargs)
+    if targets:
+        return [writes.announce(scene, tensor) for tensor in targets], via, True
+    if call.kind is Kind.COMPOSITE:
+        inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
+        return [(tensor, version_of(tensor)) for tensor in inputs], via, False
+    return None
+
+
+def after(
+    scene: Scene,
+    action: str,
+    args: Arguments,
+    kwargs: Keywords | None,
+    result: Any,
+    low: int,
+    expected: Expected | None,
+    frame: FrameType,
+) -> None:
+    """`low` is the sequence number that the first node made by the call would have taken."""
+    high = next_sequence()
+    if private.in_transform():
+        if high != low:
+            site, module = scene.locate(frame)
+            scene.graph.spans.append(Origin(low, high, tick(), site.place, module))
+        return
+    if type(result) is Tensor:
+        outputs = [result]
+    else:
+        outputs = tensors_in(result.values() if type(result) is dict else (result,))
+    targets: list[Target] = []
+    if expected is not None:
+        targets, via, is_declared = expected
+        if not is_declared:
+            targets = [each for each in targets if version_of(each[0]) != each[1]]
+    values = (*args, *kwargs.values()) if kwargs else args
+
+    if high != low or targets:
+        site, module = scene.locate(frame)
+        op = Op(tick(), site.place, action, module)
+        if targets:
+            _record_writes(scene, op, targets, via, args, site, frame)
+        if high != low:
+            origin = Origin(low, high, op.time, site.place, module, not targets)
+            _record_nodes(scene, origin, site, action, values, outputs, targets, frame)
+            op.nodes = tuple(origin.made)
+        if op.nodes or op.writes:
+            scene.emit(op, None)
+        if type(result) is Tensor and high != low and not targets:
+            return
+    _follow_cuts(scene, action, values, outputs, targets, frame)
+
+
+def _record_writes(
+    scene: Scene,
+    op: Op,
+    targets: list[Target],
+    via: str,
+    args: Arguments,
+    site: Site,
+    frame: FrameType,
+) -> None:
+    step = scene.thread.step
+    is_zero = len(args) == 2 and type(args[1]) in (int, float) and args[1] == 0
+    zeroes = op.action in _ZEROING or (op.action in _SCALING and is_zero)
+    for target in targets:
+        by_optimizer = step is not None and step.updates(target[0])
+        write = writes.settle(scene, target, op, "optimizer" if by_optimizer else via, site, frame)
+        if write is not None:
+            op.writes += (write,)
+        if zeroes and (memory := memory_of(target[0])):
+            scene.leaves.zeroed_at = memory.zeroed_at = op.time
+
+
+def _record_nodes(
+    scene: Scene,
+    origin: Origin,
+    site: Site,
+    action: str,
+    values: Arguments,
+    outputs: list[Tensor],
+    targets: list[Target],
+    frame: FrameType,
+) -> None:
+    graph = scene.graph
+    origin.packed = private.saved_hooks_active()
+    origin.outputs = outputs = outputs + [graph_holder(tensor) for tensor, _ in targets]
+    last = None
+    for output in outputs:
+        fn = _fresh_node(output)
+        if fn is None:
+            continue
+        known = len(origin.made)
+        node = graph.capture(fn, origin)
+        if len(origin.made) > known:
+            node.shape, node.dtype = shape_of(output), label(output.dtype)
+            node.device = label(output.device)
+            last = last or (fn, node)
+        if scene.cuts.by_tensor.entries:
+            if trails := scene.cuts.trails(tensors_in(values)):
+                tag = graph.tag_of(fn)
+                assert tag is not None
+                tag.cuts = trails
+            scene.cuts.by_tensor.discard(output)
+    if last is None:
+        return
+    fn, node = last
+    if len(outputs) == 1 or targets:
+        scene.name_result(node, site)
+    elif len(outputs) > 1:
+        severing.note_restricted_views(outputs)
+    for inner in origin.made:
+        inner.device = node.device
+        if inner.opaque:
+            hidden.presume_saved(scene, inner, fn, action, values, outputs, targets)
+    if origin.packed:
+        hidden.presume_checkpoint_inputs(scene, node, fn, values, targets, frame)
+    if scene.leaves.unnamed:
+        scene.leaves.unnamed = False
+        scene.names.search_from(frame, site)
+    if origin.joined is not None:
+        _name_carried(scene, origin.joined, tensors_in(values), site, frame)
+
+
+def _fresh_node(output: Tensor) -> Any:
+    try:
+        return output.grad_fn
+    except RuntimeError:  # a view that torch will refuse if the program uses it
+        return None
+
+
+def _name_carried(
+    scene: Scene, old: Node, inputs: list[Tensor], site: Site, frame: FrameType
+) -> None:
+    """Name the tensor that links this call to an old graph, before its variable moves on."""
+    if site.carried is None:
+        carriers = {
+            id(tensor)
+            for tensor in inputs
+            if (fn := _fresh_node(tensor)) is not None
+            and (tag := scene.graph.tag_of(fn)) is not None
+            and tag.node is old
+        }
+        found = [
+            item for item in scene.names.search_from(frame, site) if id(item.value) in carriers
+        ]
+        if found:
+            site.carried = _state_name(min(found, key=lambda item: (item.weak, -item.scope)))
+    old.name = site.carried or old.name
+
+
+def _state_name(item: Found) -> str:
+    """An LSTM's state is `hidden`, not `hidden[0]`."""
+    return item.name.removesuffix("[0]").removesuffix("[1]")
+
+
+def _follow_cuts(
+    scene: Scene,
+    action: str,
+    values: Arguments,
+    outputs: list[Tensor],
+    targets: list[Target],
+    frame: FrameType,
+) -> None:
+    if not outputs and not targets:
+        if action in severing.ESCAPES:
+            severing.escape(scene, action, values[0], frame)
+        return
+    if action == "data":
+        scene.cuts.aliases.put(outputs[0], True)
+    inputs = tensors_in(values)
+    if targets:
+        outputs = [base_of(tensor) for tensor, _ in targets]
+    elif not torch.is_grad_enabled():
+        severing.note_restricted_views(each for each in outputs if each.requires_grad)
+    loose = [
+        output
+        for output in outputs
+        if not output.requires_grad and (targets or all(output is not each for each in inputs))
+    ]
+    if loose:
+        severing.follow(scene, action, values, inputs, loose, frame)

@@ -1,0 +1,69 @@
+"""Calls that change a tensor's standing, or the thread's, rather than values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
+
+import torch
+from torch import Tensor
+
+from graphlab.record import private, severing, writes
+from graphlab.record.calls import Arguments, Keywords
+from graphlab.record.memory import Memory, memory_of, tick
+from graphlab.record.scene import Scene
+from graphlab.trace.events import Op
+from graphlab.trace.graph import Write
+from graphlab.trace.places import Moment
+
+
+def before(
+    scene: Scene, action: str, args: Arguments, kwargs: Keywords, frame: FrameType
+) -> Callable[[], None] | None:
+    """Observe what must be seen first, and return what is left to do if the call succeeds."""
+    if action == "_set_grad_enabled":
+        severing.note_switch(scene, args[0], frame)
+        return None
+    tensor = args[0]
+    if private.in_transform() or not isinstance(tensor, Tensor):
+        return None
+    if action == "grad =":
+        if args[1] is not None and (leaf := scene.leaves.known(tensor)):
+            leaf.feeds = (Moment(tick(), scene.sites.here(frame)[0].place, None),)
+    elif action == "data =":
+        if memory := memory_of(tensor):
+            writes.announce(scene, tensor)
+            return partial(_rebound, scene, tensor, memory, frame)
+    elif action in ("numpy", "__array__", "__dlpack__"):
+        if memory := memory_of(tensor):
+            memory.exposed |= tensor.is_cpu
+            writes.announce(scene, tensor)
+        severing.escape(scene, action, tensor, frame)
+    else:
+        wanted = action != "detach_" and (*args[1:], *kwargs.values(), True)[0]
+        if tensor.requires_grad and not wanted:
+            how = "detach" if action == "detach_" else "frozen"
+            trail = severing.start(scene, action, how, [tensor], frame)
+            return partial(scene.cuts.mark, tensor, (trail,))
+        if wanted and any(trail.cut.how == "frozen" for trail in scene.cuts.trails([tensor])):
+            scene.cuts.by_tensor.discard(tensor)
+    return None
+
+
+def _rebound(scene: Scene, tensor: torch.Tensor, old: Memory, frame: FrameType) -> None:
+    """After `tensor.data = other`."""
+    new = memory_of(tensor)
+    if leaf := scene.leaves.known(tensor):
+        leaf.describe(tensor)
+    if new is None:
+        return
+    if old.watches:
+        site, module = scene.locate(frame)
+        write = Write(tick(), site.place, "data =", old.buffer, None, None, "data")
+        writes.apply(scene, old, write, site, frame)
+        scene.emit(Op(write.time, site.place, write.action, module, writes=(write,)), None)
+    if new is not old:
+        scene.watches.move(tensor, old, new)
+        if old.buffer.name and new.buffer.shape == old.buffer.shape:
+            new.buffer.name, new.buffer.role = old.buffer.name, old.buffer.role

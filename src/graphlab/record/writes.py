@@ -1,0 +1,51 @@
+"""Observing one write to a tensor."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+from torch import Tensor
+
+from graphlab.record.memory import Memory, memory_of
+from graphlab.record.scene import Scene
+from graphlab.record.sites import Site
+from graphlab.record.tensors import base_of, version_of
+from graphlab.trace.graph import Write
+from graphlab.trace.places import Moment
+
+Target = tuple[Tensor, int | None]  # with its version before the write
+
+
+def announce(scene: Scene, tensor: Tensor) -> Target:
+    """Get ready for a write that may leave the version counter alone."""
+    memory = memory_of(tensor)
+    if memory is not None and memory.watches:
+        scene.watches.before_write(memory)
+        scene.fingerprints_taken()
+    return tensor, version_of(tensor)
+
+
+def settle(
+    scene: Scene, target: Target, moment: Moment, via: str, site: Site, frame: FrameType
+) -> Write | None:
+    """Record a write that has just happened, and what it did to saved tensors."""
+    tensor, before = target
+    memory = memory_of(tensor)
+    if memory is None:
+        return None
+    after = version_of(tensor)
+    if scene.cuts.aliases.entries and scene.cuts.aliases.get(base_of(tensor)):
+        before = after = None
+        via = "data"
+    elif via == "tensor" and tensor._base is not None:
+        via = "view"
+    write = Write(moment.time, moment.place, moment.action, memory.buffer, before, after, via)
+    apply(scene, memory, write, site, frame)
+    return write
+
+
+def apply(scene: Scene, memory: Memory, write: Write, site: Site, frame: FrameType) -> None:
+    hit = scene.watches.after_write(memory, write)
+    if hit and memory.buffer.name is None and not memory.parts:
+        # By the time that backward fails, the variable may be gone.
+        scene.names.search_from(frame, site)

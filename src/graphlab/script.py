@@ -1,0 +1,53 @@
+"""Running a script or a module in this process, as `python` would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.util
+import os
+import runpy
+import sys
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType
+
+from graphlab.errors import GraphlabError
+
+
+def prepare(target: str, arguments: list[str], is_module: bool) -> None:
+    """Set `sys.argv` and `sys.path`, or say why the program cannot be run."""
+    path = Path(target)
+    if is_module:
+        home = os.getcwd()
+    elif not path.exists():
+        raise GraphlabError(f"Cannot run {target}: there is no such file.")
+    elif path.suffix == ".ipynb":
+        raise GraphlabError(f"{target} is a notebook: open it and use %load_ext graphlab there.")
+    else:
+        home = str(path.resolve().parent if _is_source(path) else path.absolute())
+    if getattr(sys.flags, "safe_path", False):
+        sys.path[:0] = [] if is_module or _is_source(path) else [home]
+    else:
+        sys.path[0] = home
+    sys.argv = [target, *arguments]
+    top_level = target.partition(".")[0]
+    if is_module and not (top_level and importlib.util.find_spec(top_level)):
+        raise GraphlabError(f"Cannot run -m {target}: there is no such module.")
+
+
+def execute(target: str, is_module: bool) -> None:
+    """Run as `__main__`, which stays in place so that pickling and spawned processes work."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    if is_module or not _is_source(Path(target)):
+        # What the interpreter itself calls; `run_module` would put `__main__` back afterwards.
+        run = runpy._run_module_as_main  # type: ignore[attr-defined]
+        run(target if is_module else "__main__", alter_argv=is_module)
+        return
+    file = os.path.abspath(target)
+    vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+    exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
+
+
+def _is_source(path: Path) -> bool:
+    return not path.is_dir() and path.suffix not in (".zip", ".pyz")

@@ -1,0 +1,85 @@
+"""The trace file: JSON with one table for each type of record, which refer to each other by row."""
+
+from __future__ import annotations
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from graphlab.errors import GraphlabError
+from graphlab.files import write_whole
+from graphlab.trace.events import Event
+from graphlab.trace.findings import Finding
+from graphlab.trace.tables import Reader, Writer
+from graphlab.trace.timeline import Timeline
+
+FORMAT = "graphlab-trace"
+VERSION = 1
+MAX_BYTES = 256 * 2**20
+_HEADER = {"torch_version": str, "event_count": int, "backward_count": int, "notices": list[str]}
+
+
+def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
+    writer = Writer()
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        **{name: getattr(timeline, name) for name in _HEADER},
+        "events": [
+            [position, writer.write(event)] for position, event in timeline.numbered_events()
+        ],
+        "findings": [writer.write(finding) for finding in timeline.findings],
+        "tables": writer.tables,
+    }
+    sources = timeline.sources
+    document["sources"] = {file: sources[file] for file in sorted(writer.files) if file in sources}
+    write_whole(path, json.dumps(document, separators=(",", ":")))
+
+
+def load_into(timeline: Timeline, path: str | os.PathLike[str]) -> None:
+    document = _parse(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise GraphlabError(f"{path} is not a graphlab trace.")
+    version = document.get("version")
+    if type(version) is int and version > VERSION:
+        raise GraphlabError(
+            f"{path} is in trace format {version}, but this graphlab reads up to format {VERSION},"
+            " so upgrade graphlab to open it."
+        )
+    try:
+        if version != VERSION:
+            raise ValueError("no valid format version")
+        _fill(timeline, document)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        detail = f"{error} is missing" if type(error) is KeyError else error
+        raise GraphlabError(f"{path} is a damaged trace ({detail}).") from None
+
+
+def _parse(path: str | os.PathLike[str]) -> Any:
+    try:
+        with Path(path).open("rb") as file:
+            too_large = os.fstat(file.fileno()).st_size > MAX_BYTES
+            data = b"" if too_large else file.read(MAX_BYTES)
+    except OSError as error:
+        raise GraphlabError(f"Cannot read {path}: {error.strerror}.") from None
+    if too_large:
+        raise GraphlabError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that a trace may be.")
+    try:
+        return json.loads(data)
+    except RecursionError:
+        raise GraphlabError(f"{path} is nested far more deeply than any trace.") from None
+    except ValueError as error:
+        raise GraphlabError(f"{path} is cut short, or is not a JSON trace ({error}).") from None
+
+
+def _fill(timeline: Timeline, document: dict[str, Any]) -> None:
+    reader = Reader(document["tables"])
+    for name, kind in _HEADER.items():
+        setattr(timeline, name, reader.read(document[name], kind))
+    for position, event in document["events"]:
+        timeline.pin(reader.read(position, int), reader.read(event, Event))
+    timeline.findings = reader.read(document["findings"], list[Finding])
+    timeline.sources = {
+        file: reader.read(lines, list[str]) for file, lines in document["sources"].items()
+    }

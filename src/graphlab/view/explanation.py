@@ -1,0 +1,45 @@
+"""Findings as static HTML, in the colours of whatever page holds it."""
+
+from __future__ import annotations
+
+from html import escape
+
+from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.timeline import Timeline
+from graphlab.view import text
+
+_BOX = "border-left:4px solid {};padding:.4em .9em;margin:.5em 0;text-align:left"
+_CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
+
+
+def explanation_html(timeline: Timeline) -> str:
+    """`tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths."""
+    parts = [_finding(finding) for finding in timeline.findings]
+    if not parts:
+        parts = [f'<div style="{_BOX.format("#888")}">{escape(text.summary(timeline))}</div>']
+    parts += [f"<p><em>{escape(notice)}</em></p>" for notice in timeline.notices]
+    return f'<div class="graphlab-explanation tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _finding(finding: Finding) -> str:
+    notes = escape(" ".join((*finding.notes, *text.repeats(finding))))
+    advice = "".join(f'<p style="margin:.3em 0">{escape(line)}</p>' for line in finding.advice)
+    return (
+        f'<div style="{_BOX.format("#d0453c")}">'
+        f'<p style="margin:.3em 0"><strong>{escape(finding.headline)}</strong><br>{notes}</p>'
+        f'<table style="margin:.5em 0;table-layout:auto">{"".join(map(_row, finding.story))}</table>'
+        f"{advice}</div>"
+    )
+
+
+def _row(beat: Beat) -> str:
+    code = f"<code>{escape(beat.place.text)}</code>" if beat.place else ""
+    code += "".join(f"<br><small>{escape(line)}</small>" for line in text.context(beat))
+    cells = (
+        f"<strong>{escape(beat.role)}</strong>",
+        escape(str(beat.place or "unknown")),
+        code,
+        escape(beat.note),
+    )
+    row = "".join(f'<td style="{_CELL}">{cell}</td>' for cell in cells)
+    return f'<tr style="background:none">{row}</tr>'
