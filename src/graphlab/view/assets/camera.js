@@ -1,0 +1,100 @@
+// Pan and zoom of the graph.
+
+const SCALES = { least: 0.05, readable: 0.8, most: 3 };
+const BORDER = 10;
+const DRAG_THRESHOLD = 4;
+
+export class Camera {
+  constructor(surface, world) {
+    Object.assign(this, { surface, world, x: 0, y: 0, scale: 1, dragged: false, moved: false });
+    surface.addEventListener("pointerdown", (event) => this.drag(event));
+    surface.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
+  }
+
+  get size() {
+    return { width: this.surface.clientWidth, height: this.surface.clientHeight };
+  }
+
+  moveTo(x, y, scale = this.scale) {
+    Object.assign(this, { x, y, scale });
+    this.world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+  }
+
+  scaleToFit({ width, height }) {
+    const room = this.size;
+    const fitting = Math.min((room.width - 2 * BORDER) / width, (room.height - 2 * BORDER) / height);
+    return Math.max(SCALES.least, Math.min(1.1, fitting));
+  }
+
+  fit(whole) {
+    this.frame(whole, [], this.scaleToFit(whole));
+  }
+
+  /** Shows all of `whole` if that stays readable. If not, shows `areas`, of which the last wins. */
+  frame(whole, areas, scale = Math.max(SCALES.readable, this.scaleToFit(whole))) {
+    const { width, height } = this.size;
+    const last = areas.at(-1);
+    if (last) scale = Math.min(scale, this.scaleToFit({ width: last.width, height: 1 }));
+    const place = (room, extent, start, length) => {
+      if (extent * scale <= room || start == null) return (room - extent * scale) / 2;
+      const centred = room / 2 - (start + length / 2) * scale;
+      return Math.min(BORDER, Math.max(room - BORDER - extent * scale, centred));
+    };
+    this.moveTo(place(width, whole.width, last?.x, last?.width),
+      place(height, whole.height, last?.y, last?.height), scale);
+    for (const area of areas) this.reveal(area);
+    this.moved = false;
+  }
+
+  /** Pans no further than it takes to bring `area` into view. */
+  reveal(area) {
+    const shift = (offset, start, length, room) => {
+      const before = offset + start * this.scale - BORDER;
+      const after = offset + (start + length) * this.scale + BORDER - room;
+      return offset - (before < 0 ? before : Math.min(before, Math.max(0, after)));
+    };
+    const { width, height } = this.size;
+    this.moveTo(shift(this.x, area.x, area.width, width), shift(this.y, area.y, area.height, height));
+  }
+
+  shows({ x, y, width, height }) {
+    const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
+    const room = this.size;
+    return left < room.width && left + width * this.scale > 0
+      && top < room.height && top + height * this.scale > 0;
+  }
+
+  zoom(factor, x = this.size.width / 2, y = this.size.height / 2) {
+    const scale = Math.max(SCALES.least, Math.min(SCALES.most, this.scale * factor));
+    const ratio = scale / this.scale;
+    this.moveTo(x - (x - this.x) * ratio, y - (y - this.y) * ratio, scale);
+    this.moved = true;
+  }
+
+  wheel(event) {
+    // A plain wheel scrolls the notebook. A pinch arrives as a wheel with Ctrl held.
+    if (!event.ctrlKey && !event.metaKey) return;
+    event.preventDefault();
+    const { left, top } = this.surface.getBoundingClientRect();
+    const amount = Math.max(-30, Math.min(30, event.deltaY));
+    this.zoom(Math.exp(-amount / 150), event.clientX - left, event.clientY - top);
+  }
+
+  drag(start) {
+    if (start.button !== 0) return;
+    const { x, y, surface } = this;
+    const listening = new AbortController();
+    const options = { signal: listening.signal };
+    this.dragged = false;
+    window.addEventListener("pointermove", (event) => {
+      const [dx, dy] = [event.clientX - start.clientX, event.clientY - start.clientY];
+      if (!this.dragged && Math.hypot(dx, dy) < DRAG_THRESHOLD) return;
+      surface.setPointerCapture(event.pointerId);
+      this.dragged = this.moved = true;
+      this.moveTo(x + dx, y + dy);
+    }, options);
+    for (const end of ["pointerup", "pointercancel"]) {
+      window.addEventListener(end, () => listening.abort(), options);
+    }
+  }
+}

@@ -1,0 +1,104 @@
+// What a card of the graph says at a step. The picture and the DOT export both read this.
+//
+// A row is a list of spans, each [text, class]. Rows keep their number from step to step.
+
+import { membersOf, regionLines, stateAt, stateText, tallyAt } from "./moment.js";
+import { STATES, bytesText, clipped, counted } from "./words.js";
+
+const NAME_LENGTH = 30;
+const MAX_ROWS = 6;
+const MAX_REGION_ROWS = 40;
+
+export class Card {
+  constructor(scene, number, unfolded) {
+    this.scene = scene;
+    this.number = number;
+    this.item = scene.items[number];
+    this.members = membersOf(scene, number);
+    const inside = this.members.map((member) => scene.items[member]);
+    this.saved = inside.flatMap((item) => item.saved ?? []);
+    this.born = inside.reduce((first, item) => Math.min(first, item.born ?? first), Infinity);
+    this.size = inside.reduce((sum, item) => sum + (item.count ?? +(item.type === "node")), 0);
+    this.foldable = this.item.type === "box" || Boolean(this.item.region && this.saved.length);
+    this.unfolded = unfolded;
+    this.listed = this.item.type === "node" && (unfolded || !this.foldable) ? this.toList() : [];
+    this.alarms = this.findAlarms();
+  }
+
+  /** The saved tensors that get a row: all if they are few, else those that something befalls. */
+  toList() {
+    const limit = this.item.region ? MAX_REGION_ROWS : MAX_ROWS;
+    const eventful = ({ states }) => states.some(([, s]) => s !== "live" && s !== "freed");
+    const first = new Set(this.saved.toSorted((a, b) => eventful(b) - eventful(a)).slice(0, limit));
+    return this.saved.filter((saved) => first.has(saved));
+  }
+
+  findAlarms() {
+    const members = new Set(this.members);
+    const alarms = new Map();
+    this.scene.steps.forEach(({ stopped, misread }, step) => {
+      if (members.has(stopped)) alarms.set(step, "✕ backward stopped here");
+      else if (misread?.some((n) => members.has(n))) alarms.set(step, "▲ backward read wrong values");
+    });
+    return alarms;
+  }
+
+  /** The steps at which what it says may change, so that it can be sized once for all of them. */
+  turningPoints() {
+    const changes = this.saved.flatMap(({ states }) => states.map(([step]) => step));
+    const last = this.scene.steps.length - 1;
+    return [...new Set([last, this.item.region?.step ?? last, ...changes, ...this.alarms.keys()])];
+  }
+
+  title() {
+    const { type, label, name, module } = this.item;
+    const arrow = this.foldable ? (this.unfolded ? "▾ " : "▸ ") : "";
+    const left = [[arrow + clipped(label || "stretch", type === "node" ? 40 : 46), "title"]];
+    if (type === "box") return { left, right: [[counted(this.size, "node"), "quiet"]] };
+    if (name) return { left, right: [[`→ ${clipped(name, 24)}`, "name"]] };
+    return { left, right: module ? [[clipped(module, 20), "quiet"]] : [] };
+  }
+
+  rows(step) {
+    const { region, opaque } = this.item;
+    const rows = [this.title()];
+    const plain = (text, className) => rows.push({ left: [[text, className]], right: [] });
+    if (region) {
+      const [how, why] = regionLines(this.scene, region, step);
+      plain(how, why && region.donates ? "donated" : "");
+      if (region.step != null) plain(why, "quiet");
+    }
+    for (const saved of this.listed) rows.push(this.savedRow(saved, step));
+    const rest = this.saved.filter((saved) => !this.listed.includes(saved));
+    if (rest.length) {
+      const left = tallyAt(rest, step).map(([state, count], index) =>
+        [`${index ? "  " : ""}${STATES[state].sign} ${count.toLocaleString("en")} ${state}`, state]);
+      rows.push({ left: this.listed.length ? [["and ", "quiet"], ...left] : left, right: [] });
+    }
+    if (opaque) plain("torch hides what it saves", "quiet");
+    if (this.alarms.size) plain(this.alarms.get(step) ?? "", "alarm");
+    return rows;
+  }
+
+  savedRow(saved, step) {
+    const facts = [saved.shape];
+    if (saved.packed) facts.push("(held by hooks)");
+    if (this.item.region) {
+      const tensor = this.scene.tensors[saved.tensor];
+      const origin = this.scene.places[saved.origin];
+      facts.push(tensor && bytesText(tensor.bytes), origin && `line ${origin.line}`);
+    } else if (saved.view && saved.name && saved.owner !== saved.shape) {
+      facts.unshift("as");
+    }
+    return {
+      saved,
+      left: [[clipped(saved.name ?? saved.slot, NAME_LENGTH), ""],
+        [` ${facts.filter(Boolean).join(" ")}`, "quiet"]],
+      right: [[stateText(this.scene, saved, step), stateAt(saved, step)]],
+    };
+  }
+}
+
+export function spanText(spans) {
+  return spans.map(([text]) => text).join("");
+}

@@ -1,0 +1,76 @@
+// All that is known of the selected item.
+
+import { button, html, setChildren } from "./dom.js";
+import { membersOf, regionLines, stateAt, stateText, versionAt } from "./moment.js";
+import { bytesText, counted, placeLabel } from "./words.js";
+
+export function detailsPane(store) {
+  const element = html("section", { class: "details", "aria-label": "Selection", tabindex: 0 });
+  store.subscribe(() => {
+    const item = store.scene.items[store.selected];
+    element.hidden = !item;
+    if (!item) return;
+    setChildren(element,
+      html("div", { class: "bar" }, html("b", {}, item.label),
+        button("Clear the selection", () => {
+          element.closest(".explorer").focus({ preventScroll: true });
+          store.select(null);
+        }, "✕")),
+      html("dl", {}, factsOf(store, item).map(([term, value]) =>
+        [html("dt", {}, term), html("dd", {}, value ?? "unknown")])),
+      item.type === "node" && (item.saved ?? []).map((saved) => savedFacts(store, saved)));
+  });
+  return element;
+}
+
+function factsOf({ scene, step, now, selected }, item) {
+  if (item.type === "summary") return [["holds", item.about]];
+  if (item.type === "box") {
+    const nodes = membersOf(scene, selected).filter((n) => scene.items[n].type === "node");
+    return [["holds", counted(nodes.length, "node")], ...(item.kind ? [["module", item.kind]] : [])];
+  }
+  const tensor = scene.tensors[item.tensor];
+  const known = (fact) => item[fact] ?? tensor?.[fact] ?? `${fact} unknown`;
+  const output = ["shape", "dtype", "device"].map(known).join(" · ");
+  if (item.type === "leaf") {
+    const version = versionAt(scene, item.tensor, step);
+    return [["leaf", `${tensor?.role ?? "tensor"}; backward adds to its .grad`], ["tensor", output],
+      ["version", version == null ? null : String(version)]];
+  }
+  const facts = [
+    ["line", item.place == null ? null : placeLabel(scene, item.place)],
+    ["module", item.module ? item.module + (item.kind ? ` (${item.kind})` : "") : "none seen"],
+    ["output", item.name ? `${item.name} ${output}` : output],
+  ];
+  if (item.earlier) facts.push(["input", "one comes from an earlier graph"]);
+  if (item.region) {
+    facts.push(["compiled", regionLines(scene, item.region, step).filter(Boolean).join("; ")]);
+    for (const [value, thread] of now.flags ?? []) {
+      facts.push(["flag", `donated_buffer = ${value ? "True" : "False"} on ${thread}`]);
+    }
+    if (item.region.unavailable.length) facts.push(["unavailable", item.region.unavailable.join(", ")]);
+  }
+  if (!item.saved) facts.push(["saves", item.opaque ? null : "nothing"]);
+  return facts;
+}
+
+function savedFacts({ scene, step }, saved) {
+  const tensor = scene.tensors[saved.tensor];
+  const now = versionAt(scene, saved.tensor, step);
+  const facts = [
+    saved.name && `kept as ${saved.slot}`,
+    saved.shape ?? "shape unknown",
+    saved.dtype,
+    tensor?.device,
+    tensor && bytesText(tensor.bytes),
+    saved.view && `a view${saved.owner ? ` of ${saved.owner}` : ""}, sharing its counter`,
+    saved.version != null && `saved at version ${saved.version}${now == null ? "" : `, now ${now}`}`,
+    saved.packed && "held by hooks, so torch checks no version",
+    saved.donatable && "may be donated",
+    saved.origin != null && `computed at ${placeLabel(scene, saved.origin)}`,
+  ];
+  return html("p", { class: "saved" },
+    html("b", {}, saved.name ?? saved.slot), " ",
+    html("span", { class: stateAt(saved, step) }, stateText(scene, saved, step) || "not saved yet"),
+    html("small", {}, facts.filter(Boolean).join(" · ")));
+}

@@ -1,0 +1,45 @@
+// Putting the explorer together. `STYLE` is the style sheets' text, added when the files are joined.
+
+import { detailsPane } from "./details.js";
+import { html } from "./dom.js";
+import { GraphPane } from "./graph.js";
+import { Lanes } from "./lanes.js";
+import { legend } from "./legend.js";
+import { SourcePane } from "./source.js";
+import { Store } from "./store.js";
+import { advicePane, storyPane } from "./story.js";
+import { followTheme } from "./theme.js";
+import { stepByKey, transport } from "./transport.js";
+
+/** Shows `scene` in place of what `element` holds. Returns a function that cleans up. */
+export function mountExplorer(element, scene) {
+  const store = new Store(scene);
+  const source = new SourcePane(store);
+  const graph = new GraphPane(store);
+  const lanes = new Lanes(store);
+
+  function onkeydown(event) {
+    // Keys pressed in here are not for the notebook, where "d d" deletes the cell.
+    event.stopPropagation();
+    if (event.key === "Escape") store.select(null);
+    else stepByKey(store, event);
+  }
+
+  const frame = html("div", { class: "explorer", role: "group", "aria-label": "Autograd explorer", tabindex: -1, onkeydown },
+    storyPane(store),
+    html("div", { class: "panes" },
+      html("div", { class: "side" }, source.element, detailsPane(store)), graph.element),
+    transport(store), lanes.element, advicePane(store), legend(scene));
+  frame.classList.toggle("one-moment", scene.steps.length === 1);
+
+  // A shadow root keeps the page's styles out, and several explorers apart.
+  const host = html("div", { class: "graphlab-explorer", "data-lm-suppress-shortcuts": "true" });
+  host.attachShadow({ mode: "open" }).append(html("style", {}, STYLE), frame);
+  element.replaceChildren(host);
+  const stopFollowing = followTheme(host);
+  store.announce({ finding: true });
+  return () => {
+    stopFollowing();
+    for (const pane of [source, graph, lanes]) pane.dispose();
+  };
+}

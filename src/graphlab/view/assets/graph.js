@@ -1,0 +1,171 @@
+// The graph pane: its tools, its pointer and keys, and the backward that travels through it.
+
+import { Camera } from "./camera.js";
+import { button, html, setChildren, svg } from "./dom.js";
+import { download, drawingAsDot, drawingAsSvg } from "./download.js";
+import { Drawing } from "./drawing.js";
+import { searchBox } from "./search.js";
+
+const TRAVEL_MS = { perNode: 90, most: 1400 };
+const ZOOM = 1.3;
+
+export class GraphPane {
+  constructor(store) {
+    this.store = store;
+    this.world = svg("g");
+    this.surface = html("div", {
+      class: "surface",
+      tabindex: 0,
+      role: "group",
+      "aria-label": "Autograd graph. Up and down choose a node; Enter folds it.",
+      onclick: (event) => this.click(event),
+      onkeydown: (event) => this.key(event),
+    }, svg("svg", { class: "graph" }, this.world));
+    this.camera = new Camera(this.surface, this.world);
+    this.element = html("section", { class: "graph-pane", "aria-label": "Graph" });
+    if (!store.scene.items.some((item) => item.parent != null)) {
+      this.element.append(html("p", { class: "empty" },
+        "There is no graph here: nothing was computed from a tensor that requires a gradient."));
+      return;
+    }
+    this.element.append(this.tools(), this.surface);
+    store.subscribe((change) => this.update(change));
+    // An output is often rendered before it has a size.
+    this.resizing = new ResizeObserver(() => this.camera.moved || this.frame());
+    this.resizing.observe(this.surface);
+  }
+
+  dispose() {
+    this.resizing?.disconnect();
+    cancelAnimationFrame(this.travelling);
+  }
+
+  tools() {
+    const background = () => getComputedStyle(this.surface).backgroundColor;
+    return html("div", { class: "bar" },
+      searchBox(this.store),
+      button("Zoom out", () => this.camera.zoom(1 / ZOOM), "−"),
+      button("Zoom in", () => this.camera.zoom(ZOOM), "+"),
+      button("Fit the whole graph", () => this.fit(), "Fit"),
+      button("Export as SVG", () =>
+        download("graph.svg", "image/svg+xml", drawingAsSvg(this.drawing, background())), "SVG"),
+      button("Export as DOT", () =>
+        download("graph.dot", "text/vnd.graphviz", drawingAsDot(this.drawing)), "DOT"));
+  }
+
+  fit() {
+    this.camera.fit(this.drawing);
+    this.camera.moved = true;
+  }
+
+  cellOf(number) {
+    return this.drawing.cells.get(number) ?? this.drawing.drawnAs.get(number);
+  }
+
+  frame() {
+    if (!this.drawing || !this.surface.clientWidth) return;
+    const { finding, now } = this.store;
+    const wanted = finding && this.cellOf(finding.item)
+      ? [finding.path[0], finding.path.at(-1), finding.item]
+      : [now.ran?.[0] ?? this.freshCells().at(-1)?.number];
+    const areas = wanted.map((number) => this.cellOf(number)).filter(Boolean);
+    this.camera.frame(this.drawing, areas.length ? areas : [...this.drawing.cells.values()].slice(-1));
+  }
+
+  freshCells() {
+    const { scene, step } = this.store;
+    return [...this.drawing.cells.values()].filter(({ isOpen, card }) =>
+      !isOpen && card.members.some((member) => scene.items[member].born === step));
+  }
+
+  update(change) {
+    const { store, camera } = this;
+    const turned = this.drawing?.sheet !== store.now.sheet;
+    if (turned || change.folded) this.redraw(change.keep);
+    cancelAnimationFrame(this.travelling);
+    const still = matchMedia("(prefers-reduced-motion: reduce)").matches;
+    if (change.forward && store.now.ran?.length && !still) this.travel();
+    else this.drawing.update();
+    if (turned || change.finding) this.frame();
+    const wanted = this.cellOf(change.reveal);
+    if (wanted) camera.reveal(wanted);
+    else if (change.stepped) this.follow();
+  }
+
+  /** The view moves on a step only if all that the step does is out of sight. */
+  follow() {
+    const { now } = this.store;
+    const stopped = this.cellOf(now.stopped ?? now.misread?.[0]);
+    const active = stopped ? [stopped] : this.freshCells();
+    if (active.length && !active.some((cell) => this.camera.shows(cell))) {
+      this.camera.reveal(active.at(-1));
+    }
+  }
+
+  /** The box that was folded or opened stays under the pointer. */
+  redraw(keep) {
+    const { camera } = this;
+    const before = this.drawing?.cells.get(keep);
+    const focused = this.world.contains(this.surface.getRootNode().activeElement);
+    this.drawing = new Drawing(this.store);
+    setChildren(this.world, this.drawing.element);
+    if (focused) this.surface.focus({ preventScroll: true });
+    if (!before) return;
+    const after = this.drawing.cells.get(keep);
+    const dx = before.x + before.width / 2 - after.x - after.width / 2;
+    camera.moveTo(camera.x + dx * camera.scale, camera.y + (before.y - after.y) * camera.scale);
+    camera.reveal(after);
+    camera.moved = true;
+  }
+
+  travel() {
+    const duration = Math.min(TRAVEL_MS.most, TRAVEL_MS.perNode * this.store.now.ran.length);
+    const started = performance.now();
+    const advance = () => {
+      const progress = Math.min(1, (performance.now() - started) / duration);
+      this.drawing.update(progress);
+      if (progress < 1) this.travelling = requestAnimationFrame(advance);
+    };
+    advance();
+  }
+
+  click(event) {
+    if (this.camera.dragged) return;
+    const number = event.target.closest("[data-item]")?.dataset.item;
+    if (number == null) return this.store.select(null);
+    const { card, element } = this.drawing.cells.get(+number);
+    // A compiled call is a node as well as a box, so only its title folds it.
+    const onTitle = event.clientY - element.getBoundingClientRect().top < 22 * this.camera.scale;
+    if (card.item.type !== "box") this.store.select(+number);
+    if (card.foldable && (card.item.type === "box" || onTitle || !card.unfolded)) {
+      this.store.toggle(+number);
+    }
+  }
+
+  key(event) {
+    const { store, camera } = this;
+    const order = [...this.drawing.cells.keys()];
+    const current = this.cellOf(store.selected);
+    const choose = (by) => {
+      const from = current ?? this.cellOf(store.finding?.item);
+      const index = Math.max(0, order.indexOf(from?.number)) + (current ? by : 0);
+      const number = order[Math.max(0, Math.min(order.length - 1, index))];
+      store.select(number, { reveal: number });
+      this.cellOf(number)?.element.focus({ preventScroll: true });
+    };
+    const fold = () => current?.card.foldable && store.toggle(current.number);
+    const action = {
+      ArrowDown: () => choose(1),
+      ArrowUp: () => choose(-1),
+      Enter: fold,
+      " ": fold,
+      "+": () => camera.zoom(ZOOM),
+      "=": () => camera.zoom(ZOOM),
+      "-": () => camera.zoom(1 / ZOOM),
+      0: () => this.fit(),
+    }[event.key];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action();
+  }
+}

@@ -1,0 +1,201 @@
+// The lanes: each tensor's version counter over time, and the gradients that each optimizer used.
+
+import { html, setChildren, svg } from "./dom.js";
+import { clipped, counted, placeLabel, tensorName } from "./words.js";
+
+const LANE = { height: 40, track: 14, words: 35, edge: 16, character: 6.7 };
+const MAX_LANES = { selected: 3, optimizers: 4 };
+
+// In order of weight: of the marks at one step the first is drawn, and the first get their words.
+const MARKS = {
+  needed: { sign: "✕", words: (v, donated) => (v == null || donated ? "needed" : `needed v${v}`) },
+  misread: { sign: "✕", words: () => "read wrong values" },
+  silent: { sign: "▲", words: () => "written, no bump" },
+  write: { sign: "■", words: (v) => (v == null ? "written" : `written → v${v}`) },
+  consumed: { sign: "◇", words: () => "consumed" },
+  donated: { sign: "◆", words: () => "donated" },
+  save: { sign: "●", words: (v) => (v == null ? "saved" : `saved v${v}`) },
+  freed: { sign: "○", words: () => "freed" },
+  read: { sign: "▽", words: () => "read" },
+};
+const MARK_ORDER = Object.keys(MARKS);
+
+export class Lanes {
+  constructor(store) {
+    this.store = store;
+    this.element = html("section", { class: "lanes", "aria-label": "Version counters and gradients" });
+    store.subscribe(() => this.update());
+    // Drawing changes the height, which an observer may not do while it is being told of one.
+    this.resizing = new ResizeObserver(() => requestAnimationFrame(() => this.update()));
+    this.resizing.observe(this.element);
+  }
+
+  dispose() {
+    this.resizing.disconnect();
+  }
+
+  update() {
+    const { scene, finding, selected, step } = this.store;
+    const item = scene.items[selected];
+    const chosen = [item?.tensor, ...(item?.saved ?? []).map((saved) => saved.tensor)]
+      .filter((tensor) => tensor != null).slice(0, MAX_LANES.selected);
+    const tensors = [...new Set([...(finding?.lanes.length ? finding.lanes : scene.lanes), ...chosen])];
+    const width = this.element.clientWidth;
+    const key = JSON.stringify([tensors, chosen, width, scene.findings.indexOf(finding)]);
+    if (key !== this.key && width) {
+      this.key = key;
+      this.draw(tensors, chosen, width);
+    }
+    if (!this.cursor) return;
+    this.cursor.setAttribute("x", this.xs[step] - 1);
+    this.future.setAttribute("x", Math.min(this.xs[step] + 9, this.width));
+  }
+
+  draw(tensors, chosen, fullWidth) {
+    const { scene } = this.store;
+    const optimizers = scene.optimizers.slice(0, MAX_LANES.optimizers);
+    const nameWidth = Math.round(Math.min(210, fullWidth * 0.27));
+    this.width = fullWidth - nameWidth;
+    this.xs = this.axis(tensors.filter((tensor) => !chosen.includes(tensor) || this.isBasic(tensor)));
+    const lanes = [...tensors.map((tensor) => this.tensorLane(tensor, chosen.includes(tensor))),
+      ...optimizers.map((optimizer) => this.gradientLane(optimizer))];
+    this.cursor = null;
+    if (!lanes.length) return setChildren(this.element);
+    const height = lanes.length * LANE.height;
+    this.cursor = svg("rect", { class: "cursor", width: 2, height });
+    this.future = svg("rect", { class: "future", width: this.width, height });
+    const gaps = scene.steps.map(({ kind, text }, step) => kind === "gap" &&
+      svg("rect", { class: "gap", x: this.xs[step] - 4, y: -2, width: 8, height: height + 4 },
+        svg("title", {}, text)));
+    const layer = (part) => lanes.map((lane, index) =>
+      svg("g", { transform: `translate(0 ${index * LANE.height})` }, lane[part]));
+    const unlisted = scene.optimizers.length - optimizers.length;
+    setChildren(this.element,
+      html("div", { style: `width:${nameWidth}px` }, lanes.map(({ name, about, chosen }) =>
+        html("div", { class: chosen ? "lane-name chosen" : "lane-name", title: `${name}\n${about}` },
+          html("b", {}, clipped(name, Math.floor((nameWidth - 16) / 7.25))), html("small", {}, about)))),
+      svg("svg", { width: this.width, height, onclick: (event) => this.click(event) },
+        layer("track"), gaps, this.future, this.cursor, layer("marks")),
+      unlisted > 0 && html("small", { class: "unlisted" }, `${counted(unlisted, "more optimizer")} not shown`));
+  }
+
+  isBasic(tensor) {
+    const { finding, scene } = this.store;
+    return (finding?.lanes.length ? finding.lanes : scene.lanes).includes(tensor);
+  }
+
+  /** Where each step lies. Those at which something is marked get more room, the story's most. */
+  axis(tensors) {
+    const { scene, finding } = this.store;
+    const count = scene.steps.length;
+    const weights = Array(count).fill(1);
+    const marked = [...tensors.flatMap((tensor) => scene.tensors[tensor].marks.map(([step]) => step)),
+      ...scene.optimizers.flatMap(({ updates }) => updates.map(({ step }) => step))];
+    const wide = Math.max(3, count / new Set(marked).size);
+    for (const step of marked) weights[step] = wide;
+    const total = weights.reduce((sum, weight) => sum + weight);
+    for (const { step } of finding?.story ?? []) {
+      if (step != null) weights[step] = Math.max(weights[step], total / 4);
+    }
+    const unit = (this.width - 2 * LANE.edge) / weights.reduce((sum, weight) => sum + weight);
+    let x = LANE.edge;
+    return weights.map((weight) => (x += weight * unit) - (weight * unit) / 2);
+  }
+
+  tensorLane(number, chosen) {
+    const { scene, finding } = this.store;
+    const tensor = scene.tensors[number];
+    const donated = tensor.marks.some(([, kind]) => kind === "donated");
+    const story = new Set(finding?.story.map((beat) => beat.step));
+    const byStep = new Map();
+    for (const mark of tensor.marks) byStep.set(mark[0], [...(byStep.get(mark[0]) ?? []), mark]);
+    const marks = [...byStep].map(([step, all]) => {
+      const weight = Math.min(...all.map(([, kind]) => MARK_ORDER.indexOf(kind)));
+      const [, kind, , item] = all.find((mark) => mark[1] === MARK_ORDER[weight]);
+      const words = all.map(([, other, version]) => MARKS[other].words(version, donated));
+      return { step, kind, item, sign: MARKS[kind].sign, title: words.join(", "),
+        choices: [words.join(", "), words[all.findIndex((mark) => mark[1] === kind)]],
+        weight: weight - (story.has(step) ? MARK_ORDER.length : 0) };
+    });
+    const shared = tensor.view == null ? "" : ` · view ${tensor.view} shares its counter`;
+    return { name: tensorName(tensor), about: tensor.shape + shared, chosen,
+      track: this.versionBands(tensor), marks: this.drawMarks(marks) };
+  }
+
+  /** A band for each value of the counter, from when it was seen until it changed or a gap came. */
+  versionBands({ marks }) {
+    const { steps } = this.store.scene;
+    const bands = [];
+    let band = null;
+    steps.forEach(({ kind }, step) => {
+      const seen = marks.findLast((mark) => mark[0] === step && ["save", "write"].includes(mark[1]));
+      const version = kind === "gap" ? null : seen ? seen[2] : band?.version;
+      if (version === band?.version) return;
+      if (band) band.end = this.xs[step];
+      band = version == null ? null : { version, start: this.xs[step], end: this.width - 4 };
+      if (band) bands.push(band);
+    });
+    const stops = marks.map(([step]) => this.xs[step]);
+    return [this.baseline(), bands.map(({ version, start, end }) => {
+      const room = Math.min(end, ...stops.filter((x) => x > start)) - start;
+      return [
+        svg("rect", { class: `band parity-${version % 2}`, x: start, y: LANE.track - 8,
+          width: Math.max(0, end - start - 1), height: 16, rx: 3 }),
+        room > 22 + `v${version}`.length * LANE.character &&
+          svg("text", { class: "version", x: start + 12, y: LANE.track + 4 }, `v${version}`),
+      ];
+    }).flat()];
+  }
+
+  baseline() {
+    return svg("path", { class: "baseline", d: `M0 ${LANE.track}H${this.width}` });
+  }
+
+  gradientLane({ name, updates }) {
+    const { scene } = this.store;
+    const lineOf = ({ place }) => (place == null ? "an unseen call" : `line ${scene.places[place].line}`);
+    const marks = updates.flatMap(({ step, fed }) => {
+      const sources = [...new Set(fed.map(lineOf))].join(" + ");
+      const title = fed.map((call) => `${counted(call.count, "gradient")} from ${placeLabel(scene, call.place)}`);
+      const words = fed.length ? `step with ${sources}` : "step, no gradient";
+      return [
+        { step, kind: "update", sign: "■", choices: [words, "step"], weight: -fed.length,
+          title: [words, ...title].join("\n") },
+        ...fed.filter((call) => call.step != null).map((call) => ({
+          step: call.step, kind: "fed", sign: "+", choices: [lineOf(call)], weight: 1,
+          title: `backward at ${placeLabel(scene, call.place)} added to the gradients`,
+        })),
+      ];
+    });
+    const flows = updates.flatMap(({ step, fed }) => fed.filter((call) => call.step != null).map((call) =>
+      svg("path", { class: "flow", d: `M${this.xs[call.step]} ${LANE.track}H${this.xs[step]}` })));
+    return { name, about: "gradients that it used", track: [this.baseline(), flows], marks: this.drawMarks(marks) };
+  }
+
+  /** Every mark gets its sign. Words go to the weightiest first, and only where there is room. */
+  drawMarks(marks) {
+    const taken = [];
+    const drawn = marks.sort((a, b) => a.weight - b.weight || b.step - a.step).map((mark) => {
+      const x = this.xs[mark.step];
+      const fitting = mark.choices.map((words) => {
+        const half = (words.length * LANE.character) / 2 + 4;
+        return { words, half, centre: Math.max(half, Math.min(this.width - half, x)) };
+      }).find(({ half, centre }) => taken.every((o) => Math.abs(o.centre - centre) >= o.half + half));
+      if (fitting) taken.push(fitting);
+      return svg("g", { class: `mark mark-${mark.kind}`, "data-step": mark.step, "data-item": mark.item },
+        svg("title", {}, mark.title),
+        svg("circle", { cx: x, cy: LANE.track, r: 8 }),
+        svg("text", { class: "sign", x, y: LANE.track + 4.5 }, mark.sign),
+        fitting && svg("text", { class: "words", x: fitting.centre, y: LANE.words }, fitting.words));
+    });
+    return drawn.reverse();
+  }
+
+  click(event) {
+    const mark = event.target.closest(".mark")?.dataset;
+    if (mark?.item) return this.store.seek(+mark.item, +mark.step);
+    const x = event.clientX - event.currentTarget.getBoundingClientRect().left;
+    const distances = this.xs.map((at) => Math.abs(at - x));
+    this.store.goTo(mark ? +mark.step : distances.indexOf(Math.min(...distances)));
+  }
+}

@@ -1,0 +1,28 @@
+// The legend, the keys, and what the trace could not show.
+
+import { html } from "./dom.js";
+import { STATES } from "./words.js";
+
+const READING = [
+  ["Cards", "A card is an autograd node, with a row for each tensor that it saved. A pill is a leaf, " +
+    "such as a weight, drawn in each module call that uses it. A stack is folded: click it."],
+  ["Lines", "Thin arrows follow the forward pass. Blue ones point the way that this step's backward " +
+    "went. The thick red path leads from the loss to the fault. What is faint is not made yet."],
+  ["Lanes", "A band shows a tensor's version counter: ● saved, ■ written, ▲ written with no bump, " +
+    "▽ read, ○ freed, ✕ needed. In an optimizer's lane + is a backward that fed the step ■. " +
+    "A dashed column is a stretch left out."],
+  ["Keys", "← → step; Home and End go to either end. In the graph ↑ ↓ choose, Enter folds, + − zoom " +
+    "and 0 fits. Esc clears the selection. Drag to pan; Ctrl and the wheel zoom."],
+];
+
+export function legend({ notices }) {
+  const states = Object.entries(STATES);
+  const entry = (term, text) => [html("dt", {}, term), html("dd", {}, text)];
+  const signed = (state, sign) => html("span", { class: state }, `${sign} ${state}`);
+  return html("footer", {},
+    notices.map((notice) => html("p", { class: "notice" }, notice)),
+    html("details", { class: "legend" },
+      html("summary", {}, "Legend", states.map(([state, { sign }]) => signed(state, sign))),
+      html("dl", {}, states.map(([state, { sign, meaning }]) => entry(signed(state, sign), meaning)),
+        READING.map(([term, text]) => entry(term, text)))));
+}

@@ -1,0 +1,67 @@
+// What the scene says of one step: states, versions, and what a box holds.
+
+import { STATES } from "./words.js";
+
+export function stateAt(saved, step) {
+  return saved.states.findLast(([from]) => from <= step)?.[1] ?? null;
+}
+
+/** The version counter at `step`, or null if it was not seen since the last stretch left out. */
+export function versionAt(scene, tensor, step) {
+  const showsCounter = ([at, kind]) => at <= step && (kind === "save" || kind === "write");
+  const mark = scene.tensors[tensor]?.marks.findLast(showsCounter);
+  if (!mark) return null;
+  const gap = scene.steps.slice(mark[0], step + 1).some(({ kind }) => kind === "gap");
+  return gap ? null : mark[2];
+}
+
+export function stateText(scene, saved, step) {
+  const state = stateAt(saved, step);
+  if (!state) return "";
+  const words = `${STATES[state].sign} ${state}`;
+  if (saved.version == null || saved.packed) return words;
+  if (state === "live" || state === "overwritten") return `${words} v${saved.version}`;
+  if (state !== "stale") return words;
+  const now = versionAt(scene, saved.tensor, step);
+  return `${words} v${saved.version}→v${now > saved.version ? now : "?"}`;
+}
+
+/** How many of `saved` are in each state, as [state, count] pairs. */
+export function tallyAt(saved, step) {
+  const counts = {};
+  for (const entry of saved) {
+    const state = stateAt(entry, step);
+    if (state) counts[state] = (counts[state] ?? 0) + (entry.count ?? 1);
+  }
+  return Object.keys(STATES).filter((state) => counts[state]).map((s) => [s, counts[s]]);
+}
+
+/** An item's number, and those of everything inside it. */
+export function membersOf(scene, number) {
+  const members = [number];
+  for (const member of members) members.push(...(scene.items[member].children ?? []));
+  return members;
+}
+
+/** The boxes around an item, from the inside out. The last is its sheet's. */
+export function boxesAround(scene, number) {
+  const boxes = [];
+  for (let box = scene.items[number].parent; box != null; box = scene.items[box].parent) {
+    boxes.push(box);
+  }
+  return boxes;
+}
+
+export function sheetOf(scene, number) {
+  const root = boxesAround(scene, number).at(-1);
+  return scene.sheets.findIndex((sheet) => sheet.root === root);
+}
+
+/** Two lines on a compiled call: whether its backward is compiled by `step`, and how and why. */
+export function regionLines(scene, region, step) {
+  if (region.step == null || region.step > step) return ["backward not compiled yet", ""];
+  const how = { true: "WITH donation", false: "without donation" }[region.donates];
+  const where = region.place == null ? "" : ` at ${scene.places[region.place].label}`;
+  return [`backward compiled${how ? ` ${how}` : "; donation unknown"}`,
+    `why then: ${region.why ?? "unknown"}${where}`];
+}

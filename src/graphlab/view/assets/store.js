@@ -1,0 +1,87 @@
+// The one moment that all views show, and the ways of changing it.
+
+import { boxesAround, sheetOf } from "./moment.js";
+
+const OPEN_REGION_ROWS = 12;
+
+export class Store {
+  constructor(scene) {
+    this.scene = scene;
+    this.step = scene.start;
+    this.finding = scene.findings[0] ?? null;
+    this.selected = null; // an item's number
+    this.line = null; // a place to show instead of the step's own
+    this.open = new Set(scene.sheets.flatMap((sheet) => [sheet.root, ...sheet.open]));
+    scene.items.forEach((item, number) => {
+      if (item.region && item.saved?.length <= OPEN_REGION_ROWS) this.open.add(number);
+    });
+    this.listeners = [];
+  }
+
+  get now() {
+    return this.scene.steps[this.step];
+  }
+
+  /** Listeners are told what kind of change it was: { stepped, folded, reveal, … }. */
+  subscribe(listener) {
+    this.listeners.push(listener);
+  }
+
+  announce(change) {
+    for (const listener of this.listeners) listener(change);
+  }
+
+  goTo(step, change = {}) {
+    const from = this.step;
+    this.step = Math.max(0, Math.min(this.scene.steps.length - 1, step));
+    this.line = change.line ?? null;
+    if (this.selected != null && sheetOf(this.scene, this.selected) !== this.now.sheet) {
+      this.selected = null;
+    }
+    this.announce({ stepped: true, forward: this.step === from + 1, ...change });
+  }
+
+  jumpTo(beat) {
+    this.selected = null;
+    this.goTo(beat.step ?? this.step, { line: beat.place, reveal: this.finding.item });
+  }
+
+  showFinding(finding) {
+    this.finding = finding;
+    this.selected = null;
+    this.goTo(finding.step, { finding: true, ...this.uncover(finding.item) });
+  }
+
+  select(number, change = {}) {
+    this.selected = number;
+    this.line = this.scene.items[number]?.place ?? null;
+    this.announce(change);
+  }
+
+  /** Selects an item wherever it is: on another sheet, inside folded boxes, or not made yet. */
+  seek(number, step = null) {
+    const item = this.scene.items[number];
+    const sheet = sheetOf(this.scene, number);
+    if (step == null && sheet !== this.now.sheet) {
+      step = item.born ?? this.scene.steps.findLastIndex((other) => other.sheet === sheet);
+    }
+    this.selected = number;
+    this.goTo(step ?? this.step, {
+      line: step == null ? item.place : null,
+      forward: false,
+      ...this.uncover(number),
+    });
+  }
+
+  uncover(number) {
+    if (number == null) return {};
+    const closed = boxesAround(this.scene, number).filter((box) => !this.open.has(box));
+    for (const box of closed) this.open.add(box);
+    return { folded: closed.length > 0, reveal: number };
+  }
+
+  toggle(number) {
+    if (!this.open.delete(number)) this.open.add(number);
+    this.announce({ folded: true, keep: number });
+  }
+}

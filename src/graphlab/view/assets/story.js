@@ -1,0 +1,90 @@
+// The finding in words: its headline, the lines of its story as jumps, and what to do.
+
+import { html, setChildren } from "./dom.js";
+import { clipped, counted, placeLabel } from "./words.js";
+
+export function storyPane(store) {
+  const { scene } = store;
+  const body = html("div");
+  const element = html("header", { class: "story" }, findingChooser(store), body, forecastOf(scene));
+  let jumps = [];
+  store.subscribe((change) => {
+    const { finding, step, line } = store;
+    if (change.finding) {
+      jumps = finding?.story.map((beat) => jumpButton(store, beat)) ?? [];
+      setChildren(body, finding ? findingWords(finding, jumps) : !scene.forecast?.text && allClear(scene));
+    }
+    finding?.story.forEach((beat, index) => {
+      const here = beat.step == null ? line != null && line === beat.place : beat.step === step;
+      jumps[index].setAttribute("aria-current", here);
+    });
+  });
+  return element;
+}
+
+function findingChooser(store) {
+  const { findings } = store.scene;
+  if (findings.length < 2) return null;
+  const onchange = (event) => store.showFinding(findings[event.target.value]);
+  return html("label", { class: "chooser" }, counted(findings.length, "finding"),
+    html("select", { "aria-label": "Finding", onchange }, findings.map((finding, index) =>
+      html("option", { value: index }, `${index + 1}. ${clipped(finding.headline, 140)}`))));
+}
+
+function banner(tone, sign, text, ...badges) {
+  return html("div", { class: `banner ${tone}` },
+    html("span", { class: "sign", "aria-hidden": "true" }, sign),
+    html("p", { class: "headline" }, text, " ",
+      badges.filter(Boolean).map((badge) => [html("span", { class: "badge" }, badge), " "])));
+}
+
+function findingWords({ kind, headline, notes, raised, count }, jumps) {
+  const silent = kind === "silent-overwrite";
+  return [
+    banner(silent ? "warning" : "error", silent ? "▲" : "✕", headline, kind,
+      silent && !raised && "no error from torch", count > 1 && counted(count, "time")),
+    notes.length > 0 && html("p", { class: "notes" }, notes.join(" ")),
+    jumps.length > 0 && html("div", { class: "jumps", role: "group", "aria-label": "Jump to" }, jumps),
+  ];
+}
+
+function jumpButton(store, beat) {
+  const { scene } = store;
+  const place = scene.places[beat.place];
+  const code = place && scene.files[place.file].lines[place.line].trim();
+  return html("button", {
+    type: "button", class: "jump", "data-role": beat.role, title: code,
+    disabled: beat.step == null && !place && "disabled",
+    onclick: () => store.jumpTo(beat),
+  },
+  html("span", {}, html("span", { class: "tag", "data-role": beat.role }, beat.role), " ",
+    html("small", {}, placeLabel(scene, beat.place))),
+  code && html("code", {}, code),
+  html("small", {}, beat.note));
+}
+
+function allClear({ backwards, steps }) {
+  if (steps.some((step) => step.error != null)) {
+    return banner("warning", "?", "Torch raised, and graphlab found no cause that it knows.");
+  }
+  if (backwards) return banner("fine", "✓", `No fault found in ${counted(backwards, "backward call")}.`);
+  const looked = steps.some((step) => step.kind === "look");
+  return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");
+}
+
+function forecastOf({ forecast }) {
+  if (!forecast?.text) return null;
+  const [tone, sign] = { true: ["error", "✕"], false: ["fine", "✓"] }[forecast.raises] ?? ["neutral", "?"];
+  return banner(`${tone} forecast`, sign, forecast.text);
+}
+
+export function advicePane(store) {
+  const element = html("section", { class: "advice", "aria-label": "What to do" });
+  store.subscribe((change) => {
+    if (!change.finding) return;
+    const advice = store.finding?.advice ?? [];
+    element.hidden = !advice.length;
+    setChildren(element, html("b", {}, "What to do"), html("div", {}, advice.map((text) => html("p", {}, text))));
+  });
+  return element;
+}

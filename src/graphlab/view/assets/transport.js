@@ -1,0 +1,68 @@
+// The time controls, the sentence on the current step, and the gauge of memory held.
+
+import { button, html, icon, setChildren, setClasses, setText } from "./dom.js";
+import { bytesText, placeLabel } from "./words.js";
+
+const ICONS = {
+  first: "M3 3h2v10H3zM13 3v10L5.5 8z",
+  previous: "M11.5 3v10L4 8z",
+  next: "M4.5 3v10L12 8z",
+  last: "M11 3h2v10h-2zM3 3v10l7.5-5z",
+};
+
+export function transport(store) {
+  const { scene } = store;
+  const last = scene.steps.length - 1;
+  const peak = Math.max(1, ...scene.steps.map((step) => step.bytes ?? 0));
+  const slider = html("input", {
+    type: "range", role: "slider", min: 0, max: last, step: 1, "aria-label": "Step",
+    oninput: () => store.goTo(+slider.value),
+  });
+  const buttons = [
+    button("First step", () => store.goTo(0), icon(ICONS.first)),
+    button("Previous step", () => store.goTo(store.step - 1), icon(ICONS.previous)),
+    button("Next step", () => store.goTo(store.step + 1), icon(ICONS.next)),
+    button("Last step", () => store.goTo(last), icon(ICONS.last)),
+  ];
+  const position = html("span", { class: "position", style: `min-width:${7 + 2 * `${last + 1}`.length}ch` });
+  const level = html("span");
+  const meter = html("span", {
+    class: "meter", role: "meter", "aria-label": "Bytes saved for backward",
+    "aria-valuemin": 0, "aria-valuemax": peak,
+  }, level);
+  const amount = html("b");
+  const caption = html("p", { "aria-live": "polite" });
+
+  store.subscribe(() => {
+    const { step, now } = store;
+    slider.value = step;
+    slider.setAttribute("aria-valuetext", `step ${step + 1} of ${last + 1}, ${placeLabel(scene, now.place)}`);
+    // Not `disabled`, which would drop the keyboard's focus at either end.
+    buttons.forEach((control, index) => control.setAttribute("aria-disabled", step === (index < 2 ? 0 : last)));
+    setText(position, `step ${step + 1} of ${last + 1}`);
+    const known = now.bytes != null && (now.bytes > 0 || !now.more);
+    setText(amount, known ? `${now.more ? "≥ " : ""}${bytesText(now.bytes)}` : "unknown");
+    meter.setAttribute("aria-valuenow", now.bytes ?? 0);
+    meter.setAttribute("aria-valuetext", amount.textContent);
+    level.style.width = `${(100 * (now.bytes ?? 0)) / peak}%`;
+    setClasses(caption, "caption", now.error != null && "raised");
+    setChildren(caption, html("span", {}, now.text), now.error && html("q", {}, now.error));
+    caption.title = [now.text, now.error].filter(Boolean).join("\n");
+  });
+
+  const about = "The memory that saved tensors keep alive, parameters included. Views count once.";
+  return html("section", { class: "transport", "aria-label": "Time" },
+    html("div", { class: "controls" }, html("span", { class: "buttons" }, buttons), slider, position,
+      html("span", { class: "gauge", title: about }, "saved for backward", meter, amount)),
+    caption);
+}
+
+/** Left, right, Home and End move through time from anywhere but a control that uses them itself. */
+export function stepByKey(store, event) {
+  const typing = event.target.matches("input, select");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const step = { ArrowLeft: store.step - 1, ArrowRight: store.step + 1, Home: 0, End: Infinity }[event.key];
+  if (step == null) return;
+  event.preventDefault();
+  store.goTo(step);
+}

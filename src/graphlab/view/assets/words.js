@@ -1,0 +1,36 @@
+// How states, sizes and tensors are written. Every state has a sign and a word besides its colour.
+
+export const STATES = {
+  live: { sign: "●", meaning: "as it was saved" },
+  stale: { sign: "✕", meaning: "changed in place since it was saved, so torch raises" },
+  overwritten: { sign: "▲", meaning: "changed with no version bump, so torch does not notice" },
+  freed: { sign: "○", meaning: "released by a backward, or with its graph" },
+  donated: { sign: "◆", meaning: "the compiled backward may reuse its memory" },
+  consumed: { sign: "◇", meaning: "donated, and then used up by a backward" },
+};
+
+export function counted(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+export function bytesText(bytes) {
+  const units = ["B", "kB", "MB", "GB", "TB"];
+  const power = Math.min(units.length - 1, Math.floor(Math.log10(Math.max(1, bytes)) / 3));
+  const value = bytes / 1000 ** power;
+  return `${power && value < 100 ? value.toFixed(1) : Math.round(value)} ${units[power]}`;
+}
+
+/** Shortens from the middle, since both ends of a dotted name matter. */
+export function clipped(text, length) {
+  if (text.length <= length) return text;
+  const head = Math.floor((length - 1) / 3);
+  return `${text.slice(0, head)}…${text.slice(head + 1 - length)}`;
+}
+
+export function tensorName(tensor) {
+  return tensor.name ?? tensor.alias ?? "unnamed tensor";
+}
+
+export function placeLabel(scene, place) {
+  return place == null ? "line unknown" : scene.places[place].label;
+}

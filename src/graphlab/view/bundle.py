@@ -1,0 +1,36 @@
+"""Joining the explorer's scripts and styles into one ES module, with no build step."""
+
+from __future__ import annotations
+
+import json
+import re
+from functools import cache
+from importlib.resources import files
+
+STYLES = ("theme.css", "frame.css", "graph.css", "lanes.css")
+_IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
+_EXPORT = re.compile(r"^export ", re.MULTILINE)
+
+
+@cache
+def explorer_script() -> str:
+    """Source that defines `mountExplorer(element, scene)`, which returns a clean-up function.
+
+    The scripts share one scope once joined, so their top-level names must differ.
+    """
+    scripts: dict[str, str] = {}
+    _add_script("explorer.js", scripts)
+    style = "".join(map(_read, STYLES))
+    return "\n".join([f"const STYLE = {json.dumps(style)};", *scripts.values()])
+
+
+def _add_script(name: str, scripts: dict[str, str]) -> None:
+    if name not in scripts:
+        source = _read(name)
+        for imported in _IMPORT.findall(source):
+            _add_script(imported, scripts)
+        scripts[name] = _EXPORT.sub("", _IMPORT.sub("", source))
+
+
+def _read(name: str) -> str:
+    return (files("graphlab.view") / "assets" / name).read_text(encoding="utf-8")

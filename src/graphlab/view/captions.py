@@ -1,0 +1,93 @@
+"""A sentence on what happened at each stop of the slider."""
+
+from __future__ import annotations
+
+from graphlab.trace.events import Backward, Look, Op, Step
+from graphlab.trace.graph import LEAF, Node, Write, in_engine_order
+from graphlab.view.steps import Stop
+from graphlab.view.wording import counted, listed
+
+
+def caption(stop: Stop) -> str:
+    if stop.left_out:
+        return f"Left out here: {counted(stop.left_out, 'recorded call')}."
+    if not stop.events:
+        return stop.note or "Nothing was recorded."
+    event = stop.events[-1]
+    if isinstance(event, Backward):
+        return _backward(event)
+    if isinstance(event, Step):
+        return _optimizer_step(event)
+    if isinstance(event, Look):
+        return "The graph as it stands now."
+    return _operations([op for op in stop.events if isinstance(op, Op)])
+
+
+def nodes_run(backward: Backward) -> list[Node]:
+    """The nodes that `backward` is known to have got through, in order."""
+    nodes = in_engine_order(backward.nodes)
+    if backward.failure is None:
+        return nodes
+    stopped = backward.failure.node
+    inner = [node for node in nodes if stopped and node.sequence > stopped.sequence]
+    return [node for node in inner if node.kind != LEAF] + list(backward.fed)
+
+
+def _backward(event: Backward) -> str:
+    call = event.action or "backward"
+    ran = counted(sum(node.kind != LEAF for node in nodes_run(event)), "node")
+    if event.failure and event.failure.node:
+        sentence = f"{call} ran {ran}, then raised at {event.failure.node.kind}."
+    elif event.failure:
+        sentence = f"{call} raised."
+    elif event.retain_graph:
+        sentence = f"{call} ran {ran} and kept what they saved (retain_graph=True)."
+    else:
+        sentence = f"{call} ran {ran} and freed what they saved."
+    if event.silent_reads:
+        sentence += f" It read {counted(len(event.silent_reads), 'overwritten tensor')} unawares."
+    if event.fed:
+        sentence += f" It added to {counted(len(event.fed), 'gradient')}."
+    if event.flags:
+        readings = listed(f"{flag.value} on {flag.thread}" for flag in event.flags)
+        sentence += f" donated_buffer was {readings}."
+    return sentence
+
+
+def _optimizer_step(event: Step) -> str:
+    who = f"{event.name} ({event.action})" if event.name else event.action or "An optimizer"
+    sentence = f"{who} changed {counted(len(event.writes), 'parameter')} in place"
+    sources = [
+        str(moment.place) if moment.place else "a backward that was not observed"
+        for gradient in event.gradients
+        for moment in gradient.fed_by
+    ]
+    return f"{sentence}, with gradients from {listed(sources)}." if sources else f"{sentence}."
+
+
+def _operations(ops: list[Op]) -> str:
+    nodes = [node for op in ops for node in op.nodes if node.kind != LEAF]
+    effects = []
+    if nodes:
+        effects.append(f"made {counted(len(nodes), 'node')}")
+    if saved := sum(len(node.saved) for node in nodes):
+        effects.append(f"saved {counted(saved, 'tensor')}")
+    if writes := [write for op in ops for write in op.writes]:
+        effects.append(f"wrote to {listed(map(_written, writes), 2)}")
+    if any(op.action == "zero_grad" for op in ops):
+        effects.append("cleared gradients")
+    if ops[-1].failure:
+        effects.append("raised")
+    calls = listed(op.action or "an unknown call" for op in ops)
+    return f"{calls}: {', '.join(effects)}." if effects else f"{calls}."
+
+
+def _written(write: Write) -> str:
+    name = write.buffer.name or "an unnamed tensor"
+    if write.before == write.after:
+        return f"{name} (no version bump)"
+    return (
+        name
+        if None in (write.before, write.after)
+        else f"{name} (v{write.before} → v{write.after})"
+    )

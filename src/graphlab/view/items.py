@@ -1,0 +1,194 @@
+"""The things that the graph pane draws, as plain dictionaries: nodes, leaves, boxes, summaries."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection
+from typing import Any
+
+from graphlab.trace.graph import LEAF, Node, Region, Saved
+from graphlab.trace.state import history
+from graphlab.view.lanes import Tensors
+from graphlab.view.outline import Box, Entry, Summary, outline
+from graphlab.view.sheets import Sheet
+from graphlab.view.sources import Places
+from graphlab.view.steps import Steps
+from graphlab.view.wording import counted, listed, shape_text
+
+Item = dict[str, Any]
+OPEN_BUDGET = 16  # with no fault to show the way to, boxes open while no more than this is in view
+
+
+class Items:
+    """Every item of a scene. An item's number is its position in `table`."""
+
+    def __init__(self, steps: Steps, places: Places, tensors: Tensors) -> None:
+        self.table: list[Item] = []
+        self.item_of: dict[Node, int] = {}  # a summarised node has its summary's number
+        self.copies_of: dict[Node, list[int]] = defaultdict(list)  # a leaf has one in each box
+        self._steps = steps
+        self._places = places
+        self._tensors = tensors
+
+    def add_sheet(self, sheet: Sheet, anchors: Collection[Node]) -> dict[str, Any]:
+        """Add a sheet's items. Returns its outermost box and the boxes that start open."""
+        tree = outline(sheet.nodes, anchors)
+        root = self._add(self._box(tree), None)
+        opened = []
+        pending = deque([(tree, root)])
+        homes: list[tuple[Node, int]] = []
+        while pending:
+            box, number = pending.popleft()
+            if box.anchored:
+                opened.append(number)
+            for entry in box.children:
+                child = self._add(self._item(entry), number)
+                if isinstance(entry, Box):
+                    pending.append((entry, child))
+                else:
+                    for node in entry.nodes if isinstance(entry, Summary) else [entry]:
+                        self.item_of[node] = child
+                        homes.append((node, number))
+        self._connect(homes, root)
+        for leaf in dict.fromkeys(sheet.lone_leaves):
+            self._add_leaf(leaf, root, 0)
+        return {"root": root, "open": opened or self._open_within_budget(root)}
+
+    def _add(self, item: Item, parent: int | None) -> int:
+        number = len(self.table)
+        item["parent"] = parent
+        self.table.append({key: value for key, value in item.items() if value is not None})
+        if parent is not None:
+            self.table[parent]["children"].append(number)
+        return number
+
+    def _connect(self, homes: list[tuple[Node, int]], root: int) -> None:
+        """Give each item its inputs. A leaf is drawn in each box that uses it, to spare lines."""
+        leaves: dict[tuple[Node, int], int] = {}
+        inputs: dict[int, dict[int, None]] = defaultdict(dict)
+        for node, box in homes:
+            number = self.item_of[node]
+            item = self.table[number]
+            for parent in filter(None, node.parents):
+                if parent.kind != LEAF:
+                    source = self.item_of.get(parent, -1)
+                    if source < root:
+                        item["earlier"] = True  # it has an input on another sheet
+                    elif source != number:
+                        inputs[number][source] = None
+                elif item["type"] == "node":
+                    if (parent, box) not in leaves:
+                        leaves[parent, box] = self._add_leaf(parent, box, item["born"])
+                    inputs[number][leaves[parent, box]] = None
+        for number, sources in inputs.items():
+            self.table[number]["inputs"] = list(sources)
+
+    def _add_leaf(self, leaf: Node, box: int, born: int) -> int:
+        buffer = leaf.buffer
+        item = self._output(leaf) | {
+            "type": "leaf",
+            "label": leaf.name or (buffer and buffer.name) or "unnamed leaf",
+            "born": born,
+            "tensor": self._tensors.number(buffer),
+        }
+        number = self._add(item, box)
+        self.copies_of[leaf].append(number)
+        return number
+
+    def _open_within_budget(self, root: int) -> list[int]:
+        """Open whole levels of boxes for as long as the picture stays small."""
+        opened, level, in_view = [], [root], 1
+        while level:
+            children = [child for box in level for child in self.table[box]["children"]]
+            in_view += len(children) - len(level)
+            if in_view > OPEN_BUDGET and opened and in_view - len(children) + len(level) > 3:
+                break
+            opened += level
+            level = [child for child in children if self.table[child]["type"] == "box"]
+        return opened
+
+    def _item(self, entry: Entry) -> Item:
+        if isinstance(entry, Box):
+            return self._box(entry)
+        return self._summary(entry.nodes) if isinstance(entry, Summary) else self._node(entry)
+
+    def _box(self, box: Box) -> Item:
+        return {"type": "box", "label": box.name or _span(box), "kind": box.kind, "children": []}
+
+    def _summary(self, nodes: list[Node]) -> Item:
+        kinds = Counter(node.kind for node in nodes).most_common()
+        histories = Counter(
+            tuple(self._states(node, saved)) for node in nodes for saved in node.saved
+        )
+        return {
+            "type": "summary",
+            "label": f"{counted(len(nodes), 'node')} left out",
+            "count": len(nodes),
+            "about": listed(f"{count:,} × {kind}" for kind, count in kinds),
+            "born": self._steps.within(nodes[0].time),
+            "saved": [{"states": states, "count": count} for states, count in histories.items()],
+        }
+
+    def _node(self, node: Node) -> Item:
+        module = node.module
+        return self._output(node) | {
+            "type": "node",
+            "label": node.kind,
+            "name": node.name,
+            "module": module and (module.path or module.kind),
+            "kind": module.kind if module and module.path else None,
+            "born": self._steps.within(node.time),
+            "place": self._places.number(node.place),
+            "saved": [self._saved(node, saved) for saved in node.saved] or None,
+            "region": node.region and self._region(node.region),
+            "opaque": node.opaque or None,
+        }
+
+    def _output(self, node: Node) -> Item:
+        return {"shape": shape_text(node.shape), "dtype": node.dtype, "device": node.device}
+
+    def _saved(self, node: Node, saved: Saved) -> Item:
+        entry = {
+            "slot": saved.slot,
+            "name": saved.label,
+            "shape": shape_text(saved.shape),
+            "owner": shape_text(saved.owner_shape) if saved.view else None,
+            "dtype": saved.dtype,
+            "version": saved.version,
+            "tensor": self._tensors.number(saved.buffer),
+            "states": self._states(node, saved),
+            "origin": self._places.number(saved.origin),
+        }
+        flags = [flag for flag in ("view", "packed", "donatable") if getattr(saved, flag)]
+        known = {key: value for key, value in entry.items() if value is not None}
+        return known | dict.fromkeys(flags, True)
+
+    def _states(self, node: Node, saved: Saved) -> list[tuple[int, str]]:
+        born = self._steps.within(node.time)
+        later = [(self._steps.at(time), state) for time, state in history(node, saved)]
+        return [(born, "live"), *((max(born, at), name) for at, name in later if name != "live")]
+
+    def _region(self, region: Region) -> Item:
+        compiled = region.compiled
+        return {
+            "step": compiled and self._steps.at(compiled.time),
+            "place": compiled and self._places.number(compiled.place),
+            "why": region.why,
+            "donates": region.donates,
+            "refuses": region.refuses_retain,
+            "unavailable": region.unavailable,
+        }
+
+
+def _span(stretch: Box) -> str:
+    """A name for a stretch, from the first and the last thing in it."""
+    names = []
+    for end in (0, -1):
+        entry: Entry = stretch
+        while isinstance(entry, Box) and entry.name is None and entry.children:
+            entry = entry.children[end]
+        if isinstance(entry, Node):
+            names.append(str(entry.place) if entry.place else entry.kind)
+        elif isinstance(entry, Box) and entry.name:
+            names.append(entry.name)
+    return " … ".join(dict.fromkeys(names))

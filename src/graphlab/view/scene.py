@@ -1,0 +1,210 @@
+"""A trace as the explorer sees it: one JSON-ready description, with every time made a step."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from graphlab.trace.events import Backward, Event, Look, Op
+from graphlab.trace.findings import Finding
+from graphlab.trace.graph import LEAF, Buffer, Node
+from graphlab.trace.timeline import Timeline
+from graphlab.view.captions import caption, nodes_run
+from graphlab.view.items import Items
+from graphlab.view.lanes import Tensors, bytes_held, gradient_lanes
+from graphlab.view.sheets import choose_sheets, split_into_sheets
+from graphlab.view.sources import Places
+from graphlab.view.steps import Steps, Stop
+from graphlab.view.wording import counted
+
+Scene = dict[str, Any]
+LANES_AT_FIRST = 3
+VIEW_DEPTH = 3  # how far above a node the leaf that it saved a view of is looked for
+
+
+def build_scene(timeline: Timeline) -> Scene:
+    return _SceneBuilder(timeline).build()
+
+
+def scene_json(scene: Scene) -> str:
+    """ASCII with no `<`, so that it is inert inside a script element, whatever users wrote."""
+    return json.dumps(scene, separators=(",", ":")).replace("<", "\\u003c")
+
+
+class _SceneBuilder:
+    def __init__(self, timeline: Timeline) -> None:
+        self.timeline = timeline
+        self.all_sheets = split_into_sheets(timeline)
+        self.sheets = choose_sheets(self.all_sheets, timeline.findings)
+        self.steps = Steps(timeline, self.sheets)
+        self.places = Places()
+        self.tensors = Tensors(self.steps)
+        self.items = Items(self.steps, self.places, self.tensors)
+
+    def build(self) -> Scene:
+        timeline = self.timeline
+        anchors = {node for finding in timeline.findings if (node := _node_at_fault(finding))}
+        sheets = [self.items.add_sheet(sheet, anchors) for sheet in self.sheets]
+        findings = [self._finding(finding) for finding in timeline.findings]
+        shown = [node for sheet in self.sheets for node in sheet.nodes]
+        self.tensors.add_marks(shown, self.items.item_of)
+        look = next((event for event in reversed(timeline.events) if type(event) is Look), None)
+        return {
+            "steps": self._steps(),
+            "start": findings[0]["step"] if findings else self._last_backward(),
+            "sheets": sheets,
+            "items": self.items.table,
+            "tensors": self.tensors.table,
+            "lanes": self._busiest_lanes(),
+            "optimizers": gradient_lanes(self.steps, self.places),
+            "findings": findings,
+            "forecast": look and {"text": look.forecast, "raises": look.retain_raises},
+            "backwards": timeline.backward_count,
+            "notices": [*self._left_out(), *timeline.notices],
+            "places": self.places.table,
+            "files": self.places.files(timeline.sources),
+        }
+
+    def _steps(self) -> list[dict[str, Any]]:
+        held = bytes_held((node for sheet in self.all_sheets for node in sheet.nodes), self.steps)
+        steps = []
+        sheet = len(self.sheets) - 1
+        # A gap shows the sheet that follows it.
+        for stop, (size, more) in reversed(list(zip(self.steps.stops, held, strict=True))):
+            sheet = sheet if stop.sheet is None else stop.sheet
+            step = {
+                "kind": _kind(stop),
+                "place": self.places.number(stop.place),
+                "text": caption(stop),
+                "sheet": sheet,
+                "bytes": size if stop.events else None,  # what was left out held memory too
+                "more": more,
+            }
+            steps.append(step | (self._outcome(stop.events[-1]) if stop.events else {}))
+        return steps[::-1]
+
+    def _outcome(self, event: Event) -> dict[str, Any]:
+        outcome: dict[str, Any] = {}
+        if isinstance(event, Backward):
+            outcome["ran"] = self._numbers(nodes_run(event))
+            outcome["misread"] = self._numbers(use.node for use in event.silent_reads)
+            outcome["flags"] = list(dict.fromkeys((f.value, f.thread) for f in event.flags))
+        if isinstance(event, Backward | Op) and event.failure:
+            outcome["error"] = event.failure.message
+            if isinstance(event, Backward) and event.failure.node:
+                outcome["stopped"] = self.items.item_of.get(event.failure.node)
+        return outcome
+
+    def _numbers(self, nodes: Iterable[Node]) -> list[int]:
+        numbers: list[int] = []
+        for node in nodes:
+            if node in self.items.item_of:
+                numbers.append(self.items.item_of[node])
+            else:
+                numbers += self.items.copies_of.get(node, ())
+        return list(dict.fromkeys(numbers))
+
+    def _finding(self, finding: Finding) -> dict[str, Any]:
+        step = self.steps.within(finding.time)
+        events = self.steps.stops[step].events
+        event = events[-1] if events else None
+        node = _node_at_fault(finding)
+        buffers = _buffers_at_fault(finding, event)
+        use = next((use for use in finding.uses if use.node is node), None)
+        return {
+            "kind": finding.kind,
+            "headline": finding.headline,
+            "notes": finding.notes,
+            "advice": finding.advice,
+            "raised": finding.raised,
+            "count": finding.count,
+            "step": step,
+            "item": next(iter(self._numbers([node] if node else [])), None),
+            "slot": use and use.saved.slot,
+            "path": self._numbers(_way_to_fault(event, node, buffers)),
+            "lanes": [self.tensors.number(buffer) for buffer in buffers[:LANES_AT_FIRST]],
+            "story": [
+                {
+                    "role": beat.role,
+                    "place": self.places.number(beat.place),
+                    "step": None if beat.time is None else self.steps.within(beat.time),
+                    "note": beat.note,
+                }
+                for beat in finding.story
+            ],
+        }
+
+    def _last_backward(self) -> int:
+        stops = self.steps.stops
+        calls = [index for index, stop in enumerate(stops) if _kind(stop) in ("backward", "look")]
+        return calls[-1] if calls else len(stops) - 1
+
+    def _busiest_lanes(self) -> list[int]:
+        """With no fault to go by: saved tensors that are also written or donated, latest first."""
+        scores = {}
+        for number, tensor in enumerate(self.tensors.table):
+            kinds = {mark[1] for mark in tensor["marks"]}
+            if "save" in kinds:
+                eventful = bool(kinds & {"write", "silent", "donated"})
+                scores[number] = (eventful, tensor["name"] is not None, number)
+        return sorted(scores, key=scores.__getitem__, reverse=True)[: LANES_AT_FIRST - 1]
+
+    def _left_out(self) -> list[str]:
+        stops = self.steps.stops
+        calls = sum(stop.left_out for stop in stops)
+        if not calls:
+            return []
+        backwards = self.timeline.backward_count - sum(_kind(stop) == "backward" for stop in stops)
+        among = f", {backwards:,} of them backward," if backwards else ""
+        kept = "around the finding" if self.timeline.findings else "at the end of the run"
+        return [
+            f"This shows the steps {kept}. Left out: {counted(calls, 'call')}{among.rstrip(',')}."
+        ]
+
+
+def _kind(stop: Stop) -> str:
+    if stop.events:
+        return type(stop.events[-1]).__name__.lower()
+    return "gap" if stop.left_out else "line"
+
+
+def _node_at_fault(finding: Finding) -> Node | None:
+    return finding.node or (finding.uses[0].node if finding.uses else None)
+
+
+def _buffers_at_fault(finding: Finding, event: Event | None) -> list[Buffer]:
+    buffers = [use.saved.buffer for use in finding.uses]
+    if finding.node and not buffers:
+        buffers = [finding.node.buffer, *(saved.buffer for saved in finding.node.saved)]
+    if isinstance(event, Backward | Op) and event.failure and event.failure.write:
+        buffers.append(event.failure.write.buffer)
+    return list(dict.fromkeys(filter(None, buffers)))
+
+
+def _way_to_fault(event: Event | None, node: Node | None, buffers: list[Buffer]) -> list[Node]:
+    """From the loss to `node`, and on to the leaf if it saved one that is at fault."""
+    if node is None:
+        return []
+    roots = event.roots if isinstance(event, Backward | Look) else ()
+    way = _shortest_way(roots, lambda found: found is node) or [node]
+    onward = _shortest_way([node], lambda found: found.kind == LEAF and found.buffer in buffers[:1])
+    return way + onward[1:] if len(onward) <= VIEW_DEPTH + 1 else way
+
+
+def _shortest_way(roots: Iterable[Node], is_goal: Callable[[Node], bool]) -> list[Node]:
+    came_from: dict[Node, Node | None] = dict.fromkeys(roots)
+    queue = deque(came_from)
+    while queue:
+        node = queue.popleft()
+        if is_goal(node):
+            way = [node]
+            while (child := came_from[way[-1]]) is not None:
+                way.append(child)
+            return way[::-1]
+        for parent in node.parents:
+            if parent is not None and parent not in came_from:
+                came_from[parent] = node
+                queue.append(parent)
+    return []
