@@ -116,7 +116,7 @@ class Lab:
     def set_theme(self, page: Any, theme: str) -> None:
         """`theme` is "light" or "dark". The choice lasts as long as the server."""
         self.command(page, "apputils:change-theme", theme=f"JupyterLab {theme.title()}")
-        page.wait_for_selector(f'body[data-jp-theme-light="{str(theme == "light").lower()}"]')
+        page.wait_for_function(f'document.body.dataset.jpThemeName?.endsWith("{theme.title()}")')
         page.wait_for_selector("#jupyterlab-splash", state="detached")
 
     def stop_kernels(self) -> None:

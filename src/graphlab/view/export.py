@@ -95,8 +95,8 @@ class _Picture:
                 rows.append(f"and {len(states) - MAX_ROWS:,} more")
         else:
             rows = [item["label"]]
-            if item["type"] == "box":
-                size = sum(member.get("count", member["type"] == "node") for member in inside)
+            size = sum(member.get("count", member["type"] == "node") for member in inside)
+            if item["type"] == "box" and size:
                 rows[0] += f" ({counted(size, 'node')})"
             tally: Counter[str] = Counter()
             for entry, state in states:
@@ -108,7 +108,7 @@ class _Picture:
         look = ', fillcolor="#e8f0fb"' if item["type"] == "leaf" else ""
         if self.finding.get("item") in members:
             look = f', color="{RED}", penwidth=2.5, fillcolor="#fdecea"'
-        elif any(state in FAULTY for _, state in states):
+        elif any(state in FAULTY and "harmless" not in entry for entry, state in states):
             look = f', color="{RED}"'
         return f"label={_quoted(rows)}{look}"
 
@@ -127,4 +127,4 @@ def _quoted(rows: list[str]) -> str:
     """Left-aligned rows as a DOT string, in which no escape or entity of the user's is read."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     printable = ("".join(char if char.isprintable() else " " for char in row) for row in rows)
-    return '"' + "".join(row.translate(escapes) + "\\l" for row in printable) + '"'
+    return '"' + "".join((row.translate(escapes) or " ") + "\\l" for row in printable) + '"'

@@ -16,13 +16,19 @@ from graphlab.view.steps import Steps
 from graphlab.view.wording import counted, listed, shape_text
 
 Item = dict[str, Any]
-OPEN_BUDGET = 16  # with no fault to show the way to, boxes open while no more than this is in view
+OPEN_BUDGET = 12  # with no fault to show the way to, boxes open while no more than this is in view
+TOO_FEW = 3  # but so few things say nothing, and open regardless
+LOOSE_LEAVES = 3  # a node with more, such as a compiled call, has its leaves in a box
 
 
 class Items:
     """Every item of a scene. An item's number is its position in `table`."""
 
-    def __init__(self, steps: Steps, places: Places, tensors: Tensors) -> None:
+    def __init__(
+        self, steps: Steps, places: Places, tensors: Tensors, wanted: Collection[Saved] | None
+    ) -> None:
+        """`wanted` are the saved tensors at fault, or None if a backward may yet want any."""
+        self._wanted = wanted
         self.table: list[Item] = []
         self.item_of: dict[Node, int] = {}  # a summarised node has its summary's number
         self.copies_of: dict[Node, list[int]] = defaultdict(list)  # a leaf has one in each box
@@ -31,7 +37,7 @@ class Items:
         self._tensors = tensors
 
     def add_sheet(self, sheet: Sheet, anchors: Collection[Node]) -> dict[str, Any]:
-        """Add a sheet's items. Returns its outermost box and the boxes that start open."""
+        """Add a sheet's items. Returns its outermost box, what starts open and where to look."""
         tree = outline(sheet.nodes, anchors)
         root = self._add(self._box(tree), None)
         opened = []
@@ -52,7 +58,14 @@ class Items:
         self._connect(homes, root)
         for leaf in dict.fromkeys(sheet.lone_leaves):
             self._add_leaf(leaf, root, 0)
-        return {"root": root, "open": opened or self._open_within_budget(root)}
+        notable = [node for node in sheet.nodes if node in anchors]
+        notable = notable or [node for node in sheet.nodes if node.region]
+        opened = opened or self._open_within_budget(root)
+        return {
+            "root": root,
+            "open": opened,
+            "focus": self.item_of[notable[-1]] if notable else None,
+        }
 
     def _add(self, item: Item, parent: int | None) -> int:
         number = len(self.table)
@@ -69,6 +82,11 @@ class Items:
         for node, box in homes:
             number = self.item_of[node]
             item = self.table[number]
+            used = {parent for parent in node.parents if parent and parent.kind == LEAF}
+            if len(used) > LOOSE_LEAVES and item["type"] == "node":
+                box = self._add(
+                    {"type": "box", "label": f"{len(used):,} leaves", "children": []}, box
+                )
             for parent in filter(None, node.parents):
                 if parent.kind != LEAF:
                     source = self.item_of.get(parent, -1)
@@ -97,15 +115,20 @@ class Items:
 
     def _open_within_budget(self, root: int) -> list[int]:
         """Open whole levels of boxes for as long as the picture stays small."""
-        opened, level, in_view = [], [root], 1
+        opened: list[int] = []
+        level, in_view = [root], 1
         while level:
             children = [child for box in level for child in self.table[box]["children"]]
-            in_view += len(children) - len(level)
-            if in_view > OPEN_BUDGET and opened and in_view - len(children) + len(level) > 3:
+            once_open = in_view + len(children) - len(level)
+            if once_open > OPEN_BUDGET and in_view > TOO_FEW:
                 break
             opened += level
-            level = [child for child in children if self.table[child]["type"] == "box"]
+            in_view = once_open
+            level = [child for child in children if self._holds_nodes(self.table[child])]
         return opened
+
+    def _holds_nodes(self, item: Item) -> bool:
+        return any(self.table[child]["type"] != "leaf" for child in item.get("children", ()))
 
     def _item(self, entry: Entry) -> Item:
         if isinstance(entry, Box):
@@ -161,11 +184,22 @@ class Items:
         }
         flags = [flag for flag in ("view", "packed", "donatable") if getattr(saved, flag)]
         known = {key: value for key, value in entry.items() if value is not None}
+        if self._is_harmless(node, saved):
+            flags.append("harmless")
         return known | dict.fromkeys(flags, True)
+
+    def _is_harmless(self, node: Node, saved: Saved) -> bool:
+        """Changed only after a backward had used it, and never wanted again."""
+        if self._wanted is None or saved in self._wanted or not (saved.change and node.first_run):
+            return False
+        return node.first_run.time < saved.change.time
 
     def _states(self, node: Node, saved: Saved) -> list[tuple[int, str]]:
         born = self._steps.within(node.time)
         later = [(self._steps.at(time), state) for time, state in history(node, saved)]
+        if node.freed and "overwritten" in (name for _, name in later):
+            # The backward that read it also freed it. Its step shows what that backward found.
+            later[-1] = (later[-1][0] + 1, later[-1][1])
         return [(born, "live"), *((max(born, at), name) for at, name in later if name != "live")]
 
     def _region(self, region: Region) -> Item:

@@ -61,7 +61,7 @@ class Tensors:
                     for write in event.writes:
                         self._mark_write(write)
         for tensor, marks in zip(self.table, self._marks, strict=True):
-            in_order = sorted(marks.items(), key=lambda mark: (mark[0][0], mark[1][0]))
+            in_order = sorted(marks.items(), key=lambda mark: (mark[1][0], mark[0][1] in RELEASED))
             tensor["marks"] = [[*where, version, item] for where, (_, version, item) in in_order]
 
     def _mark(
@@ -78,7 +78,8 @@ class Tensors:
             return
         tensor = self.table[self._numbers[saved.buffer]]
         if tensor["name"] is None:
-            tensor.setdefault("alias", saved.name or f"{saved.slot} of {node.kind}")
+            tensor.setdefault("alias", saved.name or saved.slot)
+            tensor.setdefault("keeper", node.kind)
         if saved.view:
             tensor.setdefault("view", shape_text(saved.shape) or "")
         self._mark(saved.buffer, node.time, "save", saved.version, item)

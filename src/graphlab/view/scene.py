@@ -9,7 +9,7 @@ from typing import Any
 
 from graphlab.trace.events import Backward, Event, Look, Op
 from graphlab.trace.findings import Finding
-from graphlab.trace.graph import LEAF, Buffer, Node
+from graphlab.trace.graph import LEAF, Buffer, Node, ancestry, in_engine_order
 from graphlab.trace.timeline import Timeline
 from graphlab.view.captions import caption, nodes_run
 from graphlab.view.items import Items
@@ -41,16 +41,18 @@ class _SceneBuilder:
         self.steps = Steps(timeline, self.sheets)
         self.places = Places()
         self.tensors = Tensors(self.steps)
-        self.items = Items(self.steps, self.places, self.tensors)
+        self.look = next((event for event in timeline.events[::-1] if type(event) is Look), None)
+        wanted = {use.saved for finding in timeline.findings for use in finding.uses}
+        self.items = Items(self.steps, self.places, self.tensors, None if self.look else wanted)
 
     def build(self) -> Scene:
-        timeline = self.timeline
+        timeline, look = self.timeline, self.look
         anchors = {node for finding in timeline.findings if (node := _node_at_fault(finding))}
+        anchors.update(_first_obstacle(look) if look else ())
         sheets = [self.items.add_sheet(sheet, anchors) for sheet in self.sheets]
         findings = [self._finding(finding) for finding in timeline.findings]
         shown = [node for sheet in self.sheets for node in sheet.nodes]
         self.tensors.add_marks(shown, self.items.item_of)
-        look = next((event for event in reversed(timeline.events) if type(event) is Look), None)
         return {
             "steps": self._steps(),
             "start": findings[0]["step"] if findings else self._last_backward(),
@@ -79,7 +81,7 @@ class _SceneBuilder:
                 "place": self.places.number(stop.place),
                 "text": caption(stop),
                 "sheet": sheet,
-                "bytes": size if stop.events else None,  # what was left out held memory too
+                "bytes": None if stop.sheet is None else size,  # what was left out held memory too
                 "more": more,
             }
             steps.append(step | (self._outcome(stop.events[-1]) if stop.events else {}))
@@ -98,13 +100,17 @@ class _SceneBuilder:
         return outcome
 
     def _numbers(self, nodes: Iterable[Node]) -> list[int]:
-        numbers: list[int] = []
-        for node in nodes:
-            if node in self.items.item_of:
-                numbers.append(self.items.item_of[node])
-            else:
-                numbers += self.items.copies_of.get(node, ())
-        return list(dict.fromkeys(numbers))
+        """Items for `nodes`. Of a leaf's copies, only those that the others lead to count."""
+        nodes = list(nodes)
+        copies = dict.fromkeys(
+            copy for node in nodes for copy in self.items.copies_of.get(node, ())
+        )
+        inner = [self.items.item_of[node] for node in nodes if node in self.items.item_of]
+        numbers = []
+        for number in dict.fromkeys(inner):
+            inputs = self.items.table[number].get("inputs", ())
+            numbers += [number, *(source for source in inputs if source in copies)]
+        return list(dict.fromkeys(numbers or copies))
 
     def _finding(self, finding: Finding) -> dict[str, Any]:
         step = self.steps.within(finding.time)
@@ -145,10 +151,14 @@ class _SceneBuilder:
         """With no fault to go by: saved tensors that are also written or donated, latest first."""
         scores = {}
         for number, tensor in enumerate(self.tensors.table):
-            kinds = {mark[1] for mark in tensor["marks"]}
-            if "save" in kinds:
-                eventful = bool(kinds & {"write", "silent", "donated"})
-                scores[number] = (eventful, tensor["name"] is not None, number)
+            kinds = [mark[1] for mark in tensor["marks"]]
+            if "save" not in kinds:
+                continue
+            since_saved = set(kinds[kinds.index("save") :])
+            named = tensor["name"] is not None
+            changed = bool(since_saved & {"write", "silent"})
+            if named or changed or "donated" in kinds:
+                scores[number] = ("donated" in kinds, changed, named, number)
         return sorted(scores, key=scores.__getitem__, reverse=True)[: LANES_AT_FIRST - 1]
 
     def _left_out(self) -> list[str]:
@@ -156,12 +166,12 @@ class _SceneBuilder:
         calls = sum(stop.left_out for stop in stops)
         if not calls:
             return []
-        backwards = self.timeline.backward_count - sum(_kind(stop) == "backward" for stop in stops)
-        among = f", {backwards:,} of them backward," if backwards else ""
+        events = [event for stop in stops for event in stop.events]
+        shown = sum(isinstance(event, Backward) and not event.nested for event in events)
+        backwards = self.timeline.backward_count - shown
+        among = f", {backwards:,} of them backward" if backwards else ""
         kept = "around the finding" if self.timeline.findings else "at the end of the run"
-        return [
-            f"This shows the steps {kept}. Left out: {counted(calls, 'call')}{among.rstrip(',')}."
-        ]
+        return [f"This shows the steps {kept}. Left out: {counted(calls, 'call')}{among}."]
 
 
 def _kind(stop: Stop) -> str:
@@ -172,6 +182,16 @@ def _kind(stop: Stop) -> str:
 
 def _node_at_fault(finding: Finding) -> Node | None:
     return finding.node or (finding.uses[0].node if finding.uses else None)
+
+
+def _first_obstacle(look: Look) -> list[Node]:
+    """The node that a backward would meet first among those that are stale or freed, if any."""
+    spoiled = [
+        node
+        for node in ancestry(look.roots)
+        if any(saved.change or node.freed for saved in node.saved)
+    ]
+    return in_engine_order(spoiled)[:1]
 
 
 def _buffers_at_fault(finding: Finding, event: Event | None) -> list[Buffer]:

@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graphlab.trace.events import Event, Op
+from graphlab.trace.events import Event, Op, Step
 from graphlab.trace.places import Place
 from graphlab.trace.timeline import Timeline
 from graphlab.view.sheets import Sheet
@@ -67,8 +67,9 @@ def _by_line(timeline: Timeline, sheets: Sequence[Sheet]) -> list[Stop]:
 
 
 def _start_of(event: Event) -> int:
-    parts = (*event.nodes, *event.writes) if isinstance(event, Op) else getattr(event, "writes", ())
-    return min([event.time, *(part.time for part in parts)])
+    made = [node.time for node in event.nodes] if isinstance(event, Op) else []
+    written = [write.time for write in event.writes] if isinstance(event, Op | Step) else []
+    return min([event.time, *made, *written])
 
 
 def _continues(stop: Stop, event: Event, sheet: int) -> bool:
@@ -101,7 +102,7 @@ def _thinned(stops: list[Stop], timeline: Timeline) -> list[Stop]:
 
 
 def _with_story_lines(stops: list[Stop], timeline: Timeline) -> list[Stop]:
-    """Add a stop for each line of a story that falls in a gap, so that a jump can land on it."""
+    """Add a stop for each line of a story that has no event here, so a jump can land on it."""
     ends = [stop.end for stop in stops]
     added: dict[int, Stop] = {}
     for finding in timeline.findings:
@@ -109,6 +110,13 @@ def _with_story_lines(stops: list[Stop], timeline: Timeline) -> list[Stop]:
             if beat.time is None or beat.place is None:
                 continue
             index = bisect_left(ends, beat.time)
-            if index < len(stops) and stops[index].left_out:
-                added.setdefault(beat.time, Stop(beat.time, beat.place, note=beat.note))
+            if index < len(stops) and not _tells_of(stops[index], beat.time, beat.place):
+                stop = Stop(beat.time, beat.place, sheet=stops[index].sheet, note=beat.note)
+                added.setdefault(beat.time, stop)
     return sorted([*added.values(), *stops], key=lambda stop: stop.end)
+
+
+def _tells_of(stop: Stop, time: int, place: Place) -> bool:
+    if not stop.events:
+        return False
+    return _start_of(stop.events[0]) <= time or (stop.place and stop.place.key) == place.key

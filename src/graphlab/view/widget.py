@@ -25,12 +25,17 @@ def explorer(timeline: Timeline) -> Any:
 
 def mimebundle(timeline: Timeline) -> dict[str, Any]:
     """The explorer, with a static picture and plain text for viewers that cannot show it."""
-    text = explain(timeline)
     if os.environ.get("GRAPHLAB_STATIC") == "1":
-        return {"text/html": fragment_html(timeline), "text/plain": text}
+        return standalone_bundle(timeline)
+    text = explain(timeline)
     scene = build_scene(timeline)
     view = {"version_major": 2, "version_minor": 1, "model_id": _widget(scene).model_id}
     return {WIDGET_VIEW: view, "text/html": static_html(timeline, scene), "text/plain": text}
+
+
+def standalone_bundle(timeline: Timeline) -> dict[str, Any]:
+    """The explorer inside the output itself, so that it outlives the kernel. No widget is made."""
+    return {"text/html": fragment_html(timeline), "text/plain": explain(timeline)}
 
 
 def _widget(scene: Scene) -> Any:

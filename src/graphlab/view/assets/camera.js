@@ -1,12 +1,13 @@
 // Pan and zoom of the graph.
 
-const SCALES = { least: 0.05, readable: 0.8, most: 3 };
+const SCALES = { least: 0.05, legible: 0.66, readable: 0.8, most: 3 };
 const BORDER = 10;
 const DRAG_THRESHOLD = 4;
 
 export class Camera {
-  constructor(surface, world) {
-    Object.assign(this, { surface, world, x: 0, y: 0, scale: 1, dragged: false, moved: false });
+  /** `onmove` is called after each pan or zoom. */
+  constructor(surface, world, onmove) {
+    Object.assign(this, { surface, world, onmove, x: 0, y: 0, scale: 1, dragged: false, moved: false });
     surface.addEventListener("pointerdown", (event) => this.drag(event));
     surface.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
@@ -18,6 +19,7 @@ export class Camera {
   moveTo(x, y, scale = this.scale) {
     Object.assign(this, { x, y, scale });
     this.world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
+    this.onmove();
   }
 
   scaleToFit({ width, height }) {
@@ -30,8 +32,25 @@ export class Camera {
     this.frame(whole, [], this.scaleToFit(whole));
   }
 
+  /** Arrows for the sides on which `whole` runs out of view. */
+  hiddenSides(whole) {
+    const { width, height } = this.size;
+    const beyond = {
+      "←": -this.x,
+      "↑": -this.y,
+      "↓": this.y + whole.height * this.scale - height,
+      "→": this.x + whole.width * this.scale - width,
+    };
+    return Object.keys(beyond).filter((side) => beyond[side] > BORDER);
+  }
+
+  scaleToRead(whole) {
+    const fitting = this.scaleToFit(whole);
+    return fitting >= SCALES.legible ? fitting : SCALES.readable;
+  }
+
   /** Shows all of `whole` if that stays readable. If not, shows `areas`, of which the last wins. */
-  frame(whole, areas, scale = Math.max(SCALES.readable, this.scaleToFit(whole))) {
+  frame(whole, areas, scale = this.scaleToRead(whole)) {
     const { width, height } = this.size;
     const last = areas.at(-1);
     if (last) scale = Math.min(scale, this.scaleToFit({ width: last.width, height: 1 }));

@@ -2,10 +2,11 @@
 //
 // A row is a list of spans, each [text, class]. Rows keep their number from step to step.
 
-import { membersOf, regionLines, stateAt, stateText, tallyAt } from "./moment.js";
+import { membersOf, regionLines, stateAt, stateText, tallyAt, toneOf } from "./moment.js";
 import { STATES, bytesText, clipped, counted } from "./words.js";
 
-const NAME_LENGTH = 30;
+const NAME_LENGTH = 40;
+const SHORT_NAME = 18;
 const MAX_ROWS = 6;
 const MAX_REGION_ROWS = 40;
 
@@ -53,10 +54,17 @@ export class Card {
   title() {
     const { type, label, name, module } = this.item;
     const arrow = this.foldable ? (this.unfolded ? "▾ " : "▸ ") : "";
-    const left = [[arrow + clipped(label || "stretch", type === "node" ? 40 : 46), "title"]];
-    if (type === "box") return { left, right: [[counted(this.size, "node"), "quiet"]] };
+    const left = [[arrow + clipped(type === "leaf" ? this.inContext(label) : label, 46), "title"]];
+    if (type === "box") return { left, right: this.size ? [[counted(this.size, "node"), "quiet"]] : [] };
     if (name) return { left, right: [[`→ ${clipped(name, 24)}`, "name"]] };
-    return { left, right: module ? [[clipped(module, 20), "quiet"]] : [] };
+    const evident = !module || module === this.scene.items[this.item.parent].label;
+    return { left, right: evident ? [] : [[clipped(this.inContext(module), 24), "quiet"]] };
+  }
+
+  /** A long dotted name, without the part that the box around it already shows. */
+  inContext(name) {
+    const box = this.scene.items[this.item.parent].label;
+    return name.length > SHORT_NAME && name.startsWith(`${box}.`) ? name.slice(box.length + 1) : name;
   }
 
   rows(step) {
@@ -72,7 +80,8 @@ export class Card {
     const rest = this.saved.filter((saved) => !this.listed.includes(saved));
     if (rest.length) {
       const left = tallyAt(rest, step).map(([state, count], index) =>
-        [`${index ? "  " : ""}${STATES[state].sign} ${count.toLocaleString("en")} ${state}`, state]);
+        [`${index ? "  " : ""}${STATES[state].sign} ${count.toLocaleString("en")} ${state}`,
+          toneOf(state, rest, step)]);
       rows.push({ left: this.listed.length ? [["and ", "quiet"], ...left] : left, right: [] });
     }
     if (opaque) plain("torch hides what it saves", "quiet");
@@ -94,7 +103,7 @@ export class Card {
       saved,
       left: [[clipped(saved.name ?? saved.slot, NAME_LENGTH), ""],
         [` ${facts.filter(Boolean).join(" ")}`, "quiet"]],
-      right: [[stateText(this.scene, saved, step), stateAt(saved, step)]],
+      right: [[stateText(this.scene, saved, step), toneOf(stateAt(saved, step), [saved], step)]],
     };
   }
 }

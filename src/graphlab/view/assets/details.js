@@ -65,6 +65,7 @@ function savedFacts({ scene, step }, saved) {
     tensor && bytesText(tensor.bytes),
     saved.view && `a view${saved.owner ? ` of ${saved.owner}` : ""}, sharing its counter`,
     saved.version != null && `saved at version ${saved.version}${now == null ? "" : `, now ${now}`}`,
+    saved.harmless && "changed only after backward had used it",
     saved.packed && "held by hooks, so torch checks no version",
     saved.donatable && "may be donated",
     saved.origin != null && `computed at ${placeLabel(scene, saved.origin)}`,

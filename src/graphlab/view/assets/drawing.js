@@ -3,11 +3,12 @@
 import { Card, spanText } from "./cards.js";
 import { setChildren, setClasses, svg } from "./dom.js";
 import { BOX_TITLE, layOutSheet } from "./layout.js";
-import { tallyAt } from "./moment.js";
+import { isSpoiled, tallyAt } from "./moment.js";
 
 const CHARACTER = 7.25; // the widest common monospace font, at the cards' 12 px
 const ROW = 17;
 const MARGIN = 8;
+const STACK = 3; // how far the card behind a folded box sticks out
 
 export class Drawing {
   constructor(store) {
@@ -49,7 +50,7 @@ export class Drawing {
         visited && "ran",
         cell === front && "front",
         states.length && states.every((s) => s === "freed" || s === "consumed") && "spent",
-        states.some((s) => s === "stale" || s === "overwritten") && "spoiled",
+        !cell.isOpen && isSpoiled(card.saved, shownStep) && "spoiled",
         !cell.isOpen && card.members.some((member) => lit.has(member)) && "lit",
         (alarmed || (atFault && lit.size)) && "fault",
         (cell.number === selected || twin) && "selected");
@@ -72,7 +73,8 @@ function measureCard(card, isOpen) {
   const versions = isOpen ? [[card.title()]] : card.turningPoints().map((step) => card.rows(step));
   const length = ({ left, right }) => spanText(left).length + (right.length ? spanText(right).length + 2 : 0);
   const width = Math.ceil(Math.max(...versions.flat().map(length)) * CHARACTER) + 2 * MARGIN;
-  return { card, width, height: versions[0].length * ROW + (card.item.type === "leaf" ? 3 : 7) };
+  const padding = { leaf: 3, box: 7 + STACK }[card.item.type] ?? 7;
+  return { card, width, height: versions[0].length * ROW + padding };
 }
 
 function drawFrame(cell) {
@@ -87,7 +89,7 @@ function drawCell(cell) {
   const titleWidth = spanText(card.title().left).length * CHARACTER + 2 * MARGIN;
   const shape = isOpen
     ? { width: titleWidth, height: BOX_TITLE, rx: 8 }
-    : { width, height: cell.height, rx: type === "leaf" ? 10 : 5 };
+    : { width, height: cell.height - (type === "box" ? STACK : 0), rx: type === "leaf" ? 10 : 5 };
   cell.text = svg("g");
   cell.element = svg("g", {
     transform: `translate(${cell.x} ${cell.y})`,
@@ -98,7 +100,7 @@ function drawCell(cell) {
     "aria-expanded": card.foldable ? String(card.unfolded) : null,
   },
   svg("title", {}, [label, card.item.kind, card.item.about].filter(Boolean).join(" · ")),
-  type === "box" && !isOpen && svg("rect", { ...shape, x: 3, y: 3, class: "stack" }),
+  type === "box" && !isOpen && svg("rect", { ...shape, x: STACK, y: STACK, class: "stack" }),
   svg("rect", { ...shape, class: "face" }),
   cell.text);
   return cell.element;

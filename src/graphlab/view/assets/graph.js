@@ -1,7 +1,7 @@
 // The graph pane: its tools, its pointer and keys, and the backward that travels through it.
 
 import { Camera } from "./camera.js";
-import { button, html, setChildren, svg } from "./dom.js";
+import { button, html, setChildren, setText, svg } from "./dom.js";
 import { download, drawingAsDot, drawingAsSvg } from "./download.js";
 import { Drawing } from "./drawing.js";
 import { searchBox } from "./search.js";
@@ -21,17 +21,21 @@ export class GraphPane {
       onclick: (event) => this.click(event),
       onkeydown: (event) => this.key(event),
     }, svg("svg", { class: "graph" }, this.world));
-    this.camera = new Camera(this.surface, this.world);
+    this.more = html("span", { class: "more", title: "Drag the graph, or press Fit" });
+    this.camera = new Camera(this.surface, this.world, () => {
+      const sides = this.camera.hiddenSides(this.drawing).join("");
+      setText(this.more, sides && `more ${sides}`);
+    });
     this.element = html("section", { class: "graph-pane", "aria-label": "Graph" });
     if (!store.scene.items.some((item) => item.parent != null)) {
       this.element.append(html("p", { class: "empty" },
-        "There is no graph here: nothing was computed from a tensor that requires a gradient."));
+        "There is no graph to draw: no autograd node was seen."));
       return;
     }
     this.element.append(this.tools(), this.surface);
     store.subscribe((change) => this.update(change));
     // An output is often rendered before it has a size.
-    this.resizing = new ResizeObserver(() => this.camera.moved || this.frame());
+    this.resizing = new ResizeObserver(() => (this.camera.moved ? this.camera.onmove() : this.frame()));
     this.resizing.observe(this.surface);
   }
 
@@ -44,6 +48,7 @@ export class GraphPane {
     const background = () => getComputedStyle(this.surface).backgroundColor;
     return html("div", { class: "bar" },
       searchBox(this.store),
+      this.more,
       button("Zoom out", () => this.camera.zoom(1 / ZOOM), "−"),
       button("Zoom in", () => this.camera.zoom(ZOOM), "+"),
       button("Fit the whole graph", () => this.fit(), "Fit"),
@@ -64,10 +69,10 @@ export class GraphPane {
 
   frame() {
     if (!this.drawing || !this.surface.clientWidth) return;
-    const { finding, now } = this.store;
+    const { finding, now, scene } = this.store;
     const wanted = finding && this.cellOf(finding.item)
       ? [finding.path[0], finding.path.at(-1), finding.item]
-      : [now.ran?.[0] ?? this.freshCells().at(-1)?.number];
+      : [now.ran?.[0] ?? this.freshCells().at(-1)?.number, scene.sheets[now.sheet].focus];
     const areas = wanted.map((number) => this.cellOf(number)).filter(Boolean);
     this.camera.frame(this.drawing, areas.length ? areas : [...this.drawing.cells.values()].slice(-1));
   }

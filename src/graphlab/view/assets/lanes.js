@@ -8,13 +8,13 @@ const MAX_LANES = { selected: 3, optimizers: 4 };
 
 // In order of weight: of the marks at one step the first is drawn, and the first get their words.
 const MARKS = {
-  needed: { sign: "✕", words: (v, donated) => (v == null || donated ? "needed" : `needed v${v}`) },
-  misread: { sign: "✕", words: () => "read wrong values" },
-  silent: { sign: "▲", words: () => "written, no bump" },
-  write: { sign: "■", words: (v) => (v == null ? "written" : `written → v${v}`) },
+  needed: { sign: "✕", alone: true, words: (v, donated) => (v == null || donated ? "needed" : `needed v${v}`) },
+  misread: { sign: "✕", alone: true, words: () => "read wrong values" },
+  silent: { sign: "▲", short: "no bump", words: () => "written, no bump" },
+  write: { sign: "■", short: "written", words: (v) => (v == null ? "written" : `written → v${v}`) },
   consumed: { sign: "◇", words: () => "consumed" },
   donated: { sign: "◆", words: () => "donated" },
-  save: { sign: "●", words: (v) => (v == null ? "saved" : `saved v${v}`) },
+  save: { sign: "●", short: "saved", words: (v) => (v == null ? "saved" : `saved v${v}`) },
   freed: { sign: "○", words: () => "freed" },
   read: { sign: "▽", words: () => "read" },
 };
@@ -39,24 +39,25 @@ export class Lanes {
     const item = scene.items[selected];
     const chosen = [item?.tensor, ...(item?.saved ?? []).map((saved) => saved.tensor)]
       .filter((tensor) => tensor != null).slice(0, MAX_LANES.selected);
-    const tensors = [...new Set([...(finding?.lanes.length ? finding.lanes : scene.lanes), ...chosen])];
+    const basic = finding?.lanes.length ? finding.lanes : scene.lanes;
     const width = this.element.clientWidth;
-    const key = JSON.stringify([tensors, chosen, width, scene.findings.indexOf(finding)]);
+    const key = JSON.stringify([basic, chosen, width, scene.findings.indexOf(finding)]);
     if (key !== this.key && width) {
       this.key = key;
-      this.draw(tensors, chosen, width);
+      this.draw(basic, chosen, width);
     }
     if (!this.cursor) return;
     this.cursor.setAttribute("x", this.xs[step] - 1);
     this.future.setAttribute("x", Math.min(this.xs[step] + 9, this.width));
   }
 
-  draw(tensors, chosen, fullWidth) {
+  draw(basic, chosen, fullWidth) {
     const { scene } = this.store;
+    const tensors = [...new Set([...basic, ...chosen])];
     const optimizers = scene.optimizers.slice(0, MAX_LANES.optimizers);
-    const nameWidth = Math.round(Math.min(210, fullWidth * 0.27));
+    const nameWidth = Math.round(Math.min(240, fullWidth * 0.3));
     this.width = fullWidth - nameWidth;
-    this.xs = this.axis(tensors.filter((tensor) => !chosen.includes(tensor) || this.isBasic(tensor)));
+    this.xs = this.axis(basic);
     const lanes = [...tensors.map((tensor) => this.tensorLane(tensor, chosen.includes(tensor))),
       ...optimizers.map((optimizer) => this.gradientLane(optimizer))];
     this.cursor = null;
@@ -79,11 +80,6 @@ export class Lanes {
       unlisted > 0 && html("small", { class: "unlisted" }, `${counted(unlisted, "more optimizer")} not shown`));
   }
 
-  isBasic(tensor) {
-    const { finding, scene } = this.store;
-    return (finding?.lanes.length ? finding.lanes : scene.lanes).includes(tensor);
-  }
-
   /** Where each step lies. Those at which something is marked get more room, the story's most. */
   axis(tensors) {
     const { scene, finding } = this.store;
@@ -91,7 +87,7 @@ export class Lanes {
     const weights = Array(count).fill(1);
     const marked = [...tensors.flatMap((tensor) => scene.tensors[tensor].marks.map(([step]) => step)),
       ...scene.optimizers.flatMap(({ updates }) => updates.map(({ step }) => step))];
-    const wide = Math.max(3, count / new Set(marked).size);
+    const wide = Math.max(3, count / Math.max(1, new Set(marked).size));
     for (const step of marked) weights[step] = wide;
     const total = weights.reduce((sum, weight) => sum + weight);
     for (const { step } of finding?.story ?? []) {
@@ -113,12 +109,15 @@ export class Lanes {
       const weight = Math.min(...all.map(([, kind]) => MARK_ORDER.indexOf(kind)));
       const [, kind, , item] = all.find((mark) => mark[1] === MARK_ORDER[weight]);
       const words = all.map(([, other, version]) => MARKS[other].words(version, donated));
+      const own = words[all.findIndex((mark) => mark[1] === kind)];
       return { step, kind, item, sign: MARKS[kind].sign, title: words.join(", "),
-        choices: [words.join(", "), words[all.findIndex((mark) => mark[1] === kind)]],
+        choices: MARKS[kind].alone ? [own] : [words.join(", "), own, MARKS[kind].short ?? own],
         weight: weight - (story.has(step) ? MARK_ORDER.length : 0) };
     });
-    const shared = tensor.view == null ? "" : ` · view ${tensor.view} shares its counter`;
-    return { name: tensorName(tensor), about: tensor.shape + shared, chosen,
+    let about = tensor.shape;
+    if (tensor.name == null && tensor.keeper) about += ` in ${tensor.keeper.replace(/Backward\d*$/, "")}`;
+    else if (tensor.view != null) about = `counter shared with view ${tensor.view}`;
+    return { name: tensorName(tensor), about, chosen,
       track: this.versionBands(tensor), marks: this.drawMarks(marks) };
   }
 
@@ -136,10 +135,10 @@ export class Lanes {
       if (band) bands.push(band);
     });
     const stops = marks.map(([step]) => this.xs[step]);
-    return [this.baseline(), bands.map(({ version, start, end }) => {
+    return [this.baseline(), bands.map(({ version, start, end }, index) => {
       const room = Math.min(end, ...stops.filter((x) => x > start)) - start;
       return [
-        svg("rect", { class: `band parity-${version % 2}`, x: start, y: LANE.track - 8,
+        svg("rect", { class: `band parity-${index % 2}`, x: start, y: LANE.track - 8,
           width: Math.max(0, end - start - 1), height: 16, rx: 3 }),
         room > 22 + `v${version}`.length * LANE.character &&
           svg("text", { class: "version", x: start + 12, y: LANE.track + 4 }, `v${version}`),
@@ -157,9 +156,9 @@ export class Lanes {
     const marks = updates.flatMap(({ step, fed }) => {
       const sources = [...new Set(fed.map(lineOf))].join(" + ");
       const title = fed.map((call) => `${counted(call.count, "gradient")} from ${placeLabel(scene, call.place)}`);
-      const words = fed.length ? `step with ${sources}` : "step, no gradient";
+      const words = fed.length ? `step, fed by ${sources}` : "step, no gradient";
       return [
-        { step, kind: "update", sign: "■", choices: [words, "step"], weight: -fed.length,
+        { step, kind: "update", sign: "■", choices: [words, fed.length ? `fed by ${sources}` : words, "step"], weight: -fed.length,
           title: [words, ...title].join("\n") },
         ...fed.filter((call) => call.step != null).map((call) => ({
           step: call.step, kind: "fed", sign: "+", choices: [lineOf(call)], weight: 1,
@@ -186,6 +185,8 @@ export class Lanes {
         svg("title", {}, mark.title),
         svg("circle", { cx: x, cy: LANE.track, r: 8 }),
         svg("text", { class: "sign", x, y: LANE.track + 4.5 }, mark.sign),
+        fitting && svg("rect", { x: fitting.centre - fitting.half, y: LANE.words - 10,
+          width: 2 * fitting.half, height: 13 }),
         fitting && svg("text", { class: "words", x: fitting.centre, y: LANE.words }, fitting.words));
     });
     return drawn.reverse();

@@ -2,6 +2,8 @@
 
 import { STATES } from "./words.js";
 
+const CHANGED = ["stale", "overwritten"];
+
 export function stateAt(saved, step) {
   return saved.states.findLast(([from]) => from <= step)?.[1] ?? null;
 }
@@ -34,6 +36,16 @@ export function tallyAt(saved, step) {
     if (state) counts[state] = (counts[state] ?? 0) + (entry.count ?? 1);
   }
   return Object.keys(STATES).filter((state) => counts[state]).map((s) => [s, counts[s]]);
+}
+
+/** Whether one of `saved` is changed at `step`, other than after it had served its backward. */
+export function isSpoiled(saved, step) {
+  return saved.some((entry) => !entry.harmless && CHANGED.includes(stateAt(entry, step)));
+}
+
+/** The class that colours `state`. A change that harms nothing raises no alarm. */
+export function toneOf(state, saved, step) {
+  return CHANGED.includes(state) && !isSpoiled(saved, step) ? "quiet" : state;
 }
 
 /** An item's number, and those of everything inside it. */

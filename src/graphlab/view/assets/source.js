@@ -6,15 +6,20 @@ const KEYWORDS = "and as assert break class continue def del elif else except Fa
   "from if import in is lambda None not or pass raise return True try while with yield";
 const TOKEN = new RegExp(`(#.*)|("[^"]*"|'[^']*')|\\b(${KEYWORDS.replaceAll(" ", "|")})\\b`, "g");
 
+/** Lets a long line wrap after a bracket rather than inside a name. */
+export function breakable(code) {
+  return code.split(/(?<=\()(?!\))/).flatMap((part) => [part, html("wbr")]);
+}
+
 function highlighted(code) {
   const parts = [];
   let end = 0;
   for (const match of code.matchAll(TOKEN)) {
     const className = match[1] ? "comment" : match[2] ? "string" : "keyword";
-    parts.push(code.slice(end, match.index), html("span", { class: className }, match[0]));
+    parts.push(...breakable(code.slice(end, match.index)), html("span", { class: className }, match[0]));
     end = match.index + match[0].length;
   }
-  return [...parts, code.slice(end)];
+  return [...parts, ...breakable(code.slice(end))];
 }
 
 export class SourcePane {
@@ -25,8 +30,12 @@ export class SourcePane {
     this.element = html("section", { class: "source-pane", "aria-label": "Source" },
       this.heading, this.listing);
     this.rows = new Map();
+    this.sized = false;
     store.subscribe((change) => this.update(change));
-    this.resizing = new ResizeObserver(() => this.scrollToLine());
+    this.resizing = new ResizeObserver(() => {
+      this.scrollToLine(!this.sized);
+      this.sized = this.listing.clientHeight > 0;
+    });
     this.resizing.observe(this.listing);
   }
 
@@ -62,9 +71,9 @@ export class SourcePane {
     }
     const caller = (number) => {
       const { label } = store.scene.places[number];
-      return button(`Called from ${label}`, () => store.goTo(store.step, { line: number }), `← ${label}`, "link");
+      return button(`Called from ${label}`, () => store.goTo(store.step, { line: number }), `called from ${label}`, "link");
     };
-    setChildren(this.heading, html("b", {}, place.label), place.callers.slice(0, 2).map(caller),
+    setChildren(this.heading, html("b", {}, place.label), place.callers.slice(0, 1).map(caller),
       place.library && html("span", { title: place.library }, `in ${place.library}`));
   }
 
@@ -111,11 +120,12 @@ export class SourcePane {
     store.goTo(step, { reveal: store.selected });
   }
 
-  scrollToLine() {
+  /** Scrolls only if the line is out of view, or when the pane first has a size. */
+  scrollToLine(regardless = false) {
     const { listing, shownRow } = this;
     if (!shownRow) return;
     const top = shownRow.offsetTop - listing.scrollTop;
-    if (top >= 0 && top + shownRow.offsetHeight <= listing.clientHeight) return;
+    if (!regardless && top >= 0 && top + shownRow.offsetHeight <= listing.clientHeight) return;
     // Most of what explains a line comes before it.
     listing.scrollTop = shownRow.offsetTop + shownRow.offsetHeight - 0.8 * listing.clientHeight;
   }

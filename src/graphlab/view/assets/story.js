@@ -1,6 +1,7 @@
 // The finding in words: its headline, the lines of its story as jumps, and what to do.
 
 import { html, setChildren } from "./dom.js";
+import { breakable } from "./source.js";
 import { clipped, counted, placeLabel } from "./words.js";
 
 export function storyPane(store) {
@@ -59,7 +60,7 @@ function jumpButton(store, beat) {
   },
   html("span", {}, html("span", { class: "tag", "data-role": beat.role }, beat.role), " ",
     html("small", {}, placeLabel(scene, beat.place))),
-  code && html("code", {}, code),
+  code && html("code", {}, breakable(code)),
   html("small", {}, beat.note));
 }
 

@@ -2,7 +2,8 @@
 
 export const STATES = {
   live: { sign: "●", meaning: "as it was saved" },
-  stale: { sign: "✕", meaning: "changed in place since it was saved, so torch raises" },
+  stale: { sign: "✕", meaning: "changed in place since it was saved, so a backward that needs it raises. " +
+    "In grey: it had served its backward, and none needed it again" },
   overwritten: { sign: "▲", meaning: "changed with no version bump, so torch does not notice" },
   freed: { sign: "○", meaning: "released by a backward, or with its graph" },
   donated: { sign: "◆", meaning: "the compiled backward may reuse its memory" },

@@ -1,0 +1,111 @@
+"""The explorer in a real JupyterLab."""
+
+import pytest
+
+from browser_support import PATIENCE_MS, Tab, chromium, lab  # noqa: F401
+
+expect = pytest.importorskip("playwright.sync_api").expect
+pytestmark = [pytest.mark.browser, pytest.mark.kernel]
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+SETUP = f"""%load_ext graphlab
+import torch
+from torch import nn
+critic = nn.Sequential(nn.Linear(2, 5), nn.ReLU())
+critic.add_module({HOSTILE!r}, nn.Linear(5, 1))
+optimizer = torch.optim.SGD(critic.parameters(), lr=0.1)"""
+FAILURE = """%%graphlab trace --expect modified-in-place
+score = critic(torch.ones(4, 2))  # </script>
+score.mean().backward(retain_graph=True)
+optimizer.step()
+score.sum().backward()"""
+SIDE_BY_SIDE = """from ipywidgets import HBox
+from graphlab.view.widget import explorer
+HBox([explorer(trace), explorer(trace)])"""
+STANDALONE = """from graphlab.view.widget import standalone_bundle
+display(standalone_bundle(trace), raw=True)"""
+CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, STANDALONE]
+
+
+@pytest.fixture(scope="module")
+def notebook(chromium, lab):  # noqa: F811
+    lab.write_notebook("failure.ipynb", CELLS)
+    with Tab(chromium, width=1400, height=1100) as tab:
+        lab.open(tab.page, "failure.ipynb")
+        tab.errors.clear()  # what JupyterLab logs as it starts is not the explorer's
+        lab.run_all(tab.page)
+        expect(tab.page.locator(".explorer")).to_have_count(4, timeout=PATIENCE_MS)
+        yield tab
+
+
+@pytest.fixture
+def page(notebook, lab):  # noqa: F811
+    yield notebook.page
+    assert notebook.errors == []
+    assert notebook.requests_outside(lab.url) == []
+
+
+def test_stepping_selecting_and_folding(page):
+    explorer = page.locator(".explorer").first
+    expect(explorer.locator(".cell.fault")).to_contain_text("stale")
+    explorer.locator(".cell.fault").click()
+    expect(explorer.locator(".details")).to_contain_text(HOSTILE)
+    expect(explorer.locator(".row.shown")).to_contain_text("# </script>")
+    expect(explorer.locator("img")).to_have_count(0)
+    explorer.locator(".jump[data-role=saved]").click()
+    expect(explorer.locator(".graph")).not_to_contain_text("stale")
+    box = explorer.locator(".graph").get_by_role("button", name="critic", exact=True)
+    box.click()
+    expect(box).to_have_attribute("aria-expanded", "false")
+
+
+def test_keys_step_the_explorer_and_not_the_notebook(page):
+    explorer = page.locator(".explorer").first
+    explorer.locator(".surface").click(position={"x": 4, "y": 4})
+    for key in ("Home", "ArrowRight", "ArrowDown", "d", "d", "a", "x", "m"):
+        page.keyboard.press(key)
+    expect(explorer.get_by_role("slider")).to_have_value("1")
+    explorer.get_by_role("searchbox").click()
+    page.keyboard.type("add")
+    expect(explorer.get_by_role("searchbox")).to_have_value("add")
+    expect(page.locator(".jp-Notebook .jp-CodeCell")).to_have_count(len(CELLS))
+    expect(page.locator(".explorer")).to_have_count(4)
+
+
+def test_two_in_a_box_stand_side_by_side_and_keep_to_themselves(page):
+    left, right = page.locator(".widget-hbox .explorer").all()
+    first, second = left.bounding_box(), right.bounding_box()
+    assert first["width"] == pytest.approx(second["width"], abs=2)
+    assert 300 < first["width"] <= second["x"] - first["x"]
+    left.get_by_role("button", name="First step").click()
+    expect(left.get_by_role("slider")).to_have_value("0")
+    expect(right.locator(".cell.fault")).to_be_visible()
+
+
+def test_it_follows_the_theme(page, lab):  # noqa: F811
+    for theme, paper in (("dark", "rgb(22, 24, 28)"), ("light", "rgb(255, 255, 255)")):
+        lab.set_theme(page, theme)
+        expect(page.locator(".explorer").first).to_have_css("background-color", paper)
+
+
+def test_a_standalone_output_still_steps_when_reopened_without_its_kernel(page, chromium, lab):  # noqa: F811
+    lab.command(page, "docmanager:save")
+    (lab.root / "reopened.ipynb").write_bytes((lab.root / "failure.ipynb").read_bytes())
+    with Tab(chromium) as tab:
+        lab.open(tab.page, "reopened.ipynb")
+        explorer = tab.page.locator(".jp-CodeCell").last.locator(".explorer")
+        explorer.locator(".jump[data-role=changed]").click()
+        expect(explorer.locator(".row.current")).to_contain_text("optimizer.step()")
+
+
+def test_an_untrusted_notebook_shows_the_picture_and_the_text(page, chromium, lab):  # noqa: F811
+    lab.command(page, "docmanager:save")
+    # Any edit breaks the signature by which JupyterLab trusts a notebook.
+    edited = (lab.root / "failure.ipynb").read_text("utf-8").replace("lr=0.1", "lr=0.2")
+    (lab.root / "untrusted.ipynb").write_text(edited, "utf-8")
+    with Tab(chromium) as tab:
+        lab.open(tab.page, "untrusted.ipynb")
+        output = tab.page.locator(".graphlab-static").first
+        expect(output).to_contain_text("was changed while backward still needed it")
+        assert output.locator("img").evaluate("(img) => img.decode().then(() => img.width)") > 100
+        expect(tab.page.locator(".explorer")).to_have_count(0)
