@@ -5,6 +5,7 @@ from __future__ import annotations
 from graphlab.diagnose.phrases import where
 from graphlab.trace.events import Backward
 from graphlab.trace.graph import Node, ancestry
+from graphlab.trace.places import Moment
 
 
 def link_to(fault: Node, event: Backward) -> Node | None:
@@ -21,14 +22,13 @@ def link_to(fault: Node, event: Backward) -> Node | None:
     return max(links, key=lambda node: (node.name is not None, node.sequence), default=None)
 
 
-def advice_for_loop(link: Node, event: Backward) -> str:
+def advice_for_loop(link: Node, earlier: Moment, event: Backward) -> str:
     """What to do when each iteration's backward runs on into the last iteration's graph."""
-    assert link.first_run is not None
     name = link.name or f"the result of {where(link.place)}"
     redone = [
         node
         for node in event.nodes
-        if node.time > link.first_run.time and node.place and link.place
+        if node.time > earlier.time and node.place and link.place
         if node.place.key == link.place.key
     ]
     if not redone:

@@ -52,7 +52,7 @@ def _advice(node: Node | None, link: Node | None, event: Op | Backward) -> tuple
     if same_line(earlier.place, event.place):
         if link:
             return (
-                carried.advice_for_loop(link, event),
+                carried.advice_for_loop(link, earlier, event),
                 "retain_graph=True would only keep every old graph alive, until a step spoils it.",
             )
         return (

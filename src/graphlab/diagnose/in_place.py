@@ -21,7 +21,7 @@ def on_leaf(event: Op | Backward, failure: Failure) -> list[Finding]:
         (Beat("changed", failure.place, event.time, f"by {operation(event.action)}"),),
         (
             "To initialise or update it, put the write under `with torch.no_grad():`."
-            " If the change is part of the model, compute a new tensor instead (write to a .clone()).",
+            " If the change is part of the model, write to a .clone() of it instead.",
             "Avoid .data: it also hides the writes that do spoil a gradient.",
         ),
     )

@@ -90,7 +90,7 @@ def _for_stepped(use: Use, write: Write, event: Backward) -> tuple[str, ...]:
         if link is None:
             fix = "This graph was built before the last update. Run the forward in every iteration."
         else:
-            fix = carried.advice_for_loop(link, event)
+            fix = carried.advice_for_loop(link, earlier, event)
         return fix, "Then drop retain_graph=True: it only keeps the outdated graph alive."
     saved_at, changed_at = where(use.node.place, "the forward"), where(write.place, "the update")
     return (
@@ -113,9 +113,12 @@ def _for_in_place(use: Use, write: Write) -> str:
             f" Use weight.clone() at {saved_at}, or do the lookup first."
         )
     if action == "compiled call":
-        return f"The function called at {at} writes to it. Pass it a .clone(), or have it return a new tensor."
+        return (
+            f"The function called at {at} writes to it."
+            " Pass it a .clone(), or have it return a new tensor."
+        )
     if operation.startswith(_ACTIVATIONS):
-        return f"Make the activation at {at} out of place: inplace=False, or {operation}() for {operation}_()."
+        return f"Make the activation at {at} out of place: inplace=False, or {operation}(…)."
     if write.via == "out" or write.buffer.role == "buffer":
         return (
             f"This buffer is reused before the backward. Use a .clone() of it at {saved_at}, or"
@@ -129,7 +132,10 @@ def _for_in_place(use: Use, write: Write) -> str:
         )
     if operation in _ARITHMETIC and write.via == "tensor":
         symbol = _ARITHMETIC[operation]
-        return f"At {at}, make a new tensor: write a = a {symbol} b rather than a {symbol}= b or {operation}_()."
+        return f"At {at}, make a new tensor: write a = a {symbol} b, not a {symbol}= b."
     if write.via == "view":
-        return f"The write at {at} goes through a view. Write to a .clone(), or use {operation}() and build a new tensor."
+        return (
+            f"The write at {at} goes through a view. Write to a .clone(),"
+            f" or use {operation}(…) and build a new tensor."
+        )
     return f"At {at}, use the out-of-place form, {operation}(…), and keep its result."

@@ -79,9 +79,9 @@ class Pass:
                 continue
             self._guarded.add(watch)
             fn = self._torch_nodes().get(node)
-            if fn is not None and fn is not current:
-                if formulas.reads(node, watch.attribute[0], self._wanted):
-                    self._hook(fn, partial(self._check_bytes, watch))
+            is_read = formulas.reads(node, watch.attribute[0], self._wanted)
+            if is_read and fn is not None and fn is not current:
+                self._hook(fn, partial(self._check_bytes, watch))
 
     def close(self) -> None:
         """Remove the hooks. This must happen even if the recorder has stood aside."""
@@ -116,6 +116,8 @@ class Pass:
                     scene.graph.release(node)
         self._note_feeds()
         scene.assigned.clear()
+        if not event.nested:
+            scene.graph.last_backward = event.time
         scene.emit(event, error)
 
     def _note_gradients(self) -> None:

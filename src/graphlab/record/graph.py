@@ -38,7 +38,7 @@ class Origin:
     packed: bool = False  # saved-tensor hooks were active
     outputs: Iterable[Tensor] = ()
     made: list[Node] = field(default_factory=list)
-    joined: Node | None = None  # a node that it builds on, which some backward has already run
+    joined: tuple[Node, ...] = ()  # nodes that it builds on, from before the latest backward
 
 
 class Tag:
@@ -63,6 +63,7 @@ class Graph:
         self.leaves = leaves
         self.saves = SaveReader(watches)
         self.has_regions = False
+        self.last_backward = 0
         # Calls whose nodes could not be read as they were made: compiled code, torch.func.
         self.spans: deque[Origin] = deque(maxlen=_SPANS_REMEMBERED)
         self._sites = sites
@@ -140,8 +141,8 @@ class Graph:
         metadata = fn.metadata
         earlier = metadata.get(_TAG)
         if earlier is not None and earlier.owner is self._owner:
-            if earlier.node.first_run is not None and origin is not None:
-                origin.joined = earlier.node
+            if earlier.node.time < self.last_backward and origin is not None:
+                origin.joined += (earlier.node,)
             return earlier.node
 
         sequence = sequence_of(fn)

@@ -16,7 +16,7 @@ from graphlab.record.memory import memory_of, tick
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
 from graphlab.record.sites import Site
-from graphlab.record.survey import Found
+from graphlab.record.names import outermost_first
 from graphlab.record.tensors import base_of, graph_holder, label, shape_of, tensors_in, version_of
 from graphlab.record.writes import Target
 from graphlab.trace.events import Op
@@ -153,7 +153,7 @@ def _record_nodes(
     if scene.leaves.unnamed:
         scene.leaves.unnamed = False
         scene.names.search_from(frame, site)
-    if origin.joined is not None:
+    if origin.joined:
         _name_carried(scene, origin.joined, tensors_in(values), site, frame)
 
 
@@ -165,28 +165,20 @@ def _fresh_node(output: Tensor) -> Any:
 
 
 def _name_carried(
-    scene: Scene, old: Node, inputs: list[Tensor], site: Site, frame: FrameType
+    scene: Scene, old: tuple[Node, ...], inputs: list[Tensor], site: Site, frame: FrameType
 ) -> None:
-    """Name the tensor that links this call to an old graph, before its variable moves on."""
-    if site.carried is None:
-        carriers = {
-            id(tensor)
-            for tensor in inputs
-            if (fn := _fresh_node(tensor)) is not None
-            and (tag := scene.graph.tag_of(fn)) is not None
-            and tag.node is old
-        }
-        found = [
-            item for item in scene.names.search_from(frame, site) if id(item.value) in carriers
-        ]
-        if found:
-            site.carried = _state_name(min(found, key=lambda item: (item.weak, -item.scope)))
-    old.name = site.carried or old.name
-
-
-def _state_name(item: Found) -> str:
-    """An LSTM's state is `hidden`, not `hidden[0]`."""
-    return item.name.removesuffix("[0]").removesuffix("[1]")
+    """Name the tensors that link this call to an old graph, before their variables move on."""
+    carriers = {
+        id(tensor): tag.node
+        for tensor in inputs
+        if (fn := _fresh_node(tensor)) and (tag := scene.graph.tag_of(fn)) and tag.node in old
+    }
+    if not carriers:
+        return
+    found = [item for item in scene.names.search_from(frame, site) if id(item.value) in carriers]
+    for item in sorted(found, key=outermost_first, reverse=True):
+        # An LSTM's state is `hidden`, not `hidden[0]`.
+        carriers[id(item.value)].name = item.name.removesuffix("[0]").removesuffix("[1]")
 
 
 def _follow_cuts(

@@ -31,7 +31,7 @@ def replace(owner: Any, name: str, replacement: Any) -> Undo:
 def replace_for(
     callers: Iterable[CodeType], module: ModuleType, name: str, replacement: Any
 ) -> Undo:
-    """Give `replacement` only to `callers`: Dynamo and TorchScript know the original by identity."""
+    """Give `replacement` to `callers` alone: Dynamo and TorchScript need the original."""
     identities = {id(code) for code in callers}
     members = vars(module)
 

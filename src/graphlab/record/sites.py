@@ -37,7 +37,6 @@ class Site:
     variable: str | None  # the variable that takes the result
     assignment: object  # stands for the statement that assigns to it
     searches: int = 0  # how often names were looked for from here
-    carried: str | None = None  # the name of the tensor by which this site last joined an old graph
 
 
 class Sites:

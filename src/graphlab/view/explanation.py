@@ -23,11 +23,12 @@ def explanation_html(timeline: Timeline) -> str:
 
 def _finding(finding: Finding) -> str:
     notes = escape(" ".join((*finding.notes, *text.repeats(finding))))
+    story = "".join(map(_row, finding.story))
     advice = "".join(f'<p style="margin:.3em 0">{escape(line)}</p>' for line in finding.advice)
     return (
         f'<div style="{_BOX.format("#d0453c")}">'
         f'<p style="margin:.3em 0"><strong>{escape(finding.headline)}</strong><br>{notes}</p>'
-        f'<table style="margin:.5em 0;table-layout:auto">{"".join(map(_row, finding.story))}</table>'
+        f'<table style="margin:.5em 0;table-layout:auto">{story}</table>'
         f"{advice}</div>"
     )
 
