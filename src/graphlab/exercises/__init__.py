@@ -11,8 +11,10 @@ from graphlab.exercises import adversarial, basics, clinic, compiled, silent, st
 from graphlab.exercises._exercise import Exercise, Result
 from graphlab.lessons._devices import Device
 from graphlab.lessons._steps import Step, exact_step
+from graphlab.recording import Recording
+from graphlab.traces import Trace
 
-__all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "get", "names"]
+__all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "explore", "get", "names"]
 
 _BY_NOTEBOOK = {
     "graphs": basics.GRAPHS,
@@ -52,3 +54,12 @@ def get(name: str) -> Exercise:
 def check(name: str, step: Step, device: Device = None) -> Result:
     """Run your step for an exercise. The result is true only when the step is right."""
     return get(name).check(step, device)
+
+
+def explore(name: str, step: Step, device: Device = None) -> Trace:
+    """The trace of your step for an exercise, whether or not the step raises."""
+    recording = Recording()
+    result = get(name).check(step, device, within=recording)
+    if not recording.trace.event_count and not result:
+        recording.trace.notice(result.summary)
+    return recording.trace
