@@ -115,3 +115,15 @@ def test_unknown_names_get_a_sentence():
         exercises.check("sudoku", lambda: None)
     with pytest.raises(GraphlabError, match="no notebook 'sudoku'"):
         exercises.names("sudoku")
+
+
+def test_explore_gives_the_trace_of_an_attempt_and_raises_nothing():
+    exercise = exercises.get("residual_add")
+    (finding,) = exercises.explore("residual_add", exercise.start).findings
+    assert finding.kind == "modified-in-place"
+    assert exercises.explore("residual_add", exercise.solution).findings == []
+
+
+def test_explore_says_when_the_step_belongs_to_another_exercise():
+    trace = exercises.explore("residual_add", exercises.get("shared_trunk").start)
+    assert "asks for 'trunk'" in str(trace)

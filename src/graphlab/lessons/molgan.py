@@ -30,6 +30,7 @@ class Generator(nn.Module):
         return logits.view(-1, ATOMS, TYPES).softmax(dim=-1)
 
 
+@torch.no_grad()
 def reward(molecules: Tensor) -> Tensor:
     """1 for a molecule with four or more clear atoms of the first type, else 0. No gradient."""
     count = (molecules[..., 0] > 0.5).sum(dim=1, keepdim=True)

@@ -84,8 +84,9 @@ lesson = Lesson(
     references={"eager": _eager},
     evaluate=_evaluate,
     training_steps=100,
-    training_note="The exact fixes give one and the same curve. Norms taken at the output give "
-    "another GAN weight, and the reconstruction error still falls: the curve does not reveal it.",
+    training_note="The exact fixes give one and the same curve. Norms taken at the output, and "
+    "the flag set too late, give wrong gradients, and the reconstruction error still falls: the "
+    "curve does not reveal them.",
     memory_workload=_memory_workload,
 )
 

@@ -31,8 +31,11 @@ class Column:
         if measurement.comparison is None:
             self._replace_explorer()
         else:
-            title = markup.paragraphs(f"The run of “{self._lesson[variant].title}”:")
-            self._replace_explorer(widgets.HTML(title), explorer(recording.trace))
+            title = f"The run of “{self._lesson[variant].title}”."
+            if measurement.verdict == "wrong-gradient" and not recording.trace.findings:
+                title += " It breaks no rule of autograd: only the measurement shows it is wrong."
+            caption = widgets.HTML(markup.paragraphs(title))
+            self._replace_explorer(caption, explorer(recording.trace))
         self.measurement = measurement
 
     def clear(self) -> None:

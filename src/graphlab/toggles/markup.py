@@ -18,7 +18,7 @@ STYLE = """<style>
 .graphlab-verdict { border-left: 4px solid; padding: .1em .8em; overflow-x: auto; }
 .graphlab-lesson pre {
   font: 12px/1.45 var(--jp-code-font-family, monospace); margin: .4em 0; padding: .4em;
-  border: 1px solid #8886; white-space: pre-wrap; overflow-wrap: anywhere;
+  border: 1px solid #8886; white-space: pre-wrap; word-break: normal; overflow-wrap: anywhere;
 }
 .graphlab-diff > * { display: block; text-decoration: none; padding-left: 8ch; text-indent: -8ch; }
 .graphlab-diff ins { background: #2a9d6f38; }
@@ -47,7 +47,7 @@ def outcome(lesson: Lesson, measurement: Measurement) -> str:
     name = measurement.variant
     return _plain(
         f"<p><b>{escape(lesson[name].title)}</b> (<code>{escape(name)}</code>)</p>"
-        f"{_diff(lesson.diff(name))}{_verdict(lesson, measurement)}"
+        f"{_verdict(lesson, measurement)}{_diff(lesson.diff(name))}"
     )
 
 

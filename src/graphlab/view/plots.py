@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from itertools import cycle
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ _DASHES = ("-", "--", ":", "-.")
 _HATCHES = ("", "///", "...", "xxx")
 # Stands for the colour of the surrounding text, which only the browser knows.
 _INK = "#010203"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -151,7 +152,7 @@ def _figure(inches_high: float) -> Figure:
 
 
 def _legend(figure: Figure, *panels: Axes) -> None:
-    handles = {
+    handles: dict[str, Any] = {
         str(artist.get_label()): artist
         for axes in panels
         for artist in axes.containers or axes.lines
