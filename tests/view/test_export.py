@@ -1,12 +1,12 @@
 from xml.etree import ElementTree
 
 import pytest
+from view.handmade import gan, unrolled
 
 from graphlab.errors import GraphlabError
 from graphlab.trace.timeline import Timeline
 from graphlab.view.classic import classic_svg
 from graphlab.view.export import to_dot, to_svg
-from view.handmade import gan, unrolled
 
 pygraphviz = pytest.importorskip("pygraphviz")
 

@@ -1,7 +1,6 @@
 """The explorer in a real JupyterLab."""
 
 import pytest
-
 from browser_support import PATIENCE_MS, Tab, chromium, lab  # noqa: F401
 
 expect = pytest.importorskip("playwright.sync_api").expect

@@ -6,12 +6,12 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+from browser_support import Tab, chromium  # noqa: F401
+from view.handmade import SOURCE, gan, unrolled
 
 import graphlab
-from browser_support import Tab, chromium  # noqa: F401
 from graphlab.trace.timeline import Timeline
 from graphlab.view.page import fragment_html, page_html
-from view.handmade import SOURCE, gan, unrolled
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.browser
@@ -20,7 +20,8 @@ pytestmark = pytest.mark.browser
 COLLISIONS = """(graph) => {
   const cells = [...graph.querySelectorAll(".cell")];
   const box = (cell) => cell.querySelector(".face").getBoundingClientRect();
-  const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+  const meet = (a, b) =>
+    a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
   return cells.flatMap((cell, index) => [
     ...cells.slice(0, index).filter((other) => meet(box(cell), box(other))),
     ...[...cell.querySelectorAll("text")].filter((text) =>

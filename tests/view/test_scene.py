@@ -2,10 +2,11 @@ import json
 import subprocess
 import sys
 
+from view.handmade import FILE, SOURCE, Run, gan, unrolled
+
 from graphlab.trace.events import Look
 from graphlab.trace.timeline import Timeline
 from graphlab.view.scene import build_scene, scene_json
-from view.handmade import FILE, SOURCE, Run, gan, unrolled
 
 
 def line_of(scene, place):

@@ -1,9 +1,9 @@
 import json
 
 import pytest
+from view.handmade import gan
 
 from graphlab.view.widget import WIDGET_VIEW, explorer, mimebundle
-from view.handmade import gan
 
 pytest.importorskip("anywidget")
 pytest.importorskip("pygraphviz")

@@ -76,10 +76,12 @@ def _operations(ops: list[Op]) -> str:
         effects.append(f"wrote to {listed(map(_written, writes), 2)}")
     if any(op.action == "zero_grad" for op in ops):
         effects.append("cleared gradients")
-    if ops[-1].failure:
-        effects.append("raised")
     calls = listed(op.action or "an unknown call" for op in ops)
-    return f"{calls}: {', '.join(effects)}." if effects else f"{calls}."
+    sentence = f"{calls}: {', '.join(effects)}." if effects else f"{calls}."
+    if not ops[-1].failure:
+        return sentence
+    raised = f"{ops[-1].action or 'A call'} raised."
+    return f"{sentence} Then {raised}" if effects else raised
 
 
 def _written(write: Write) -> str:

@@ -17,14 +17,15 @@ MAX_ROWS = 12
 
 
 def to_dot(timeline: Timeline) -> str:
-    return scene_dot(build_scene(timeline))
+    title = timeline.findings[0].headline if timeline.findings else ""
+    return scene_dot(build_scene(timeline), title)
 
 
 def to_svg(timeline: Timeline) -> str:
     return dot_to_svg(to_dot(timeline))
 
 
-def scene_dot(scene: Scene) -> str:
+def scene_dot(scene: Scene, title: str = "") -> str:
     lines = [
         "digraph autograd {",
         'graph [fontname="Helvetica", fontsize=11, ranksep=0.25, nodesep=0.25, labeljust=l]',
@@ -32,9 +33,8 @@ def scene_dot(scene: Scene) -> str:
         ' fillcolor="#ffffff", color="#6b7480"]',
         'edge [color="#6b7480", arrowsize=0.6]',
     ]
-    if scene["findings"]:
-        headline = textwrap.wrap(scene["findings"][0]["headline"], 70)
-        lines.append(f"graph [labelloc=t, label={_quoted(headline)}]")
+    if title:
+        lines.append(f"graph [labelloc=t, label={_quoted(textwrap.wrap(title, 70))}]")
     if scene["sheets"]:
         lines += _Picture(scene).statements()
     else:

@@ -171,11 +171,14 @@ class Items:
         return {"shape": shape_text(node.shape), "dtype": node.dtype, "device": node.device}
 
     def _saved(self, node: Node, saved: Saved) -> Item:
+        owner = saved.owner_shape or (
+            saved.buffer.shape if saved.buffer and not saved.name else None
+        )
         entry = {
             "slot": saved.slot,
             "name": saved.label,
             "shape": shape_text(saved.shape),
-            "owner": shape_text(saved.owner_shape) if saved.view else None,
+            "owner": shape_text(owner) if saved.view else None,
             "dtype": saved.dtype,
             "version": saved.version,
             "tensor": self._tensors.number(saved.buffer),
@@ -216,13 +219,14 @@ class Items:
 
 def _span(stretch: Box) -> str:
     """A name for a stretch, from the first and the last thing in it."""
-    names = []
-    for end in (0, -1):
-        entry: Entry = stretch
-        while isinstance(entry, Box) and entry.name is None and entry.children:
-            entry = entry.children[end]
-        if isinstance(entry, Node):
-            names.append(str(entry.place) if entry.place else entry.kind)
-        elif isinstance(entry, Box) and entry.name:
-            names.append(entry.name)
-    return " … ".join(dict.fromkeys(names))
+    first, last = (_end_name(stretch, end) for end in (0, -1))
+    return first if first == last and first.startswith("line ") else f"{first} … {last}"
+
+
+def _end_name(stretch: Box, end: int) -> str:
+    entry: Entry = stretch
+    while isinstance(entry, Box) and entry.name is None and entry.children:
+        entry = entry.children[end]
+    if isinstance(entry, Node):
+        return f"line {entry.place.line}" if entry.place else entry.kind
+    return (entry.name if isinstance(entry, Box) else None) or "graph"

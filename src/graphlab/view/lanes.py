@@ -106,7 +106,8 @@ class Tensors:
         for use in event.silent_reads:
             self._mark(use.saved.buffer, event.time, "misread", None, item_of.get(use.node))
         if event.failure and (stopped := event.failure.node):
-            for saved in (event.failure.saved,) if event.failure.saved else stopped.saved:
+            suspects = [saved for saved in stopped.saved if saved.donatable] or stopped.saved
+            for saved in (event.failure.saved,) if event.failure.saved else suspects:
                 self._mark(saved.buffer, event.time, "needed", saved.version, item_of.get(stopped))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -29,8 +30,10 @@ def mimebundle(timeline: Timeline) -> dict[str, Any]:
         return standalone_bundle(timeline)
     text = explain(timeline)
     scene = build_scene(timeline)
-    view = {"version_major": 2, "version_minor": 1, "model_id": _widget(scene).model_id}
-    return {WIDGET_VIEW: view, "text/html": static_html(timeline, scene), "text/plain": text}
+    with ThreadPoolExecutor(1) as pool:  # Graphviz can work while the widget is being sent
+        picture = pool.submit(static_html, timeline, scene)
+        view = {"version_major": 2, "version_minor": 1, "model_id": _widget(scene).model_id}
+    return {WIDGET_VIEW: view, "text/html": picture.result(), "text/plain": text}
 
 
 def standalone_bundle(timeline: Timeline) -> dict[str, Any]:

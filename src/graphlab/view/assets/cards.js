@@ -96,7 +96,7 @@ export class Card {
       const tensor = this.scene.tensors[saved.tensor];
       const origin = this.scene.places[saved.origin];
       facts.push(tensor && bytesText(tensor.bytes), origin && `line ${origin.line}`);
-    } else if (saved.view && saved.name && saved.owner !== saved.shape) {
+    } else if (saved.name && saved.owner && saved.owner !== saved.shape) {
       facts.unshift("as");
     }
     return {

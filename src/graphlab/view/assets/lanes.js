@@ -3,7 +3,7 @@
 import { html, setChildren, svg } from "./dom.js";
 import { clipped, counted, placeLabel, tensorName } from "./words.js";
 
-const LANE = { height: 40, track: 14, words: 35, edge: 16, character: 6.7 };
+const LANE = { height: 40, track: 14, words: 35, edge: 16, radius: 8, character: 6.7 };
 const MAX_LANES = { selected: 3, optimizers: 4 };
 
 // In order of weight: of the marks at one step the first is drawn, and the first get their words.
@@ -39,7 +39,7 @@ export class Lanes {
     const item = scene.items[selected];
     const chosen = [item?.tensor, ...(item?.saved ?? []).map((saved) => saved.tensor)]
       .filter((tensor) => tensor != null).slice(0, MAX_LANES.selected);
-    const basic = finding?.lanes.length ? finding.lanes : scene.lanes;
+    const basic = finding?.lanes ?? scene.lanes;
     const width = this.element.clientWidth;
     const key = JSON.stringify([basic, chosen, width, scene.findings.indexOf(finding)]);
     if (key !== this.key && width) {
@@ -171,19 +171,26 @@ export class Lanes {
     return { name, about: "gradients that it used", track: [this.baseline(), flows], marks: this.drawMarks(marks) };
   }
 
-  /** Every mark gets its sign. Words go to the weightiest first, and only where there is room. */
+  /** Signs and words go to the weightiest marks first. A mark with no room left is a tick. */
   drawMarks(marks) {
     const taken = [];
+    const signed = [];
     const drawn = marks.sort((a, b) => a.weight - b.weight || b.step - a.step).map((mark) => {
       const x = this.xs[mark.step];
+      const group = (...shapes) => svg("g",
+        { class: `mark mark-${mark.kind}`, "data-step": mark.step, "data-item": mark.item },
+        svg("title", {}, mark.title), shapes);
+      if (signed.some((other) => Math.abs(other - x) < 2 * LANE.radius)) {
+        return group(svg("path", { d: `M${x} ${LANE.track - 6}v12` }));
+      }
+      signed.push(x);
       const fitting = mark.choices.map((words) => {
         const half = (words.length * LANE.character) / 2 + 4;
         return { words, half, centre: Math.max(half, Math.min(this.width - half, x)) };
       }).find(({ half, centre }) => taken.every((o) => Math.abs(o.centre - centre) >= o.half + half));
       if (fitting) taken.push(fitting);
-      return svg("g", { class: `mark mark-${mark.kind}`, "data-step": mark.step, "data-item": mark.item },
-        svg("title", {}, mark.title),
-        svg("circle", { cx: x, cy: LANE.track, r: 8 }),
+      return group(
+        svg("circle", { cx: x, cy: LANE.track, r: LANE.radius }),
         svg("text", { class: "sign", x, y: LANE.track + 4.5 }, mark.sign),
         fitting && svg("rect", { x: fitting.centre - fitting.half, y: LANE.words - 10,
           width: 2 * fitting.half, height: 13 }),

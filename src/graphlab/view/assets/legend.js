@@ -10,7 +10,7 @@ const READING = [
     "went. The thick red path leads from the loss to the fault. What is faint is not made yet."],
   ["Lanes", "A band shows a tensor's version counter: ● saved, ■ written, ▲ written with no bump, " +
     "▽ read, ○ freed, ✕ needed. In an optimizer's lane + is a backward that fed the step ■. " +
-    "A dashed column is a stretch left out."],
+    "Crowded marks shrink to ticks. A dashed column is a stretch left out."],
   ["Keys", "← → step; Home and End go to either end. In the graph ↑ ↓ choose, Enter folds, + − zoom " +
     "and 0 fits. Esc clears the selection. Drag to pan; Ctrl and the wheel zoom."],
 ];

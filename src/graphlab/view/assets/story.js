@@ -84,8 +84,12 @@ export function advicePane(store) {
   store.subscribe((change) => {
     if (!change.finding) return;
     const advice = store.finding?.advice ?? [];
-    element.hidden = !advice.length;
-    setChildren(element, html("b", {}, "What to do"), html("div", {}, advice.map((text) => html("p", {}, text))));
+    const { steps } = store.scene;
+    const error = (steps[store.finding?.step] ?? steps.findLast((step) => step.error))?.error;
+    element.hidden = !advice.length && !error;
+    setChildren(element, advice.length > 0 && html("b", {}, "What to do"),
+      html("div", {}, advice.map((text) => html("p", {}, text)),
+        error && html("details", {}, html("summary", {}, "What torch said"), html("code", {}, error))));
   });
   return element;
 }

@@ -1,6 +1,6 @@
 // The time controls, the sentence on the current step, and the gauge of memory held.
 
-import { button, html, icon, setChildren, setClasses, setText } from "./dom.js";
+import { button, html, icon, setClasses, setText } from "./dom.js";
 import { bytesText, placeLabel } from "./words.js";
 
 const ICONS = {
@@ -46,8 +46,7 @@ export function transport(store) {
     meter.setAttribute("aria-valuetext", amount.textContent);
     level.style.width = `${(100 * (now.bytes ?? 0)) / peak}%`;
     setClasses(caption, "caption", now.error != null && "raised");
-    setChildren(caption, html("span", {}, now.text), now.error && html("q", {}, now.error));
-    caption.title = [now.text, now.error].filter(Boolean).join("\n");
+    setText(caption, now.text);
   });
 
   const about = "The memory that saved tensors keep alive, parameters included. Views count once.";
