@@ -30,7 +30,7 @@ class Recording:
         self._last_raised: tuple[object, Finding] | None = None
 
     def start(self, *, follow_threads: bool = False) -> None:
-        self._subscription = Subscription(self.take)
+        self._subscription = Subscription(self)
         if follow_threads:
             self._subscription.follow_new_threads()
 
@@ -42,6 +42,9 @@ class Recording:
             known = self.trace.report(finding)
             if finding.raised and error is not None:
                 self._last_raised = error.args, known
+
+    def skip(self, events: int) -> None:
+        self.trace.skip_round(events)
 
     def finding_for(self, error: BaseException | None) -> Finding | None:
         """The finding that explains `error`, which then leads the trace's findings."""
@@ -61,7 +64,7 @@ class Recording:
         if subscription is None:
             return
         try:
-            subscription.name_what_is_left(frames.outwards(sys._getframe()))
+            subscription.wrap_up(frames.outwards(sys._getframe()))
         finally:
             subscription.stop()
         self.trace.sources = dict(sites.sources)
@@ -122,5 +125,5 @@ def explain_unrecorded(error: BaseException) -> Trace:
     """What the live graph still shows of an error that was not recorded."""
     recording = Recording()
     if isinstance(error, RuntimeError) and kind_of(str(error)):
-        inspection.inspect_error(error, recording.take)
+        inspection.inspect_error(error, recording)
     return recording.trace

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any
@@ -44,21 +44,45 @@ class Pass:
         self._low = next_sequence()
         self.event = event
 
-        graph = scene.graph
         outer = scene.passes[-1] if scene.passes and private.running_node() is not None else None
         event.place = scene.sites.here(frame)[0].place or (outer and outer.event.place)
         event.nested = outer is not None
         self.moment = Moment(0, event.place, event.action)
         # To the user, gradients from a reentrant checkpoint come from the outer call.
         self.source: Moment = outer.source if outer else self.moment
-        event.roots = tuple([node for node in map(graph.node_of, outputs) if node is not None])
-        targets = {node for node in map(graph.node_of, inputs) if node is not None}
-        self._wanted, running = _plan(event.roots, targets if inputs else None, event.action)
+        self.compiled: list[Node] = []
+        self._wanted: set[Node] = set()
+        self._grads: list[tuple[Leaf, Tensor, int, int]] = []
+
+        is_whole = event.action == "backward" and not inputs and not outer
+        is_plain = is_whole and not event.retain_graph and not event.create_graph
+        routine = scene.routine.reach(outputs) if is_plain else None
+        self._uncopied = routine[0] if routine else None
+        if routine:
+            self._note_gradients(routine[1])
+            return
+        if scene.routine.engaged or not is_plain:
+            scene.catch_up()
+        self._plan()
+        if event.action == "backward":
+            leaves = (scene.leaves.by_node.get(node) for node in event.nodes if not node.parents)
+            self._note_gradients(filter(None, leaves))
+
+    def read_graph(self) -> None:
+        """Take up the graph of a routine round after all, perhaps halfway through it."""
+        if self._uncopied is not None:
+            self._uncopied = None
+            self._plan()
+            for node in self.event.nodes:
+                node.freed = None  # if it is, this backward did it
+
+    def _plan(self) -> None:
+        graph, event = self._scene.graph, self.event
+        event.roots = tuple(filter(None, map(graph.node_of, self._outputs)))
+        targets = set(filter(None, map(graph.node_of, self._inputs))) if self._inputs else None
+        self._wanted, running = _nodes_to_run(event.roots, targets, event.action)
         event.nodes = tuple(running)
         self.compiled = [node for node in running if node.region] if graph.has_regions else []
-        self._grads: list[tuple[Leaf, Tensor, int, int]] = []
-        if event.action == "backward":
-            self._note_gradients()
 
     def start(self) -> Pass:
         self._scene.passes.append(self)
@@ -83,6 +107,7 @@ class Pass:
             if is_read and fn is not None and fn is not current:
                 self._hook(fn, partial(self._check_bytes, watch))
 
+    @private.never_compile
     def close(self) -> None:
         """Remove the hooks. This must happen even if the recorder has stood aside."""
         for handle in self._handles:
@@ -93,6 +118,12 @@ class Pass:
 
     def finish(self, results: Any, error: BaseException | None) -> None:
         scene, event = self._scene, self.event
+        if self._uncopied is not None and error is None:
+            self._finish_routine(self._uncopied)
+            return
+        if error is not None:
+            scene.catch_up()
+            self.read_graph()
         for node in self.compiled:
             self._leave_region(node)
         ran: Sequence[Node] = event.nodes
@@ -119,17 +150,24 @@ class Pass:
         if not event.nested:
             scene.graph.last_backward = event.time
         scene.emit(event, error)
+        scene.routine.end_round()
 
-    def _note_gradients(self) -> None:
-        leaves = self._scene.leaves
-        for node in self.event.nodes:
-            if not node.parents and (leaf := leaves.by_node.get(node)):
-                tensor = leaf.ref()
-                if tensor is not None:
-                    grad = tensor.grad
-                    leaves.settle(leaf, grad)
-                    version = -1 if grad is None else grad._version
-                    self._grads.append((leaf, tensor, id(grad), version))
+    def _finish_routine(self, nodes: list[Any]) -> None:
+        scene = self._scene
+        scene.graph.last_backward = self.moment.time = tick()
+        self._note_feeds()
+        events = scene.routine.skip(nodes, self.moment)
+        scene.routine.end_round()
+        for listener in scene.listeners:
+            listener.skip(events)
+
+    def _note_gradients(self, leaves: Iterable[Leaf]) -> None:
+        for leaf in leaves:
+            tensor = leaf.ref()
+            if tensor is not None:
+                grad = tensor.grad
+                self._scene.leaves.settle(leaf, grad)
+                self._grads.append((leaf, tensor, id(grad), -1 if grad is None else grad._version))
 
     def _note_feeds(self) -> None:
         fed = []
@@ -230,7 +268,7 @@ def _prehook(scene: Scene, observer: Any, _gradients: object) -> None:
     scene.observe(observer)
 
 
-def _plan(
+def _nodes_to_run(
     roots: tuple[Node, ...], targets: set[Node] | None, action: str | None
 ) -> tuple[set[Node], Sequence[Node]]:
     """The nodes whose gradients are wanted, and those that the engine will run."""

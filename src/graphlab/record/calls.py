@@ -48,6 +48,7 @@ _IN_PLACE_OPERATORS = {
     *(f"__i{op}__" for op in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")),
     *(f"__i{op}__" for op in ("and", "or", "xor", "lshift", "rshift")),
 }
+_FUNCTIONALS = {"torch.nn.functional", "torch.functional", "torch._tensor"}
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 # Where each normalisation takes its running mean, and the flag that has it updated.
@@ -78,8 +79,12 @@ def classify(function: Callable[..., Any]) -> Call:
         return Call(name, Kind.QUIET)
     if name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")):
         return Call(name, Kind.IN_PLACE)
-    is_composite = isinstance(function, FunctionType) or type(function).__name__.startswith("Op")
-    return Call(name, Kind.COMPOSITE if is_composite else Kind.PLAIN)
+    if isinstance(function, FunctionType):
+        # Of torch's own functionals only the embeddings write without saying so (max_norm).
+        is_plain = function.__module__ in _FUNCTIONALS and not name.startswith("embedding")
+    else:
+        is_plain = not type(function).__name__.startswith("Op")  # torch.ops
+    return Call(name, Kind.PLAIN if is_plain else Kind.COMPOSITE)
 
 
 def declared_targets(

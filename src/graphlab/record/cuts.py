@@ -34,8 +34,8 @@ class Cuts:
         self.escapes: deque[Trail] = deque(maxlen=_ESCAPES_REMEMBERED)  # to Python or NumPy
         self._recent: deque[Trail] = deque()
 
-    def start(self, cut: Cut, sources: Iterable[Node | None]) -> Trail:
-        trail = Trail(cut, {node for node in sources if node is not None}, cut.how == "discrete")
+    def start(self, cut: Cut, sources: Iterable[Node]) -> Trail:
+        trail = Trail(cut, set(sources), cut.how == "discrete")
         # A replay buffer keeps its trails for good, but must not keep their graphs.
         self._recent.append(trail)
         if len(self._recent) > _SOURCES_REMEMBERED:

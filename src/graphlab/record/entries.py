@@ -37,8 +37,9 @@ def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
     zero_grad = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
 
     @never_compile
-    def scope(name: str) -> OptimizerScope:
-        return OptimizerScope(scene, mode, vars(profiler)["record_function"](name))
+    def scope(name: str) -> Any:
+        original = vars(profiler)["record_function"](name)
+        return original if scene.thread.compiled else OptimizerScope(scene, mode, original)
 
     yield replace_for((private.OPTIMIZER_STEP, zero_grad), profiler, "record_function", scope)
 
@@ -92,9 +93,7 @@ def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
     @never_compile
     def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         thread = scene.thread
-        running = scene.observe(
-            begin, outputs, args, kwargs.get("accumulate_grad"), sys._getframe(1)
-        )
+        running = scene.guard(begin, outputs, args, kwargs.get("accumulate_grad"), sys._getframe(1))
         above = mode.take_off()
         try:
             # Hooks and custom backwards can write too. But a compiled backward must not be watched.
@@ -103,7 +102,7 @@ def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
             results = original(outputs, *args, **kwargs)
         except Exception as error:
             if running:
-                scene.observe(running.finish, None, error)
+                scene.guard(running.finish, None, error)
             raise
         finally:
             mode.take_off()
@@ -111,7 +110,7 @@ def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
             if running:
                 running.close()
         if running:
-            scene.observe(running.finish, results, None)
+            scene.guard(running.finish, results, None)
         return results
 
     return run_backward
@@ -177,14 +176,14 @@ def _swap(scene: Scene, original: Callable[..., None]) -> Any:
     """Torch refuses to swap a tensor that has a weak reference."""
 
     def forget(*tensors: torch.Tensor) -> None:
+        scene.graph.sweep()
         for tensor in tensors:
             scene.leaves.forget(tensor)
             scene.cuts.forget(tensor)
 
     @never_compile
     def swap_tensors(t1: torch.Tensor, t2: torch.Tensor) -> None:
-        scene.graph.sweep()
-        forget(t1, t2)
+        scene.observe(forget, t1, t2)
         original(t1, t2)
 
     return swap_tensors

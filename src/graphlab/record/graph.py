@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import weakref
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +22,7 @@ from graphlab.record.tensors import label
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
-_TAG = "graphlab"
+TAG = "graphlab"
 _SPANS_REMEMBERED = 256
 
 
@@ -36,7 +37,8 @@ class Origin:
     module: Module | None = None
     intact: bool = True  # nothing that those nodes saved can have changed yet
     packed: bool = False  # saved-tensor hooks were active
-    outputs: Iterable[Tensor] = ()
+    outputs: Sequence[Tensor] = ()
+    cuts: tuple[Any, ...] = ()  # the trails of its inputs
     made: list[Node] = field(default_factory=list)
     joined: tuple[Node, ...] = ()  # nodes that it builds on, from before the latest backward
 
@@ -46,10 +48,17 @@ class Tag:
 
     __slots__ = ("__weakref__", "cuts", "node", "owner")
 
-    def __init__(self, node: Node, owner: object) -> None:
+    def __init__(self, node: Node, owner: object, cuts: tuple[Any, ...]) -> None:
         self.node = node
         self.owner = owner
-        self.cuts: tuple[Any, ...] = ()  # of the node's inputs that brought no graph with them
+        self.cuts = cuts
+
+    def recall(self, node: Node) -> None:
+        """Hand what an earlier recording knew on to a new record of the same node."""
+        old = self.node
+        node.time, node.place, node.module = old.time, old.place, old.module
+        node.name, node.first_run, node.freed = old.name, old.first_run, old.freed
+        node.region = old.region
 
 
 class _Holding(weakref.ref[Tag]):
@@ -66,6 +75,7 @@ class Graph:
         self.last_backward = 0
         # Calls whose nodes could not be read as they were made: compiled code, torch.func.
         self.spans: deque[Origin] = deque(maxlen=_SPANS_REMEMBERED)
+        self._late: list[Origin] = []
         self._sites = sites
         self._watches = watches
         self._owner = object()
@@ -73,7 +83,7 @@ class Graph:
         self._gone: list[_Holding] = []
 
     def tag_of(self, fn: AutogradNode) -> Tag | None:
-        tag = fn.metadata.get(_TAG)
+        tag = fn.metadata.get(TAG)
         return tag if tag is not None and tag.owner is self._owner else None
 
     def node_of(self, tensor: Tensor | GradientEdge, origin: Origin | None = None) -> Node | None:
@@ -99,6 +109,21 @@ class Graph:
                 ]
             )
         return first
+
+    def capture_late(self, origins: list[Origin]) -> None:
+        """Record the nodes of earlier calls, as far as their live results lead to them."""
+        self._late = origins
+        try:
+            for origin in origins:
+                for output in origin.outputs:
+                    self.node_of(output)
+        finally:
+            self._late = []
+
+    def was_skipped(self, tensor: Tensor) -> bool:
+        """Whether `tensor` comes from a finished round that was never copied."""
+        fn = tensor.grad_fn
+        return fn is not None and TAG in fn.metadata and fn.metadata[TAG].owner is None
 
     def watches_of(self, node: Node) -> list[Watch]:
         holding = self._holding.get(node)
@@ -139,7 +164,7 @@ class Graph:
         if type(fn) is AccumulateGrad:
             return self.leaves.of(fn.variable).node
         metadata = fn.metadata
-        earlier = metadata.get(_TAG)
+        earlier = metadata.get(TAG)
         if earlier is not None and earlier.owner is self._owner:
             if earlier.node.time < self.last_backward and origin is not None:
                 origin.joined += (earlier.node,)
@@ -153,9 +178,17 @@ class Graph:
             if len(origin.made) > 1 or not origin.outputs:
                 describe_output(node, fn)  # the caller describes the node of its result
         else:
-            node = self._unobserved(fn, sequence, earlier)
-            watches = self.saves.read(fn, node, False, True, ())
-        tag = metadata[_TAG] = Tag(node, self._owner)
+            node = Node(type(fn).__name__, sequence, 0, None)
+            origin = self._origin_of(sequence) if earlier is None else None
+            if earlier is not None:
+                earlier.recall(node)
+            elif origin is not None:
+                node.time, node.place, node.module = origin.time, origin.place, origin.module
+                if self._late:
+                    origin.made.append(node)
+            describe_output(node, fn)
+            watches = self.saves.read(fn, node, False, True, origin.outputs if origin else ())
+        tag = metadata[TAG] = Tag(node, self._owner, origin.cuts if origin else ())
         if watches:
             self.hold(tag, watches)
         if node.kind == "CompiledFunctionBackward":
@@ -163,19 +196,10 @@ class Graph:
         unlinked.append((fn, node))
         return node
 
-    def _unobserved(self, fn: AutogradNode, sequence: int, earlier: Tag | None) -> Node:
-        node = Node(type(fn).__name__, sequence, 0, None)
-        if earlier is not None:  # an earlier recording saw it
-            old = earlier.node
-            node.time, node.place, node.module = old.time, old.place, old.module
-            node.name, node.first_run, node.freed = old.name, old.first_run, old.freed
-            node.region = old.region
-        else:
-            for span in self.spans:
-                if span.low <= sequence < span.high:
-                    node.time, node.place, node.module = span.time, span.place, span.module
-        describe_output(node, fn)
-        return node
+    def _origin_of(self, sequence: int) -> Origin | None:
+        before = bisect_right(self._late, sequence, key=lambda origin: origin.low)
+        candidates = (*self._late[before - 1 : before], *reversed(self.spans))
+        return next((each for each in candidates if each.low <= sequence < each.high), None)
 
     def _open_region(self, fn: AutogradNode, node: Node) -> None:
         function = private.function_of(fn)

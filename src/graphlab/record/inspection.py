@@ -12,16 +12,16 @@ from graphlab.record import failures, frames, private, regions
 from graphlab.record.backward import Pass
 from graphlab.record.graph import live_nodes
 from graphlab.record.memory import tick
-from graphlab.record.scene import Scene
+from graphlab.record.scene import Listener, Scene
 from graphlab.record.tensors import graph_holder
-from graphlab.record.watcher import Listener, current_scene
+from graphlab.record.watcher import current_scene
 from graphlab.trace.events import Backward, Look
 from graphlab.trace.graph import Node, ancestry
 
 
 @contextmanager
-def _passing_scene(listener: Listener) -> Iterator[Scene]:
-    scene = Scene(listener, recording=False)
+def _passing_scene(*listeners: Listener) -> Iterator[Scene]:
+    scene = Scene(list(listeners), recording=False)
     try:
         yield scene
     finally:
@@ -55,7 +55,7 @@ def look(tensor: Tensor, name: str | None) -> Look | None:
     """The graph behind `tensor` as it stands. None if graphlab failed, and has said so."""
     if scene := current_scene():
         return scene.observe(_look, scene, tensor, name)
-    with _passing_scene(lambda *_: None) as scene:
+    with _passing_scene() as scene:
         return scene.observe(_look, scene, tensor, name)
 
 

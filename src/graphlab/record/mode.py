@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -40,43 +39,42 @@ class Mode(TorchFunctionMode):
             return func(*args, **kwargs) if kwargs else func(*args)
         scene, frame = self._scene, sys._getframe(1)
         expected = None
-        if kind is not _PLAIN or kwargs or scene.thread.step:
-            kwargs = kwargs or {}
+        writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
+        if kind is not _PLAIN or writes or scene.thread.step:
+            kwargs, thread = kwargs or {}, scene.thread
             if kind is Kind.BACKWARD:
-                with self.following():
+                thread.following += 1  # so that the mode is put on again for hooks
+                try:
                     return func(*args, **kwargs)
-            if (step := scene.thread.step) and step.is_own_call(frame):
-                return step.run(func, call, args, kwargs, frame)
+                finally:
+                    thread.following -= 1
+            if thread.step and thread.step.is_own_call(frame):
+                return thread.step.run(func, call, args, kwargs, frame)
             if kind is Kind.SPECIAL:
                 rest = scene.observe(special.before, scene, call.action, args, kwargs, frame)
                 result = func(*args, **kwargs)
                 if rest is not None:
                     scene.observe(rest)
                 return result
-            expected = scene.observe(ops.before, scene, func, call, args, kwargs)
+            if kind is not _PLAIN or writes:
+                expected = scene.observe(ops.before, scene, func, call, args, kwargs)
         low = next_sequence()
         try:
             result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
             scene.observe(failures.in_call, scene, error, call.action, args, kwargs)
             raise
-        scene.observe(ops.after, scene, call.action, args, kwargs, result, low, expected, frame)
+        if expected is None:
+            scene.guard(ops.after_plain, scene, call.action, args, kwargs, result, low, frame)
+        else:
+            scene.observe(ops.after, scene, call.action, args, kwargs, result, low, expected, frame)
         return result
 
     def _learn(self, function: Callable[..., Any]) -> Call:
-        call = self._scene.observe(classify, function) or Call("", _QUIET)
+        call = self._scene.guard(classify, function) or Call("", _QUIET)
         if len(self._calls) < _MAX_FUNCTIONS:
             self._calls[function] = call
         return call
-
-    @contextmanager
-    def following(self) -> Iterator[None]:
-        """Let a backward called here turn the mode on again for its hooks."""
-        self._scene.thread.following += 1
-        try:
-            yield
-        finally:
-            self._scene.thread.following -= 1
 
     @private.never_compile
     def take_off(self) -> int | None:

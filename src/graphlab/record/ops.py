@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -13,14 +14,14 @@ from graphlab.record import hidden, private, severing, writes
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets
 from graphlab.record.graph import Origin
 from graphlab.record.memory import memory_of, tick
+from graphlab.record.names import outermost_first
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
 from graphlab.record.sites import Site
-from graphlab.record.names import outermost_first
 from graphlab.record.tensors import base_of, graph_holder, label, shape_of, tensors_in, version_of
 from graphlab.record.writes import Target
 from graphlab.trace.events import Op
-from graphlab.trace.graph import Node
+from graphlab.trace.graph import Module, Node
 
 # The targets of a call, by which route it writes, and whether it says so or only may.
 Expected = tuple[list[Target], str, bool]
@@ -42,6 +43,55 @@ def before(
     return None
 
 
+def after_plain(
+    scene: Scene,
+    action: str,
+    args: Arguments,
+    kwargs: Keywords | None,
+    result: Any,
+    low: int,
+    frame: FrameType,
+) -> None:
+    """After a call that wrote nothing. In a routine round it is only noted."""
+    high, routine = next_sequence(), scene.routine
+    if high == low and not routine.sites:
+        return after(scene, action, args, kwargs, result, low, None, frame)
+    inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
+    outputs = [result] if type(result) is Tensor else tensors_in((result,))
+    if high == low:
+        if any(tensor.requires_grad and tensor is not result for tensor in inputs):
+            scene.catch_up()
+        return after(scene, action, args, kwargs, result, low, None, frame)
+
+    located = site, module = scene.locate(frame)
+    if not (_is_routine(inputs, outputs) and routine.admits(site)):
+        scene.catch_up()
+    if not routine.engaged:
+        return after(scene, action, args, kwargs, result, low, None, frame, located)
+    if len(outputs) > 1:
+        severing.note_restricted_views(outputs)
+    trails = scene.cuts.trails(inputs) if scene.cuts.by_tensor.entries else ()
+    refs = list(map(weakref.ref, outputs))
+    routine.notes.append((low, high, tick(), site, module, action, refs, trails))
+
+
+def _is_routine(inputs: list[Tensor], outputs: list[Tensor]) -> bool:
+    """Whether all that the call saved can wait to be read until something else happens."""
+    if private.in_transform() or private.saved_hooks_active():
+        return False
+    for tensor in outputs:
+        if not tensor.requires_grad:
+            return False
+    try:
+        for tensor in inputs:
+            # NumPy can write to such a storage at any time.
+            if not tensor.untyped_storage().resizable():
+                return False
+    except RuntimeError:
+        return False
+    return True
+
+
 def after(
     scene: Scene,
     action: str,
@@ -51,6 +101,7 @@ def after(
     low: int,
     expected: Expected | None,
     frame: FrameType,
+    located: tuple[Site, Module | None] | None = None,
 ) -> None:
     """`low` is the sequence number that the first node made by the call would have taken."""
     high = next_sequence()
@@ -71,7 +122,7 @@ def after(
     values = (*args, *kwargs.values()) if kwargs else args
 
     if high != low or targets:
-        site, module = scene.locate(frame)
+        site, module = located or scene.locate(frame)
         op = Op(tick(), site.place, action, module)
         if targets:
             _record_writes(scene, op, targets, via, args, site, frame)
@@ -120,6 +171,8 @@ def _record_nodes(
     graph = scene.graph
     origin.packed = private.saved_hooks_active()
     origin.outputs = outputs = outputs + [graph_holder(tensor) for tensor, _ in targets]
+    if is_following_cuts := bool(scene.cuts.by_tensor.entries):
+        origin.cuts = scene.cuts.trails(tensors_in(values))
     last = None
     for output in outputs:
         fn = _fresh_node(output)
@@ -131,11 +184,7 @@ def _record_nodes(
             node.shape, node.dtype = shape_of(output), label(output.dtype)
             node.device = label(output.device)
             last = last or (fn, node)
-        if scene.cuts.by_tensor.entries:
-            if trails := scene.cuts.trails(tensors_in(values)):
-                tag = graph.tag_of(fn)
-                assert tag is not None
-                tag.cuts = trails
+        if is_following_cuts:
             scene.cuts.by_tensor.discard(output)
     if last is None:
         return
@@ -147,6 +196,7 @@ def _record_nodes(
     for inner in origin.made:
         inner.device = node.device
         if inner.opaque:
+            scene.routine.sites.clear()  # what it hides cannot be read later
             hidden.presume_saved(scene, inner, fn, action, values, outputs, targets)
     if origin.packed:
         hidden.presume_checkpoint_inputs(scene, node, fn, values, targets, frame)

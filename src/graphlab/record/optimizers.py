@@ -32,15 +32,14 @@ class Stepping:
         self._targets: list[writes.Target] = []
         # Fused kernels, and optimizers that write through `.data`, move no version counter.
         self._counts = _is_torchs(optimizer) and not any(group.get("fused") for group in groups)
-        if not unwatched:
-            self._identities = set(map(id, self._parameters))
-        elif self._counts:
+        self._identities = () if unwatched else set(map(id, self._parameters))
+        if unwatched and self._counts:
             self._targets = [(tensor, tensor._version) for tensor in self._parameters]
-        else:
+        elif unwatched:
             self._targets = [writes.announce(scene, tensor) for tensor in self._parameters]
 
     def updates(self, tensor: Tensor) -> bool:
-        return id(base_of(tensor)) in getattr(self, "_identities", ())
+        return id(base_of(tensor)) in self._identities
 
     def is_own_call(self, frame: FrameType) -> bool:
         """Whether a call comes from torch's optimizer, rather than from a closure or a hook."""
@@ -112,10 +111,12 @@ class OptimizerScope:
 
     @private.never_compile
     def __enter__(self) -> Any:
-        scene = self._scene
-        if scene.thread.compiled is None:
+        scene, frame = self._scene, sys._getframe(1)
+        if frame.f_code is private.OPTIMIZER_STEP:
             self._outer = scene.thread.step
-            scene.observe(self._begin, sys._getframe(1))
+            scene.observe(self._begin_step, frame)
+        else:
+            scene.guard(self._begin_zero_grad, frame)
         return self._scope.__enter__()
 
     @private.never_compile
@@ -128,14 +129,14 @@ class OptimizerScope:
                 self._scene.thread.step = self._outer
                 self._scene.observe(self._step.finish, sys._getframe(1))
 
-    def _begin(self, frame: FrameType) -> None:
+    def _begin_zero_grad(self, frame: FrameType) -> None:
+        if frame.f_locals["set_to_none"]:
+            self._above = self._mode.take_off()
+        self._scene.emit(Op(tick(), self._scene.sites.here(frame)[0].place, "zero_grad"), None)
+
+    def _begin_step(self, frame: FrameType) -> None:
         scene, variables = self._scene, frame.f_locals
         optimizer = variables["self"]
-        if frame.f_code is not private.OPTIMIZER_STEP:
-            if variables["set_to_none"]:
-                self._above = self._mode.take_off()
-            scene.emit(Op(tick(), scene.sites.here(frame)[0].place, "zero_grad"), None)
-            return
         if self._outer is not None and self._outer.optimizer is optimizer:
             return  # a subclass calling super().step()
         arguments = (*variables["args"][1:], *variables["kwargs"].values())

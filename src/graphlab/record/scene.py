@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from graphlab.errors import GraphlabWarning
 from graphlab.record import private
@@ -18,12 +18,14 @@ from graphlab.record.graph import Graph
 from graphlab.record.leaves import Leaves
 from graphlab.record.memory import Watches
 from graphlab.record.names import Names
+from graphlab.record.routine import Routine
 from graphlab.record.sites import Site, Sites
-from graphlab.trace.events import Event
+from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
 Result = TypeVar("Result")
+_MAX_HELD = 1_000
 
 
 @dataclass(slots=True)
@@ -39,14 +41,18 @@ class ThreadState(threading.local):
     switch: Switch | None = None
     step: Any = None  # the optimizer step that is running
     compiled: Any = None  # the compiled call that is running
-    backward: Any = None  # the backward that is running
+
+
+class Listener(Protocol):
+    def take(self, event: Event, error: BaseException | None) -> None: ...
+
+    def skip(self, events: int) -> None:
+        """One healthy round, ending in a backward, went by without being recorded."""
 
 
 class Scene:
-    def __init__(
-        self, emit: Callable[[Event, BaseException | None], None], recording: bool
-    ) -> None:
-        self.emit = emit
+    def __init__(self, listeners: list[Listener], recording: bool) -> None:
+        self.listeners = listeners
         self.recording = recording  # or else it only looks at a graph after the fact
         self.last_error: object = None
         self.active = True
@@ -58,12 +64,13 @@ class Scene:
         self.cuts = Cuts()
         self.graph = Graph(self.sites, self.leaves, self.watches)
         self.names = Names(self.sites, self.leaves)
+        self.routine = Routine(self.graph)
         self.assigned: dict[object, Node] = {}  # the latest node that each statement named
         self.passes: list[Any] = []  # the backward calls that are running, in any thread
         self._lock = threading.RLock()
 
     @partial(private.never_compile, nor_callees=True)
-    def observe(self, observer: Callable[..., Result], *args: Any) -> Result | None:
+    def guard(self, observer: Callable[..., Result], *args: Any) -> Result | None:
         """Run bookkeeping where the program can neither see it nor be stopped by it."""
         if not self.active:
             return None
@@ -73,6 +80,30 @@ class Scene:
         except Exception as fault:
             self._stand_aside(fault)
             return None
+
+    @private.never_compile
+    def observe(self, observer: Callable[..., Result], *args: Any) -> Result | None:
+        """Like `guard`, for an observer that needs the records of this round's nodes."""
+        if self.routine.sites:
+            self.guard(self.catch_up)
+        return self.guard(observer, *args)
+
+    def catch_up(self) -> None:
+        """Record in full whatever the routine has only noted."""
+        for event in self.routine.catch_up(self.name_result):
+            self.emit(event, None)
+        for running in self.passes:
+            running.read_graph()
+
+    def emit(self, event: Event, error: BaseException | None) -> None:
+        routine = self.routine
+        if routine.engaged:
+            if error is None and type(event) is not Backward and len(routine.held) < _MAX_HELD:
+                routine.held.append(event)
+                return
+            self.catch_up()
+        for listener in self.listeners:
+            listener.take(event, error)
 
     def locate(self, frame: FrameType) -> tuple[Site, Module | None]:
         site, call = self.sites.here(frame)

@@ -13,6 +13,7 @@ from graphlab.record.memory import memory_of, tick
 from graphlab.record.scene import Scene, Switch
 from graphlab.record.tensors import graph_holder
 from graphlab.trace.events import Cut
+from graphlab.trace.graph import Node
 from graphlab.trace.places import Place
 
 ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__"}
@@ -69,7 +70,13 @@ def start(scene: Scene, action: str, how: str, inputs: Iterable[Tensor], frame: 
     cut = Cut(tick(), place, action, how)
     if how == "no_grad" and (switch := scene.thread.switch):
         cut.place, cut.switch = _line_in_scope(place, switch), switch.place
-    return scene.cuts.start(cut, (scene.graph.node_of(graph_holder(each)) for each in inputs))
+    return scene.cuts.start(cut, _nodes(scene, inputs))
+
+
+def _nodes(scene: Scene, tensors: Iterable[Tensor]) -> set[Node]:
+    """Logging a routine round's loss is no reason to copy its graph after all."""
+    holders = (each for each in map(graph_holder, tensors) if not scene.graph.was_skipped(each))
+    return {node for node in map(scene.graph.node_of, holders) if node is not None}
 
 
 def note_switch(scene: Scene, enabled: bool, frame: FrameType) -> None:
@@ -130,10 +137,9 @@ def _cut(
         # Each layer that runs under one no_grad belongs to the same cut.
         same_scope = trail.cut.switch is (switch and switch.place)
         if trail.cut.how == how and same_scope and trail.sources and not trail.discrete:
-            nodes = (scene.graph.node_of(graph_holder(tensor)) for tensor in attached)
-            trail.sources.update(node for node in nodes if node is not None)
+            trail.sources |= _nodes(scene, attached)
             return trails
-    carried = scene.cuts.trails(tensor for tensor in attached) if trails else ()
+    carried = scene.cuts.trails(attached) if trails else ()
     others = tuple(trail for trail in trails if trail not in carried)
     return (*others, start(scene, action, how, attached, frame))
 

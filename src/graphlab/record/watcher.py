@@ -4,27 +4,19 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import FrameType
 
 from graphlab.record import entries, failures, patching
 from graphlab.record.mode import Mode
-from graphlab.record.scene import Scene
-from graphlab.trace.events import Event
-
-Listener = Callable[[Event, BaseException | None], None]
+from graphlab.record.scene import Listener, Scene
 
 
 class _Watcher:
     def __init__(self) -> None:
-        self.listeners: list[Listener] = []
-        self.scene = Scene(self._emit, recording=True)
+        self.scene = Scene([], recording=True)
         self.mode = Mode(self.scene)
         self.undos: list[patching.Undo] = []
-
-    def _emit(self, event: Event, error: BaseException | None) -> None:
-        for listener in self.listeners:
-            listener(event, error)
 
     def close(self) -> None:
         while self.undos:
@@ -45,7 +37,8 @@ class Subscription:
         self._following = False
         with _lock:
             self._watcher = watcher = _watcher = _watcher or _Watcher()
-            watcher.listeners = [*watcher.listeners, listener]
+            watcher.scene.guard(watcher.scene.catch_up)
+            watcher.scene.listeners = [*watcher.scene.listeners, listener]
         try:
             if not watcher.undos:
                 watcher.scene.observe(
@@ -94,8 +87,9 @@ class Subscription:
         scene = self._watcher.scene
         scene.observe(failures.in_call, scene, error, None, (), None)
 
-    def name_what_is_left(self, stack: Iterable[FrameType]) -> None:
+    def wrap_up(self, stack: Iterable[FrameType]) -> None:
         scene = self._watcher.scene
+        scene.guard(scene.catch_up)
         scene.observe(scene.names.search, stack)
         scene.observe(scene.graph.sweep)
 
@@ -103,13 +97,14 @@ class Subscription:
         global _watcher
         watcher = self._watcher
         with _lock:
-            watcher.listeners = [each for each in watcher.listeners if each is not self._listener]
+            scene = watcher.scene
+            scene.listeners = [each for each in scene.listeners if each is not self._listener]
             if self._following:
                 self._following = False
                 watcher.scene.thread.following -= 1
                 if watcher.scene.thread.following <= 0:
                     watcher.mode.take_off()
-            if not watcher.listeners and _watcher is watcher:
+            if not scene.listeners and _watcher is watcher:
                 _watcher = None
                 watcher.close()
                 watcher.scene.close()

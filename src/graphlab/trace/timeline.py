@@ -28,15 +28,13 @@ class Timeline:
         self._pinned: dict[int, Event] = {}
         self._pinned_size = 0
         self._pin_until = -1
-        self._recent: deque[Event] = deque()
+        self._recent: deque[tuple[int, Event]] = deque()
         self._recent_size = 0
         self._recent_backwards = 0
 
     def numbered_events(self) -> list[tuple[int, Event]]:
         """The kept events with their positions in the run. A jump marks dropped events."""
-        recent = list(self._recent)
-        kept = self._pinned | dict(enumerate(recent, self.event_count - len(recent)))
-        return sorted(kept.items())
+        return sorted((self._pinned | dict(self._recent)).items())
 
     @property
     def events(self) -> list[Event]:
@@ -50,8 +48,8 @@ class Timeline:
     def add(self, event: Event) -> None:
         if self.backward_count <= self._pin_until:
             self.pin(self.event_count, event)
+        self._recent.append((self.event_count, event))
         self.event_count += 1
-        self._recent.append(event)
         self._recent_size += _size(event)
         if _ends_round(event):
             self.backward_count += 1
@@ -59,9 +57,14 @@ class Timeline:
         while self._recent_backwards > RECENT_BACKWARDS or (
             self._recent_size > RECENT_SIZE and len(self._recent) > 1
         ):
-            oldest = self._recent.popleft()
+            _, oldest = self._recent.popleft()
             self._recent_size -= _size(oldest)
             self._recent_backwards -= _ends_round(oldest)
+
+    def skip_round(self, events: int) -> None:
+        """Count as dropped a round that only repeated the one before it."""
+        self.event_count += events
+        self.backward_count += 1
 
     def pin(self, position: int, event: Event) -> None:
         """Keep `event` for good."""
@@ -100,11 +103,11 @@ class Timeline:
         self._pin_until = self.backward_count + BACKWARDS_AFTER_FINDING - 1
         story = {beat.time for beat in finding.story}
         backwards = 0
-        for age, event in enumerate(reversed(self._recent), 1):
+        for position, event in reversed(self._recent):
             backwards += _ends_round(event)
             near = backwards <= BACKWARDS_BEFORE_FINDING and self._pinned_size <= PINNED_SIZE
-            if near or age == 1 or event.time in story:
-                self.pin(self.event_count - age, event)
+            if near or position == self.event_count - 1 or event.time in story:
+                self.pin(position, event)
 
 
 def _ends_round(event: Event) -> bool:

@@ -1,0 +1,70 @@
+"""The training steps that the benchmarks time. Each function returns a step and its loss."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def training(model, loss_of, optimizer):
+    def step(look=None):
+        optimizer.zero_grad()
+        loss = loss_of(model)
+        if look is not None:
+            look(loss)
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def mlp(device):
+    layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1)
+    model = nn.Sequential(*layers).to(device)
+    x, y = torch.randn(64, 64, device=device), torch.randn(64, 1, device=device)
+    return training(model, lambda net: F.mse_loss(net(x), y), torch.optim.Adam(model.parameters()))
+
+
+def transformer(device):
+    layer = nn.TransformerEncoderLayer(128, 4, 512, batch_first=True)
+    model = nn.TransformerEncoder(layer, 4, enable_nested_tensor=False).to(device)
+    x, y = torch.randn(2, 8, 64, 128, device=device)
+    return training(model, lambda net: F.mse_loss(net(x), y), torch.optim.Adam(model.parameters()))
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.body = nn.Sequential(
+            *(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width)),
+            nn.ReLU(inplace=True),
+            *(nn.Conv2d(width, width, 3, padding=1, bias=False), nn.BatchNorm2d(width)),
+        )
+
+    def forward(self, x):
+        out = self.body(x)
+        out += x
+        return F.relu(out, inplace=True)
+
+
+def resnet(device):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1), Block(16), Block(16)),
+        *(nn.Conv2d(16, 32, 3, 2, 1), Block(32), Block(32)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)),
+    ).to(device)
+    x, y = torch.randn(8, 3, 32, 32, device=device), torch.randint(10, (8,), device=device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+    return training(model, lambda net: F.cross_entropy(net(x), y), optimizer)
+
+
+def lstm(device, length=200):
+    model = nn.LSTMCell(32, 64).to(device)
+    sequence = torch.randn(length, 16, 32, device=device)
+
+    def loss_of(cell):
+        state = None
+        for x in sequence:
+            state = cell(x, state)
+        return state[0].square().mean()
+
+    return training(model, loss_of, torch.optim.Adam(model.parameters()))

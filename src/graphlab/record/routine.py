@@ -1,0 +1,136 @@
+"""Saving work on a loop that only repeats itself.
+
+Copying a graph costs as much as a small model's whole step. So once many rounds in a row have
+made the same calls, with nothing else between forward and backward, calls are only noted. If the
+round ends the same way, its backward freed all that it saved and no fault is possible. If anything
+else happens first, even the start of a write, the notes become full records there and then.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from graphlab.record.graph import TAG, Graph, Origin
+from graphlab.record.leaves import Leaf
+from graphlab.record.private import AccumulateGrad, AutogradNode
+from graphlab.record.sites import Site
+from graphlab.trace.events import Event, Op
+from graphlab.trace.graph import Module, Node
+from graphlab.trace.places import Moment
+
+ROUNDS_IN_FULL = 16
+_LONGEST_ROUND = 100_000
+
+# The first and the next sequence number, the time, site, module and action of a call, weak
+# references to its results, and the trails of its inputs.
+Note = tuple[int, int, int, Site, Module | None, str, list[weakref.ref[Tensor]], tuple[Any, ...]]
+
+
+class Finished:
+    """Tags the nodes of a round that was never copied, in case one of them is met again."""
+
+    __slots__ = ("backward", "notes")
+    owner = None
+
+    def __init__(self, notes: list[Note], backward: Moment) -> None:
+        self.notes, self.backward = notes, backward
+
+    def recall(self, node: Node) -> None:
+        node.first_run = node.freed = self.backward
+        for low, high, time, site, module, *_ in self.notes:
+            if low <= node.sequence < high:
+                node.time, node.place, node.module = time, site.place, module
+                node.name = site.variable if node.sequence == high - 1 else None
+
+
+class Routine:
+    def __init__(self, graph: Graph) -> None:
+        self.engaged = False
+        self.sites: list[Site] = []  # of this round's calls; empty once it has been interrupted
+        self.notes: list[Note] = []
+        self.held: list[Event] = []  # events that wait to see whether this round is kept
+        self._graph = graph
+        self._previous: list[Site] = []
+        self._streak = 0
+        self._thread = 0
+
+    def admits(self, site: Site) -> bool:
+        """Count a plain call into the round, unless it cannot be part of a repeat."""
+        thread = threading.get_ident()
+        if not self.sites:
+            self._thread = thread
+        limit = len(self._previous) if self.engaged else _LONGEST_ROUND
+        if thread != self._thread or len(self.sites) >= limit:
+            return False
+        self.sites.append(site)
+        return True
+
+    def repeats(self) -> bool:
+        return self.sites == self._previous and threading.get_ident() == self._thread
+
+    def end_round(self) -> None:
+        """A plain backward has succeeded."""
+        self._streak = self._streak + 1 if self.sites and self.repeats() else 0
+        self._previous, self.sites = self.sites, []
+        self.engaged = self._streak >= ROUNDS_IN_FULL
+
+    def reach(self, outputs: Sequence[Any]) -> tuple[list[AutogradNode], list[Leaf]] | None:
+        """What a backward will run, if that is this round's whole graph and nothing older."""
+        if not (self.notes and self.repeats()) or not all(isinstance(x, Tensor) for x in outputs):
+            return None
+        nodes = [output.grad_fn for output in outputs]
+        if None in nodes:
+            return None
+        seen = set(nodes)
+        leaves = []
+        for node in nodes:
+            if TAG in node.metadata:
+                return None
+            for parent, _ in node.next_functions:
+                if parent is not None and parent not in seen:
+                    seen.add(parent)
+                    if type(parent) is AccumulateGrad:
+                        leaves.append(self._graph.leaves.of(parent.variable))
+                    else:
+                        nodes.append(parent)
+        for note in self.notes:
+            for ref in note[6]:
+                if (result := ref()) is not None and result.grad_fn not in seen:
+                    return None
+        return nodes, leaves
+
+    def skip(self, nodes: list[AutogradNode], backward: Moment) -> int:
+        """Close a round that was only noted, and return how many events it had."""
+        finished = Finished(self.notes, backward)
+        for node in nodes:
+            node.metadata[TAG] = finished
+        count = len(self.notes) + len(self.held) + 1
+        self.notes, self.held = [], []
+        return count
+
+    def catch_up(self, name_result: Callable[[Node, Site], None]) -> list[Event]:
+        """Leave the routine, and return in full the events that were noted or held."""
+        notes, events = self.notes, self.held
+        self.notes, self.held, self.sites = [], [], []
+        self.engaged, self._streak = False, 0
+        origins = []
+        for low, high, time, site, module, _, refs, trails in notes:
+            results = [result for ref in refs if (result := ref()) is not None]
+            origins.append(
+                Origin(low, high, time, site.place, module, outputs=results, cuts=trails)
+            )
+        self._graph.capture_late(origins)
+        for origin, (_, high, _, site, _, action, refs, _) in zip(origins, notes, strict=True):
+            if origin.made:
+                last = max(origin.made, key=lambda node: node.sequence)
+                if len(refs) == 1 and last.sequence == high - 1:
+                    name_result(last, site)
+                events.append(
+                    Op(origin.time, site.place, action, origin.module, tuple(origin.made))
+                )
+        return sorted(events, key=lambda event: event.time)

@@ -1,0 +1,45 @@
+"""Which backward calls put gradient into what a step consumed."""
+
+import pytest
+
+from graphlab.trace.events import Step
+
+
+def feeds(run, body):
+    trace = run(f"""
+        net, x = nn.Linear(2, 1), torch.ones(2, requires_grad=True)
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        a = lambda: net(x).backward()
+        b = lambda: net(x).backward()
+        {body}
+    """).trace
+    step = [event for event in trace.events if isinstance(event, Step)][-1]
+    assert (step.name, step.action) == ("opt", "SGD")
+    fed = {gradient.leaf.name: gradient.fed_by for gradient in step.gradients}
+    return [feed.action and feed.place.text[0] for feed in fed.get("net.weight", ())]
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("a(); b(); opt.step()", ["a", "b"]),
+        ("a(); opt.step(); b(); opt.step()", ["a", "b"]),
+        ("a(); opt.zero_grad(); b(); opt.step()", ["b"]),
+        ("a(); opt.zero_grad(set_to_none=False); b(); opt.step()", ["b"]),
+        ("a(); net.zero_grad(); b(); opt.step()", ["b"]),
+        ("a(); net.weight.grad.data.zero_(); b(); opt.step()", ["b"]),
+        ("a(); net.bias.grad.zero_(); b(); opt.step()", ["a", "b"]),
+        ("a(); net(x).backward(inputs=[net.bias]); opt.step()", ["a"]),
+        ("a(); torch.autograd.grad(net(x), net.weight); opt.step()", ["a"]),
+        ("a(); opt.zero_grad(); opt.step()", []),
+        ("a(); net.weight.grad = torch.ones(1, 2); b(); opt.step()", [None, "b"]),
+        ("opt.step(a)", ["a"]),
+        (
+            "c = __import__('torch.utils.checkpoint').utils.checkpoint;"
+            " c.checkpoint(net, x, use_reentrant=True).backward(); opt.step()",
+            ["c"],
+        ),
+    ],
+)
+def test_feeds(run, body, expected):
+    assert feeds(run, body) == expected

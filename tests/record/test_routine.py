@@ -1,0 +1,107 @@
+"""A fault that comes late in a repeating loop is found exactly as if every round were copied."""
+
+import random
+
+import pytest
+import torch
+
+import graphlab
+from graphlab.record import routine
+from graphlab.trace.events import Step
+
+BODY = [
+    "opt.zero_grad()",
+    "x = data * 1",
+    "h = net[0](x)",
+    "a = h.tanh()",
+    "p, q = a.chunk(2, 1)",
+    "b = p * q * scale + carried",
+    "loss = net[1](b).square().mean()",
+    "loss.backward()",
+    "opt.step()",
+    "logged = loss.item()",
+]
+SURPRISES = [
+    *("a.add_(1)", "x.mul_(2)", "x.data.mul_(2)", "a.data.zero_()", "scale.zero_()", "q.add_(1)"),
+    *(
+        "opt.step()",
+        "fused.step()",
+        "net[1].weight.data = torch.ones(1, 2)",
+        "scale.numpy().fill(3)",
+    ),
+    *("loss.backward()", "b.sum().backward()", "loss.backward(retain_graph=True)", "carried = b"),
+    *("a = a.detach()", "loss = loss.detach()", "side = h.exp(); h = h + 1", "net[0].bias += 1"),
+    "in_thread(lambda: scale.add_(1))",
+    "in_thread(opt.step)",
+    "in_thread(lambda: b.sum().backward())",
+    "b.register_hook(lambda g: [scale.data.add_(1), None][1])",
+    "b.register_hook(lambda g: [x.add_(1), None][1])",
+    "torch.autograd.grad(loss, net[0].bias)",
+    "x = torch.from_numpy(array)",
+    "array += 1",
+]
+SETUP = """
+import numpy, threading, torch
+torch.manual_seed(0)
+net = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(2, 1))
+opt = torch.optim.SGD(net.parameters(), 0.1)
+fused = torch.optim.Adam(net.parameters(), fused=True)
+data, scale, carried, array = torch.randn(5, 3), torch.ones(2), 0, numpy.ones((5, 3), "float32")
+def in_thread(work):
+    thread = threading.Thread(target=work); thread.start(); thread.join()
+for step in range(9):
+"""
+
+
+def program(surprises):
+    body = list(BODY)
+    for position, surprise in sorted(surprises, reverse=True):
+        body.insert(position, f"if step == 7: {surprise}")
+    return SETUP + "\n".join(f"    {line}" for line in body)
+
+
+def outcome(source):
+    scope, error = {}, None
+    try:
+        with graphlab.record() as trace:
+            exec(compile(source, "loop.py", "exec"), scope)
+    except RuntimeError as raised:
+        error = raised.args
+    assert trace.notices == []
+    findings = [
+        (f.kind, *(place and place.line for place in (f.saved, f.culprit, f.failed)))
+        for f in trace.findings
+    ]
+    weights = [parameter.tolist() for parameter in scope["net"].parameters()]
+    return (findings, error, weights, trace.backward_count), trace.dropped
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_late_surprises_give_the_same_findings(monkeypatch):
+    pytest.importorskip("numpy")
+    single = [[(at, surprise)] for at in range(len(BODY)) for surprise in SURPRISES]
+    rng = random.Random(0)
+    pairs = [first + second for first, second in (rng.sample(single, 2) for _ in range(100))]
+    kinds = set()
+    for surprises in [*single, *pairs, [(2, SURPRISES[-2]), (5, SURPRISES[-1])]]:
+        source = program(surprises)
+        monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 10**9)
+        in_full, none_dropped = outcome(source)
+        monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 2)
+        noted, dropped = outcome(source)
+        assert noted == in_full, source
+        assert none_dropped == 0 < dropped
+        kinds.update(finding[0] for finding in noted[0])
+    assert len(kinds) == 6
+
+
+def test_a_step_after_uncopied_rounds_still_knows_what_fed_it():
+    layer = torch.nn.Linear(2, 1)
+    optimizer = torch.optim.SGD(layer.parameters(), 0.1)
+    with graphlab.record() as trace:
+        for _ in range(40):
+            layer(torch.ones(2)).backward()
+        optimizer.step()
+    (step,) = (event for event in trace.events if isinstance(event, Step))
+    assert trace.backward_count == 40 and trace.dropped > 0
+    assert [len(gradient.fed_by) for gradient in step.gradients] == [40, 40]

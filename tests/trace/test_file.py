@@ -1,0 +1,110 @@
+import json
+from pathlib import Path
+
+import pytest
+from programs import python
+
+import graphlab
+from graphlab.trace import file
+
+FORMAT_1 = Path(__file__).with_name("format-1.json")
+PROGRAM = """
+    critique = nn.Linear(2, 1)  # très bien
+    opt = torch.optim.SGD(critique.parameters(), 0.1)
+    loss = critique(torch.ones(1, 2, requires_grad=True)).sum()
+    loss.backward(retain_graph=True)
+    opt.step()
+    loss.backward()
+"""
+
+
+@pytest.fixture
+def saved(run, tmp_path):
+    outcome = run(PROGRAM)
+    path = tmp_path / "a trace é.json"
+    outcome.trace.save(path)
+    outcome.path.unlink()
+    return outcome.trace, path
+
+
+def test_a_loaded_trace_is_the_saved_one(saved, tmp_path):
+    trace, path = saved
+    loaded = graphlab.load(path)
+    assert str(loaded) == str(trace)
+    assert [f.to_dict() for f in loaded.findings] == [f.to_dict() for f in trace.findings]
+    assert loaded.findings[0].node in loaded.events[-1].nodes
+    assert loaded.sources[loaded.findings[0].saved.file][1].endswith("très bien")
+    loaded.save(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_bytes() == path.read_bytes()
+
+
+def test_format_1_opens_whole(tmp_path):
+    """The file has a row in every table. Never regenerate it: add one for each new format."""
+    graphlab.load(FORMAT_1).save(tmp_path / "again.json")
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(FORMAT_1.read_text())
+
+
+def test_a_trace_opens_after_an_editor_has_saved_it(saved):
+    trace, path = saved
+    pretty = json.dumps(json.loads(path.read_text()), indent=1, ensure_ascii=False, sort_keys=True)
+    path.write_text(pretty, encoding="utf-8-sig", newline="\r\n")
+    assert str(graphlab.load(path)) == str(trace)
+
+
+def test_reading_a_trace_needs_no_torch():
+    check = f"import graphlab, sys; str(graphlab.load({str(FORMAT_1)!r})); print('torch' in sys.modules)"
+    assert python("-c", check).stdout == "False\n"
+
+
+def edited(change):
+    def damage(text):
+        document = json.loads(text)
+        change(document)
+        return json.dumps(document)
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("damage", "sentence"),
+    [
+        (lambda text: text[: len(text) // 2], "cut short"),
+        (lambda text: "", "cut short"),
+        (lambda text: "[" * 1_000_000, "nested"),
+        (lambda text: '{"findings": []}', "not a graphlab trace"),
+        (edited(lambda d: d.update(version=2)), "format 2.*upgrade"),
+        (edited(lambda d: d.pop("tables")), "damaged.*tables"),
+        (edited(lambda d: d["tables"]["Node"][0].update(kind=3)), "damaged"),
+        (edited(lambda d: d["tables"]["Node"][0].update(parents=[{"Node": 0}])), "damaged"),
+        (edited(lambda d: d["findings"].append({"Node": 0})), "damaged"),
+        (edited(lambda d: d["findings"].append({"Finding": 9})), "damaged"),
+    ],
+)
+def test_a_bad_file_gets_one_sentence(saved, damage, sentence):
+    _, path = saved
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(graphlab.GraphlabError, match=sentence):
+        graphlab.load(path)
+
+
+def test_a_missing_or_huge_file_is_refused(tmp_path):
+    with pytest.raises(graphlab.GraphlabError, match="No such file"):
+        graphlab.load(tmp_path / "none.json")
+    with (tmp_path / "huge.json").open("wb") as huge:
+        huge.truncate(file.MAX_BYTES + 1)
+    with pytest.raises(graphlab.GraphlabError, match="larger than the 256 MiB"):
+        graphlab.load(tmp_path / "huge.json")
+
+
+def test_a_failed_save_leaves_the_old_file(saved, monkeypatch):
+    trace, path = saved
+    before = path.read_bytes()
+
+    def fill_disk(self, text, **_):
+        self.write_bytes(text[:10].encode())
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_text", fill_disk)
+    with pytest.raises(graphlab.GraphlabError, match="No space left"):
+        trace.save(path)
+    assert [each.read_bytes() for each in path.parent.iterdir() if each.is_file()] == [before]
