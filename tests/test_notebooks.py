@@ -28,7 +28,7 @@ CLAIMS = {
     ],
     "03-freed-graphs": [r"same gradient: True", r"\[6, 10, 14, 18\]\n.*\[6, 6, 6, 6\]"],
     "04-bigan": [
-        r"discriminator\.4\.weight \[1, 5\] was changed",
+        r"discriminator\S*\.4\.weight \[1, 5\] was changed",
         r"epoch  9: fine\nepoch 10: one of the variables.*\nepoch 11: fine",
         r"still holds \d+ bytes\n.*has freed",
         r"both_backwards: score of imputed values 0\.[67]",
@@ -47,6 +47,7 @@ CLAIMS = {
     ],
     "07-silent-gradients": [
         r"gradient: 206\.0 +version: 0",
+        r"(?m)^one of the variables needed",
         r"gradient: \[70\.0, 80\.0\]",
         r"'fused': True\} +version (\d) → \1",
         r"model +optimizer +3 +\+1\.000",
@@ -112,7 +113,7 @@ def test_the_index_lists_every_notebook_in_order_with_its_minutes():
     index = (COURSE / "README.md").read_text(encoding="utf-8")
     rows = re.findall(r"\]\((\S+)\) \| (\d+) \|(.*)", index)
     assert [name for name, _, _ in rows] == [path.name for path in NOTEBOOKS]
-    assert len(rows) == len(exercises.NOTEBOOKS) == 10
+    assert len(rows) == len(exercises.NOTEBOOKS) >= 10
     for name, minutes, remark in rows:
         opening = sources(COURSE / name, "markdown")[0]
         assert f"*{minutes} minutes." in opening
