@@ -50,7 +50,12 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(prepare=_check)
 
     lab = commands.add_parser("lab", help="copy the course into a folder and open JupyterLab")
-    lab.add_argument("folder", nargs="?", default="graphlab-course", metavar="DIR")
+    lab.add_argument(
+        "folder", nargs="?", default="graphlab-course", metavar="DIR", help="default: %(default)s"
+    )
+    lab.add_argument("--no-browser", action="store_true", help="only print the address")
+    lab.add_argument("--ip", help="the address to listen on; default: localhost")
+    lab.add_argument("--port", type=int, help="default: 8888, or the next free one")
     lab.set_defaults(prepare=_lab)
     return parser
 
@@ -80,4 +85,4 @@ def _check(options: argparse.Namespace) -> int:
 def _lab(options: argparse.Namespace) -> int:
     from graphlab.lab import open_course
 
-    return open_course(options.folder)
+    return open_course(options.folder, not options.no_browser, options.ip, options.port)

@@ -1,0 +1,19 @@
+# The course on a laptop or a GPU machine. Binder reads binder/environment.yml instead.
+name: graphlab
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=2.13 # conda takes a CUDA build where it finds an NVIDIA driver, else a CPU build
+  - cxx-compiler # Inductor compiles C++ in the notebook on donated buffers
+  - anywidget>=0.9
+  - ipywidgets>=8.1
+  - jupyterlab>=4.2
+  - matplotlib-base>=3.8
+  - numpy
+  - pygraphviz>=2
+  - setuptools
+  - pip
+  - pip:
+      - --editable .
