@@ -1,0 +1,61 @@
+# Each target sets up what it needs in .venv. Paths are relative, so the checkout's may hold spaces.
+
+PYTHON = python3
+TORCH = torch==2.13.0
+ARGS =
+
+PY = .venv/bin/python
+
+.PHONY: help lab test lint site check-launch torch-releases
+
+help:
+	@echo 'make lab             open the course in JupyterLab'
+	@echo 'make test            run the tests'
+	@echo 'make lint            run ruff and mypy'
+	@echo 'make site            run the course and write a readable copy to site/'
+	@echo 'make check-launch    try Binder, conda, the wheel and a git URL (needs micromamba)'
+	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
+	@echo 'ARGS="..." goes to the command; PYTHON= and TORCH= choose what .venv is made of.'
+
+lab: .venv/.has-course
+	$(PY) -m graphlab lab $(ARGS)
+
+test: .venv/.has-tools
+	$(PY) -m pytest -n 2 --dist loadscope -ra $(ARGS)
+
+lint: .venv/.has-tools
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+
+site: .venv/.has-course
+	$(PY) scripts/build_site.py $(ARGS)
+
+check-launch: .venv/.has-tools
+	$(PY) scripts/check_launch.py $(ARGS)
+
+torch-releases:
+	$(PYTHON) scripts/torch_releases.py $(ARGS)
+
+# A stamp is written only after its step has succeeded, so an interrupted set-up carries on.
+.venv/.has-pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 10) or sys.exit("graphlab needs Python 3.10 or newer; name one with PYTHON=.")'
+	$(PYTHON) -m venv .venv
+	@touch $@
+
+# torch comes first, or pip would choose the newest release for graphlab's range.
+.venv/.has-torch: .venv/.has-pip
+	$(PY) -m pip install $(TORCH)
+	@touch $@
+
+ifeq ($(origin TORCH),command line)
+.PHONY: .venv/.has-torch
+endif
+
+.venv/.has-course: .venv/.has-torch pyproject.toml
+	$(PY) -m pip install --editable .
+	@touch $@
+
+.venv/.has-tools: .venv/.has-torch pyproject.toml
+	$(PY) -m pip install --editable '.[test]'
+	@touch .venv/.has-course $@
