@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import importlib.util
 import json
 import os
 import signal
@@ -41,10 +40,6 @@ class Outputs:
             if other := taken.get(path.resolve()):
                 raise GraphlabError(f"--{kind} {names[kind]} would overwrite {other}.")
             taken[path.resolve()] = f"the --{kind} file"
-        if "html" in paths and importlib.util.find_spec("pygraphviz") is None:
-            raise GraphlabError(
-                "--html needs pygraphviz; install it, or use --trace and draw later."
-            )
         return cls(**paths)
 
     def write(self, trace: Trace) -> None:

@@ -68,7 +68,9 @@ def show(tensor: Tensor, name: str | None = None) -> Trace:
     from graphlab.record import inspection, sites
 
     if not isinstance(tensor, torch.Tensor):
-        raise GraphlabError(f"graphlab can show a tensor, not a {type(tensor).__name__}.")
+        raise GraphlabError(
+            f"graphlab can show a tensor, not a value of type {type(tensor).__name__}."
+        )
     trace = Trace()
     trace.torch_version = str(torch.__version__)
     if look := inspection.look(tensor, name):

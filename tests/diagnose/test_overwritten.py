@@ -204,6 +204,68 @@ def test_the_tensor_that_torch_raised_on_comes_first(run):
     ]
 
 
+@pytest.mark.parametrize(
+    ("program", "advice"),
+    [
+        (
+            """
+        loss = first(x).sum()  # saved
+        opt.step()  # culprit
+        loss.backward()  # failed
+        """,
+            "Move `opt.step()` after `loss.backward()`",
+        ),
+        (
+            """
+        fake = first(x)  # saved
+        score = second(fake)
+        opt.step()  # culprit
+        score.sum().backward()  # failed
+        """,
+            "give the other network a detached fake",
+        ),
+        (
+            """
+        def judge(fake):
+            return first(fake)  # saved
+        score = judge(second(x))
+        opt.step()  # culprit
+        score.sum().backward()  # failed
+        """,
+            "Run `score = judge(second(x))` again after `opt.step()`",
+        ),
+    ],
+)
+def test_advice_depends_on_where_the_stepped_network_lies(run, program, advice):
+    setup = """
+        first, second = nn.Linear(2, 2), nn.Linear(2, 2)
+        opt, x = torch.optim.SGD(first.parameters(), 0.1), torch.ones(1, 2, requires_grad=True)
+        first(x).sum().backward()"""
+    assert advice in run(setup + program).finding(STALE).advice[0]
+
+
+def test_a_write_through_another_name_says_that_memory_is_shared(run):
+    finding = run("""
+        odds = torch.ones(2, requires_grad=True).softmax(0)  # saved
+        percent = odds.detach()
+        percent *= 100  # culprit
+        odds.sum().backward()  # failed
+    """).finding(STALE)
+    assert finding.tensor.name == "odds"
+    assert "percent shares its memory" in finding.message
+
+
+def test_an_overwritten_tensor_that_nothing_reads_is_marked_but_no_finding(run):
+    outcome = run("""
+        w = torch.ones(2, requires_grad=True)
+        loss = w.square().sum()
+        loss.backward(retain_graph=True)
+        w.data.add_(1)
+    """)
+    outcome.assert_healthy()
+    assert outcome.trace.events[0].nodes[0].saved[0].change.silent
+
+
 def test_carried_state_is_told_from_a_stepped_weight(run):
     finding = run("""
         cell = nn.RNNCell(2, 3)

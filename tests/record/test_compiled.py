@@ -18,7 +18,7 @@ from graphlab.trace.state import history
 DONATED = "donated-buffer"
 SETUP = """
         def network():
-            return nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 1))
+            return nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
         def fast(net, dynamic=False):
             return torch.compile(net, backend="aot_eager", dynamic=dynamic)
         import graphlab

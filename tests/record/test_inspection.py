@@ -66,5 +66,5 @@ def test_show_does_not_rerun_a_checkpoint():
 
 
 def test_show_refuses_what_is_not_a_tensor():
-    with pytest.raises(graphlab.GraphlabError, match="not a float"):
+    with pytest.raises(graphlab.GraphlabError, match="type float"):
         graphlab.show(1.5)

@@ -5,6 +5,18 @@ import pytest
 from graphlab.trace.events import Step
 
 
+def test_a_step_fed_by_two_lines_gets_a_remark_and_no_finding(run):
+    outcome = run("""
+        w = torch.ones(1, requires_grad=True)
+        opt = torch.optim.SGD([w], 0.1)
+        w.exp().backward()
+        w.sin().backward()
+        opt.step()
+    """)
+    outcome.assert_healthy()
+    assert "opt used the sum of the gradients from train.py:4 and train.py:5" in str(outcome.trace)
+
+
 def feeds(run, body):
     trace = run(f"""
         net, x = nn.Linear(2, 1), torch.ones(2, requires_grad=True)

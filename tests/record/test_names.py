@@ -18,6 +18,7 @@ FAULT = """
         ("nets = [make()]\n        for each in nets: train(each)", "nets[0].0.weight"),
         ("critic = make(); nets = [critic]; train(critic)", "critic.0.weight"),
         ("nets = {'D': make()}; train(nets['D'])", "nets['D'].0.weight"),
+        ("parts = {'net': make()}; train(**parts)", "net.0.weight"),
         ("gan = nn.ModuleDict({'d': make()}); d = gan.d; train(d)", "gan.d.0.weight"),
         (
             "import types; trainer = types.SimpleNamespace(critic=make()); train(trainer.critic)",

@@ -169,6 +169,7 @@ def test_a_subclass_and_another_mode_see_only_the_programs_calls():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_still_compiles():
     layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
     x = torch.randn(1, 3, 8)

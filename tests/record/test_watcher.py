@@ -103,7 +103,7 @@ def test_other_errors_pass_through_untouched():
 
 
 def test_an_autograd_error_gains_the_explanation(capsys):
-    with pytest.raises(RuntimeError, match="^a leaf Variable") as caught, graphlab.record():
+    with pytest.raises(RuntimeError, match=r"^a leaf Variable") as caught, graphlab.record():
         weight = torch.ones(2, requires_grad=True)
         weight += 1
     said = caught.value.__notes__[0] if sys.version_info >= (3, 11) else capsys.readouterr().err

@@ -52,8 +52,8 @@ def test_a_trace_opens_after_an_editor_has_saved_it(saved):
 
 
 def test_reading_a_trace_needs_no_torch():
-    check = f"import graphlab, sys; str(graphlab.load({str(FORMAT_1)!r})); print('torch' in sys.modules)"
-    assert python("-c", check).stdout == "False\n"
+    check = "import graphlab, sys; str(graphlab.load(sys.argv[1])); print('torch' in sys.modules)"
+    assert python("-c", check, FORMAT_1).stdout == "False\n"
 
 
 def edited(change):

@@ -21,9 +21,7 @@ score.sum().backward()"""
 SIDE_BY_SIDE = """from ipywidgets import HBox
 from graphlab.view.widget import explorer
 HBox([explorer(trace), explorer(trace)])"""
-STANDALONE = """from graphlab.view.widget import standalone_bundle
-display(standalone_bundle(trace), raw=True)"""
-CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, STANDALONE]
+CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, "trace"]
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +85,7 @@ def test_it_follows_the_theme(page, lab):  # noqa: F811
         expect(page.locator(".explorer").first).to_have_css("background-color", paper)
 
 
-def test_a_standalone_output_still_steps_when_reopened_without_its_kernel(page, chromium, lab):  # noqa: F811
+def test_an_output_still_steps_when_reopened_without_its_kernel(page, chromium, lab):  # noqa: F811
     lab.command(page, "docmanager:save")
     (lab.root / "reopened.ipynb").write_bytes((lab.root / "failure.ipynb").read_bytes())
     with Tab(chromium) as tab:

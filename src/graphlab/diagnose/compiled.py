@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.diagnose.phrases import named
+from graphlab.diagnose.phrases import beat, named, place_of
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
 
@@ -47,27 +47,17 @@ def donated(event: Op | Backward, failure: Failure) -> list[Finding]:
     elif region and region.why == "dynamic shapes":
         advice.append("Or pass dynamic=False to torch.compile, and retain in the first backward.")
     story = [
-        Beat(
-            "compiled",
-            compiled and compiled.place,
-            (compiled and compiled.time) or None,
-            why or "not observed",
-        ),
-        Beat(
-            "saved",
-            node and node.place,
-            (node and node.time) or None,
-            f"{len(uses)} buffers donated",
-        ),
+        beat("compiled", compiled, why or "not observed"),
+        beat("saved", node, f"donated buffers: {len(uses)}"),
     ]
-    story.sort(key=lambda beat: beat.time or 0)
+    story.sort(key=lambda each: each.time or 0)
     needs = "create_graph=True" if creates else "retain_graph=True"
     story.append(Beat("needed", failure.place, event.time, f"{needs} needs them kept"))
     finding = Finding(
         "donated-buffer",
         named(uses[0].saved.label or uses[0].saved.slot, uses[0].saved.shape) if uses else None,
-        node and node.place,
-        compiled and compiled.place,
+        place_of(node),
+        place_of(compiled),
         failure.place,
         "This backward was compiled with donated buffers, so its graph cannot be retained.",
         tuple(notes),
@@ -81,7 +71,7 @@ def donated(event: Op | Backward, failure: Failure) -> list[Finding]:
 
 def double_backward(event: Op | Backward, failure: Failure) -> list[Finding]:
     node = failure.node
-    place = node.place if node else None
+    place = place_of(node)
     finding = Finding(
         "double-backward-compiled",
         None,
@@ -91,7 +81,7 @@ def double_backward(event: Op | Backward, failure: Failure) -> list[Finding]:
         "This loss differentiates a gradient that was taken through compiled code.",
         ("torch.compile builds one backward, and that backward has no backward of its own.",),
         (
-            Beat("compiled", place, (node and node.time) or None, "the compiled call"),
+            beat("compiled", node, "the compiled call"),
             Beat("needed", failure.place, event.time, "needs its second derivative"),
         ),
         (

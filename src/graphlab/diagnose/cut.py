@@ -12,7 +12,7 @@ _THROUGH_NUMBERS = "Python numbers and NumPy arrays have no history. Keep the co
 _CUTS = {
     "detach": (
         "drops the history",
-        "Remove it here, and detach only the copy that you log or store.",
+        "Compute the loss from the tensor itself, and detach only what you log or store.",
     ),
     "no_grad": ("ran with gradients off", "Run this line with gradients on."),
     "discrete": (

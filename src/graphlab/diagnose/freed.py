@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphlab.diagnose import carried
-from graphlab.diagnose.phrases import named, same_line, where
+from graphlab.diagnose.phrases import beat, named, place_of, same_line, where
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.graph import Node
@@ -26,14 +26,14 @@ def freed(event: Op | Backward, failure: Failure) -> list[Finding]:
     if node:
         by = f"by an earlier {earlier.action}" if earlier and earlier.action else "not observed"
         story[:0] = [
-            Beat("saved", node.place, node.time or None, f"kept by {node.kind}"),
-            Beat("freed", earlier and earlier.place, (earlier and earlier.time) or None, by),
+            beat("saved", node, f"kept by {node.kind}"),
+            beat("freed", earlier, by),
         ]
     finding = Finding(
         "graph-freed",
         tensor,
-        node and node.place,
-        earlier and earlier.place,
+        place_of(node),
+        place_of(earlier),
         failure.place,
         f"{whose} was freed by an earlier backward, and this one needs it again.",
         ("A backward frees the tensors that each node saved, as soon as it has used them.",),

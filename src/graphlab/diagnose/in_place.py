@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.diagnose.phrases import operation, subject, subject_of
+from graphlab.diagnose.phrases import beat, operation, place_of, subject, subject_of
 from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.messages import blames_earlier_write
@@ -31,11 +31,11 @@ def on_leaf(event: Op | Backward, failure: Failure) -> list[Finding]:
 def on_view(event: Op | Backward, failure: Failure) -> list[Finding]:
     tensor, write = subject_of(failure), failure.write
     if blames_earlier_write(failure.message):
-        culprit = write and write.place
+        culprit = place_of(write)
         by = f"by {operation(write.action)}" if write else "not observed"
         headline = f"{subject(tensor, 'A tensor')} is a view whose memory was written to in place."
         story: tuple[Beat, ...] = (
-            Beat("changed", culprit, write and write.time, by),
+            beat("changed", write, by),
             Beat("needed", failure.place, event.time, "uses the view"),
         )
     else:

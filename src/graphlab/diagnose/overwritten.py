@@ -68,14 +68,13 @@ def _saved_beat(use: Use) -> Beat:
 
 
 def _notes(group: list[Use], tensor: NamedTensor | None) -> list[str]:
-    shape = list(group[0].saved.shape or ())
-    notes = ["Autograd keeps a reference, not a copy."]
-    if tensor and tensor.shape is not None and tensor.shape != shape:
-        form = "its transpose" if tensor.shape == shape[::-1] else "a view of it"
-        notes.append(f"What was saved, and what torch's messages show, is {form}, {shape}.")
+    notes = []
+    write = group[0].saved.change and group[0].saved.change.write
+    if write and write.name and tensor and tensor.name not in (None, write.name):
+        notes.append(f"{write.name} shares its memory, as a view or a detach() of it does.")
     labels = dict.fromkeys(use.saved.label for use in group)
     others = [label for label in labels if label and label != (tensor and tensor.name)]
-    if others and group[0].saved.change and group[0].saved.change.write:
+    if others and write:
         more = len(others) - _NAMES_LISTED
         listed = ", ".join(others[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
         notes.append(f"The same line also changed {listed}.")
@@ -87,6 +86,11 @@ def _stale(group: list[Use], event: Backward, failed: Place | None) -> Finding:
     change, tensor = use.saved.change, _tensor(use)
     assert change is not None
     write = change.write
+    notes = ["Autograd keeps a reference, not a copy."]
+    shape = list(use.saved.shape or ())
+    if tensor and tensor.shape is not None and tensor.shape != shape:
+        form = "its transpose" if tensor.shape == shape[::-1] else "a view of it"
+        notes.append(f"Torch's message shows {form}, {shape}.")
     versions = f"version {use.saved.version} → {change.version}"
     story = (
         _saved_beat(use),
@@ -102,7 +106,7 @@ def _stale(group: list[Use], event: Backward, failed: Place | None) -> Finding:
         write.place if write else None,
         failed,
         f"{subject(tensor, 'A saved tensor')} was changed while backward still needed it.",
-        tuple(_notes(group, tensor)),
+        (*notes, *_notes(group, tensor)),
         story,
         advice.for_stale(use, event),
         node=use.node,
@@ -115,7 +119,7 @@ def _silent(group: list[Use], event: Backward) -> Finding:
     change, tensor = use.saved.change, _tensor(use)
     assert change is not None
     write = change.write
-    notes = ["Torch raised no error, and the gradient may be wrong.", *_notes(group, tensor)[1:]]
+    notes = ["Torch raised no error, and the gradient may be wrong.", *_notes(group, tensor)]
     if write:
         how = "hooks hid it from the version check" if use.saved.packed else "no version bump"
         by = "the compiled backward" if write.via == "kernel" else operation(write.action)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphlab.diagnose import carried
+from graphlab.diagnose import stepped
 from graphlab.diagnose.compiled import WITHOUT_THE_FLAG
-from graphlab.diagnose.phrases import same_line, where
+from graphlab.diagnose.phrases import where
 from graphlab.trace.events import Backward, Use
 from graphlab.trace.graph import Write
 
@@ -12,7 +12,6 @@ UNKNOWN_WRITE = (
     "Find the write between that forward and this backward (an optimizer step, +=, an"
     " inplace=True layer, item assignment), and move it after the backward or make it out of place."
 )
-_NO_RETAIN = "retain_graph=True cannot help."
 _ACTIVATIONS = (
     *("relu", "leaky_relu", "elu", "selu", "celu", "silu", "mish", "hardtanh", "hardswish"),
     *("hardsigmoid", "threshold", "dropout", "rrelu"),
@@ -39,11 +38,11 @@ def for_stale(use: Use, event: Backward) -> tuple[str, ...]:
             return (
                 "If an optimizer stepped it, run the forward again after the step, or take every"
                 " gradient before any step with backward(inputs=…).",
-                _NO_RETAIN,
+                stepped.NO_RETAIN,
             )
         return (UNKNOWN_WRITE,)
     if write.via == "optimizer" or (is_weight and write.action != "embedding"):
-        return _for_stepped(use, write, event)
+        return stepped.advice(use.node, write, event)
     return (_for_in_place(use, write),)
 
 
@@ -81,25 +80,6 @@ def for_silent(use: Use) -> tuple[str, ...]:
 
 def _is_leaf(use: Use, event: Backward) -> bool:
     return any(node.buffer is use.saved.buffer for node in event.nodes)
-
-
-def _for_stepped(use: Use, write: Write, event: Backward) -> tuple[str, ...]:
-    earlier = use.node.first_run
-    if earlier and same_line(earlier.place, event.place):
-        link = carried.link_to(use.node, event)
-        if link is None:
-            fix = "This graph was built before the last update. Run the forward in every iteration."
-        else:
-            fix = carried.advice_for_loop(link, earlier, event)
-        return fix, "Then drop retain_graph=True: it only keeps the outdated graph alive."
-    saved_at, changed_at = where(use.node.place, "the forward"), where(write.place, "the update")
-    return (
-        f"Run {saved_at} again after {changed_at} (alternating updates), or take both gradients"
-        " before either step with backward(inputs=…) (simultaneous updates).",
-        "If this loss is not meant to pass through that layer at all, give it a detached input.",
-        "Just moving both steps to the end lets each loss leak into the other network's gradient."
-        f" {_NO_RETAIN}",
-    )
 
 
 def _for_in_place(use: Use, write: Write) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from graphlab.trace.events import Failure
-from graphlab.trace.findings import NamedTensor
-from graphlab.trace.graph import Shape
-from graphlab.trace.places import Place
+from graphlab.trace.findings import Beat, NamedTensor
+from graphlab.trace.graph import Node, Shape
+from graphlab.trace.places import Line, Moment, Place
 
 _OPERATORS = {
     "__setitem__": "item assignment",
@@ -20,8 +20,26 @@ _OPERATORS = {
 }
 
 
+def place_of(thing: Moment | Node | None) -> Place | None:
+    return thing.place if thing else None
+
+
+def beat(role: str, thing: Moment | Node | None, note: str) -> Beat:
+    """A line of the story. Time 0 stands for before anything was observed."""
+    return Beat(role, place_of(thing), thing.time or None if thing else None, note)
+
+
 def where(place: Place | None, otherwise: str = "an unknown line") -> str:
     return str(place) if place else otherwise
+
+
+def quoted(line: Line | None, otherwise: str) -> str:
+    """A line by its code if that is short and whole, and else by its number."""
+    if line is None:
+        return otherwise
+    code = line.text.partition("  #")[0].strip()
+    is_whole = code.count("(") == code.count(")")
+    return f"`{code}`" if 0 < len(code) <= 60 and is_whole else str(line)
 
 
 def operation(action: str | None) -> str:

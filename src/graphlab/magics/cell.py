@@ -18,13 +18,14 @@ def compile_cell(shell: Any, line: str, body: str) -> list[CodeType]:
     source = shell.transform_cell(raw)
     file = shell.compile.cache(source, _number(shell), raw_code=raw)
     statements = shell.transform_ast(shell.compile.ast_parse(source, filename=file)).body
-    shown = statements[-1:] if statements and isinstance(statements[-1], ast.Expr) else []
+    is_quiet = shell.displayhook.semicolon_at_end_of_expression(source)
+    shown = [last for last in statements[-1:] if isinstance(last, ast.Expr) and not is_quiet]
     with shell.compile.extra_flags(ast.PyCF_ALLOW_TOP_LEVEL_AWAIT):
         parts = [
             shell.compile(ast.Module(statements[: len(statements) - len(shown)], []), file, "exec")
         ]
         if shown:
-            parts.append(shell.compile(ast.Interactive(shown), file, "single"))
+            parts.append(shell.compile(ast.Interactive([*shown]), file, "single"))
     if any(part.co_flags & inspect.CO_COROUTINE for part in parts):
         raise GraphlabError("A cell magic cannot await, so record this cell with %graphlab on.")
     return parts

@@ -10,16 +10,20 @@ from graphlab.errors import GraphlabError
 from graphlab.view.classic import classic_svg
 
 
-def torchviz_svg(tensor: Any, namespace: dict[str, Any]) -> str:
+def torchviz_svg(tensor: Any, label: str, namespace: dict[str, Any]) -> str:
     from torchviz import make_dot
 
     if not isinstance(tensor, torch.Tensor):
-        raise GraphlabError(f"graphlab can show a tensor, not a {type(tensor).__name__}.")
+        raise GraphlabError(
+            f"graphlab can show a tensor, not a value of type {type(tensor).__name__}."
+        )
     public = {name: value for name, value in namespace.items() if not name.startswith("_")}
     names = {name: value for name, value in public.items() if isinstance(value, torch.Tensor)}
     for name, value in public.items():
         if isinstance(value, torch.nn.Module):
             names.update(value.named_parameters(prefix=name))
+    names.pop(label, None)
+    names[label] = tensor  # of several names for one tensor, torchviz takes the last
     try:
         # Not `show_saved`: it raises on a stale or freed graph, and reruns checkpointed code.
         return classic_svg(make_dot(tensor, params=names).source)

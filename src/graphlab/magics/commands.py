@@ -26,12 +26,7 @@ class Commands:
     def cell(self, line: str, body: str) -> None:
         name, expected = arguments.cell_options(line)
         recording = Recording()
-        try:
-            parts = compile_cell(self._shell, line, body)
-        except SyntaxError as error:
-            lines = self._shell.SyntaxTB.structured_traceback(type(error), error, None)
-            output.render_as(error, lines)
-            raise
+        parts = compile_cell(self._shell, line, body)
         recording.start()
         try:
             try:
@@ -126,12 +121,13 @@ class Commands:
             tensor = self._shell.ev(expression)
         except (NameError, SyntaxError) as error:
             raise GraphlabError(f"Cannot show {expression}: {error.args[0]}.") from None
+        label = expression.partition("#")[0].strip()
         if "--torchviz" in words:
             from graphlab.magics.classic import torchviz_svg
 
-            display(SVG(data=torchviz_svg(tensor, self._shell.user_ns)))
+            display(SVG(data=torchviz_svg(tensor, label, self._shell.user_ns)))
         else:
-            output.show_explorer(show(tensor, expression.partition("#")[0].strip()))
+            output.show_explorer(show(tensor, label))
 
     def _bind(self, name: str | None, trace: Trace) -> None:
         if name is not None:

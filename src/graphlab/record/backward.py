@@ -12,6 +12,7 @@ from typing import Any
 from torch import Tensor
 
 from graphlab.record import failures, formulas, frames, private, regions
+from graphlab.record.fingerprint import fingerprint
 from graphlab.record.graph import Origin, live_nodes, start_of
 from graphlab.record.leaves import Leaf
 from graphlab.record.memory import Watch, tick
@@ -187,17 +188,8 @@ class Pass:
             return ()
         if event.failure and (stop := event.failure.node):
             return [node for node in event.nodes if node.sequence > stop.sequence]
-        live = self._torch_nodes()
-        slots = self._scene.graph.saves.slots
-        return [
-            node
-            for node in event.nodes
-            if node in live
-            and any(
-                kind_of(private.unpack_error(live[node], *slot) or "") == "graph-freed"
-                for slot in slots(live[node])
-            )
-        ]
+        live, saves = self._torch_nodes(), self._scene.graph.saves
+        return [node for node in event.nodes if node in live and saves.are_freed(live[node])]
 
     def _record_results(self, results: list[Tensor]) -> None:
         """Gradients are a new graph if `create_graph` was set, and else cut off from the old."""
@@ -209,9 +201,9 @@ class Pass:
                 scene.cuts.mark(result, (trail,))
             return
         origin = Origin(self._low, next_sequence(), tick(), event.place, intact=False, packed=True)
-        for result in (*results, *(tensor.grad for _, tensor, _, _ in self._grads)):
-            if result is not None and result.grad_fn is not None:
-                scene.graph.capture(result.grad_fn, origin)
+        for gradient in (*results, *(tensor.grad for _, tensor, _, _ in self._grads)):
+            if gradient is not None and gradient.grad_fn is not None:
+                scene.graph.capture(gradient.grad_fn, origin)
 
     def _torch_nodes(self) -> dict[Node, Any]:
         if self._live is None:
@@ -227,8 +219,7 @@ class Pass:
             return
         if not watch.saved.packed and tensor._version != watch.saved.version:
             return  # torch is about to raise
-        if change := watch.silent_change(tensor):
-            watch.saved.change = watch.saved.change or change
+        if watch.note_change(fingerprint(tensor), tensor._version):
             self.event.silent_reads += (Use(watch.node, watch.saved),)
 
     def _enter_region(self, node: Node, function: type) -> None:

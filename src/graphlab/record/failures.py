@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
@@ -21,7 +21,7 @@ from graphlab.record.survey import Found
 from graphlab.record.tensors import base_of, graph_holder, shape_of, tensors_in, version_of
 from graphlab.trace import messages
 from graphlab.trace.events import Backward, Failure, Op
-from graphlab.trace.graph import Node, in_engine_order
+from graphlab.trace.graph import Node, Write, in_engine_order
 from graphlab.trace.places import UNOBSERVED
 
 _IN_PLACE_KINDS = ("leaf-in-place", "view-in-place")
@@ -90,6 +90,7 @@ def in_backward(
     if kind == "modified-in-place":
         recheck(scene, order, live)
         _find_stale(scene, failure, custom + order)
+        failure.updates = tuple(_latest_writes(scene, event))
     elif kind == "graph-freed":
         freed = (node for node in order if node.freed and (node.saved or node.opaque))
         failure.node = next(iter(custom), None) or next(freed, None)
@@ -101,6 +102,14 @@ def in_backward(
             function = private.function_of(live[failure.node])
             regions.compiled_graph(function, scene.sites).update(function)
     return failure
+
+
+def _latest_writes(scene: Scene, event: Backward) -> Iterator[Write]:
+    for node in event.nodes:
+        leaf = scene.leaves.by_node.get(node)
+        tensor = leaf.ref() if leaf else None
+        if tensor is not None and (memory := memory_of(tensor)) and memory.writes:
+            yield memory.writes[-1]
 
 
 def _is_apply(frame: FrameType) -> bool:
@@ -139,13 +148,13 @@ def recheck(scene: Scene, nodes: list[Node], live: dict[Node, Any]) -> None:
     for node in nodes:
         for watch in scene.graph.watches_of(node):
             saved = watch.saved
-            if saved.change or saved.packed or saved.version is None:
+            if (saved.change and not saved.change.silent) or saved.packed or saved.version is None:
                 continue
             tensor = reread(live[node], watch)
             if tensor is not None:
                 version = version_of(tensor)
             elif watch.attribute is not None:
-                error = private.unpack_error(live[node], *watch.attribute[:2])
+                error = private.unpack_error(private.unwrapped(live[node]), *watch.attribute[:2])
                 stale = messages.staleness(error or "")
                 version = stale.version if stale and stale.shape == saved.shape else None
             else:

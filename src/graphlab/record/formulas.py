@@ -11,12 +11,16 @@ from collections.abc import Container
 from graphlab.record import private
 from graphlab.trace.graph import Node
 
-_PRODUCT = {"self": (1,), "other": (0,), "mat2": (0,), "vec": (0,), "tensor": (0,)}
-_AFFINE = {"mat1": (2,), "mat2": (1,), "batch1": (2,), "batch2": (1,), "mat": (2,), "vec": (1,)}
-_NORM = {"weight": (0,), "bias": ()}
+_Readers = dict[str, tuple[int, ...]]
+_PRODUCT: _Readers = {"self": (1,), "other": (0,), "mat2": (0,), "vec": (0,), "tensor": (0,)}
+_AFFINE: _Readers = {
+    **dict.fromkeys(("mat1", "batch1", "mat"), (2,)),
+    **dict.fromkeys(("mat2", "batch2", "vec"), (1,)),
+}
+_NORM: _Readers = {"weight": (0,), "bias": ()}
 
 # For each saved tensor, the inputs whose gradients are computed from it.
-_READ_FOR: dict[str, dict[str, tuple[int, ...]]] = {
+_READ_FOR: dict[str, _Readers] = {
     **{f"{op}Backward0": _PRODUCT for op in ("Mul", "Mm", "Bmm", "Mv", "Dot")},
     **{f"{op}Backward0": _AFFINE for op in ("Addmm", "Baddbmm", "Addmv")},
     **{

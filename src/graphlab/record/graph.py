@@ -122,7 +122,7 @@ class Graph:
 
     def was_skipped(self, tensor: Tensor) -> bool:
         """Whether `tensor` comes from a finished round that was never copied."""
-        fn = tensor.grad_fn
+        fn = start_of(tensor)
         return fn is not None and TAG in fn.metadata and fn.metadata[TAG].owner is None
 
     def watches_of(self, node: Node) -> list[Watch]:

@@ -103,8 +103,10 @@ def _forecast(scene: Scene, nodes: list[Node], live: dict[Node, object]) -> tupl
                 unknown = f"this torch does not show {node.region.unavailable[0]}"
     if unknown:
         return None, f"Nothing seen makes backward(retain_graph=True) raise, but {unknown}."
-    sentence = "backward(retain_graph=True) will not raise."
     compiled = [node.region for node in nodes if node.region]
+    if not compiled:
+        return False, f"The graph behind {nodes[-1].name or 'this tensor'} is ready for backward."
+    sentence = "backward(retain_graph=True) will not raise."
     if any(region.donates for region in compiled):
         sentence += (
             " But the flag is off over a backward compiled with donation:"

@@ -6,6 +6,7 @@ import weakref
 from collections import deque
 from itertools import count, islice
 
+import torch
 from torch import Tensor
 
 from graphlab.record.fingerprint import Fingerprint, differ, fingerprint
@@ -47,17 +48,27 @@ class Memory:
 
 
 def memory_of(tensor: Tensor) -> Memory | None:
-    """None for a tensor with no storage of its own, such as a sparse one."""
     try:
         storage = tensor.untyped_storage()
     except RuntimeError:
-        return None
+        return _memory_without_storage(tensor)
     memory = _by_storage.get(storage)
     if memory is None:
         device = label(tensor.device)
         buffer = Buffer(shape_of(base_of(tensor)), label(tensor.dtype), device, storage.nbytes())
         memory = Memory(buffer, device == "cpu" and not storage.resizable())
         _by_storage.put(storage, memory)
+    return memory
+
+
+def _memory_without_storage(tensor: Tensor) -> Memory | None:
+    """A sparse tensor stands for its own memory. A wrapper from torch.func has none."""
+    if tensor.layout == torch.strided:
+        return None
+    memory = _by_storage.get(tensor)
+    if memory is None:
+        buffer = Buffer(shape_of(tensor), label(tensor.dtype), label(tensor.device), 0)
+        _by_storage.put(tensor, memory := Memory(buffer, exposed=False))
     return memory
 
 
@@ -83,13 +94,17 @@ class Watch:
             return
         latest = self.suspects[-1][1] if self.suspects else self.original
         now = fingerprint(tensor)
-        if not (type(now) is int and type(latest) is int and now == latest):
+        if type(now) is not int:
+            self.suspects += ((write, now),)  # comparing now would wait for the device
+        elif now != latest:
             self.suspects += ((write, now),)
+            self.note_change(now, version_of(tensor))
 
-    def silent_change(self, tensor: Tensor) -> Change | None:
-        """How `tensor`, about to be read, came to differ from what was saved."""
-        if not differ(self.original, fingerprint(tensor)):
-            return None
+    def note_change(self, now: Fingerprint | None, version: int | None) -> bool:
+        """Set `saved.change` to how the bytes came to be `now`. False if they are as saved."""
+        if not differ(self.original, now):
+            self.saved.change = None
+            return False
         culprit: Write | None = None
         changed = False
         for write, after in self.suspects:
@@ -99,7 +114,9 @@ class Watch:
             changed = differs
         if not changed:
             culprit = None
-        return Change(culprit.time if culprit else tick(), culprit, version_of(tensor), silent=True)
+        if self.saved.change is None or self.saved.change.write is not culprit:
+            self.saved.change = Change(culprit.time if culprit else tick(), culprit, version, True)
+        return True
 
 
 class Watches:

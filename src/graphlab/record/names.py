@@ -19,6 +19,7 @@ from graphlab.trace.graph import Buffer, Module
 
 _SEARCHES_WITHOUT_PAUSE = 8
 _COMPILED_INNER = "_orig_mod"
+_PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
 class Names:
@@ -75,9 +76,13 @@ class Names:
     def _name_modules(self, found: list[Found]) -> None:
         """A module is named as part of the largest one that holds it."""
         best: dict[int, tuple[str, torch.nn.Module]] = {}
-        for item in sorted(found, key=lambda each: (_is_wrapper(each), outermost_first(each))):
-            module = private.members(item.value)[0].get(_COMPILED_INNER, item.value)
-            best.setdefault(id(module), (item.name, module))
+        found.sort(key=outermost_first)
+        for item in sorted(found, key=lambda each: (each.weak, _is_wrapper(each.value))):
+            name, module = item.name, item.value
+            while _is_wrapper(module):
+                key, module = next(iter(private.members(module)[0].items()))
+                name = name if key == _COMPILED_INNER else joined(name, key)
+            best.setdefault(id(module), (name, module))
         trees = [_tree(name, module) for name, module in best.values()]
         named: set[int] = set()
         for tree in sorted(trees, key=len, reverse=True):
@@ -110,7 +115,7 @@ class Names:
                 leaf.node.name = item.name
                 if leaf.node.buffer and leaf.node.buffer.shape == leaf.node.shape:
                     _name_buffer(leaf.node.buffer, item.name, leaf.node.shape)
-        found.sort(key=lambda item: (-item.value.numel(), item.depth, item.weak, item.scope))
+        found.sort(key=_as_owner)
         for item in found:
             memory = memory_of(item.value)
             if memory and item.name:
@@ -122,8 +127,18 @@ def outermost_first(item: Found) -> tuple[bool, int, int]:
     return item.weak, -item.scope, item.depth
 
 
-def _is_wrapper(item: Found) -> bool:
-    return _COMPILED_INNER in private.members(item.value)[0]
+def _as_owner(item: Found) -> tuple[int, bool, bool, int, bool, int]:
+    tensor = item.value
+    is_alias = tensor._base is not None
+    return -tensor.numel(), not tensor.requires_grad, is_alias, item.depth, item.weak, item.scope
+
+
+def _is_wrapper(module: torch.nn.Module) -> bool:
+    """The user knows a model by its own name rather than by its wrapper's."""
+    children = list(private.members(module)[0])
+    return children == [_COMPILED_INNER] or (
+        children == ["module"] and isinstance(module, _PARALLEL)
+    )
 
 
 def _tree(name: str, root: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:

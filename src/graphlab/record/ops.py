@@ -35,12 +35,20 @@ def before(
     if private.in_transform():
         return None
     targets, via = declared_targets(function, call, args, kwargs)
+    if via == "statistics":
+        # Only a call in eval mode can mind, so the others need not hear of it.
+        targets = [tensor for tensor in targets if _is_needed(tensor)]
     if targets:
         return [writes.announce(scene, tensor) for tensor in targets], via, True
     if call.kind is Kind.COMPOSITE:
         inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
         return [(tensor, version_of(tensor)) for tensor in inputs], via, False
     return None
+
+
+def _is_needed(tensor: Tensor) -> bool:
+    memory = memory_of(tensor)
+    return memory is not None and any(watch.attribute for watch in memory.watches)
 
 
 def after_plain(
@@ -127,14 +135,23 @@ def after(
         if targets:
             _record_writes(scene, op, targets, via, args, site, frame)
         if high != low:
-            origin = Origin(low, high, op.time, site.place, module, not targets)
+            intact = not (targets and _reads_own_target(values, targets))
+            origin = Origin(low, high, op.time, site.place, module, intact)
             _record_nodes(scene, origin, site, action, values, outputs, targets, frame)
             op.nodes = tuple(origin.made)
         if op.nodes or op.writes:
             scene.emit(op, None)
-        if type(result) is Tensor and high != low and not targets:
+        if high != low and (type(result) is Tensor or result is None):
             return
     _follow_cuts(scene, action, values, outputs, targets, frame)
+
+
+def _reads_own_target(values: Arguments, targets: list[Target]) -> bool:
+    """As in `x.mul_(x)`, which may spoil what it has just saved."""
+    if all(version_of(tensor) == before for tensor, before in targets):
+        return False
+    written = {memory_of(tensor) for tensor, _ in targets}
+    return sum(memory_of(tensor) in written for tensor in tensors_in(values)) > len(targets)
 
 
 def _record_writes(

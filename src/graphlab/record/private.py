@@ -204,7 +204,7 @@ def never_compile(function: _Function, *, nor_callees: bool = False) -> _Functio
 def graphs_compiled() -> int:
     from torch._dynamo.utils import counters
 
-    return counters.get("aot_autograd", {}).get("total", 0)
+    return counters["aot_autograd"]["total"] if "aot_autograd" in counters else 0
 
 
 def donation_flag() -> bool:

@@ -25,7 +25,7 @@ class SaveReader:
         self._watches = watches
         self._slots: dict[type, tuple[tuple[str, str], ...]] = {}
 
-    def slots(self, fn: AutogradNode) -> tuple[tuple[str, str], ...]:
+    def _slots_of(self, fn: AutogradNode) -> tuple[tuple[str, str], ...]:
         slots = self._slots.get(type(fn))
         if slots is None:
             slots = private.saved_slots(type(fn))
@@ -41,7 +41,7 @@ class SaveReader:
             fn = private.unwrapped(fn)
             node.opaque = type(fn).__name__ in _OPAQUE
         watches: list[Watch] = []
-        for slot, raw_name in self.slots(fn):
+        for slot, raw_name in self._slots_of(fn):
             stale = None
             if not intact and (error := private.unpack_error(fn, slot, raw_name)):
                 stale = staleness(error)
@@ -70,6 +70,11 @@ class SaveReader:
                     self._watches.add(watch)
         return watches
 
+    def are_freed(self, fn: AutogradNode) -> bool:
+        fn = private.unwrapped(fn)
+        errors = (private.unpack_error(fn, *slot) for slot in self._slots_of(fn))
+        return any(error and kind_of(error) == "graph-freed" for error in errors)
+
     def presume(self, node: Node, tensor: Tensor, version: int | None) -> Watch:
         """Watch a tensor that `node` may hold. It counts only if torch's error describes it."""
         memory = memory_of(tensor)
@@ -92,7 +97,7 @@ class SaveReader:
         memory = memory_of(tensor)
         saved = Saved(
             slot,
-            memory and memory.buffer,
+            memory.buffer if memory else None,
             shape_of(tensor),
             label(tensor.dtype),
             version_of(tensor),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable
@@ -23,6 +24,7 @@ _MAX_CACHED = 20_000
 _GRAPHLAB = Path(__file__).parent.parent
 _TORCH = Path(torch.__file__).parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_LINE_MAGIC = re.compile(r"""get_ipython\(\)\.run_line_magic\('(\w+)', (['"])(.*)\2\)$""")
 _INSTALLED = {"site-packages", "dist-packages"}
 
 # Kept between recordings, since a node made under one may fail under the next.
@@ -105,7 +107,7 @@ class Sites:
             if file not in self._read:
                 self._read.add(file)
                 linecache.checkcache(file)
-                sources[file] = [text.rstrip("\r\n") for text in linecache.getlines(file)]
+                sources[file] = [_as_typed(text) for text in linecache.getlines(file)]
         first, *callers = (_line(*line) for line in lines)
         return Place(
             first.file, first.line, first.function, first.label, first.text, tuple(callers), library
@@ -151,12 +153,22 @@ def _classify_file(path: Path) -> int:
     if path.is_relative_to(_TORCH) or any(part.startswith("torchinductor_") for part in path.parts):
         return _SKIPPED
     if _INSTALLED.intersection(path.parts):
-        return _LIBRARY
+        return _SKIPPED if "IPython" in path.parts else _LIBRARY
     return _SKIPPED if path.is_relative_to(_STANDARD_LIBRARY) else _USER
 
 
 def _line(file: str, number: int, function: str) -> Line:
-    return Line(file, number, function, _label(file), linecache.getline(file, number).strip())
+    return Line(
+        file, number, function, _label(file), _as_typed(linecache.getline(file, number)).strip()
+    )
+
+
+def _as_typed(text: str) -> str:
+    """IPython keeps a line magic as the call that it was turned into."""
+    text = text.rstrip("\r\n").replace("# %%graphlab", "%%graphlab")
+    if call := _LINE_MAGIC.search(text):
+        return f"{text[: call.start()]}%{call[1]} {call[3]}".rstrip()
+    return text
 
 
 def _label(file: str) -> str:

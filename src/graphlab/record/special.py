@@ -61,7 +61,8 @@ def _rebound(scene: Scene, tensor: torch.Tensor, old: Memory, frame: FrameType) 
     if old.watches:
         site, module = scene.locate(frame)
         write = Write(tick(), site.place, "data =", old.buffer, None, None, "data")
-        writes.apply(scene, old, write, site, frame)
+        scene.watches.after_write(old, write)
+        writes.name_write(scene, tensor, write, site, frame)
         scene.emit(Op(write.time, site.place, write.action, module, writes=(write,)), None)
     if new is not old:
         scene.watches.move(tensor, old, new)

@@ -58,7 +58,11 @@ def survey(user_frames: list[FrameType]) -> list[Found]:
                 for name, value in _contents(item.name, item.value)
                 if not issubclass(type(value), _BARREN)
             )
-    return found
+    # After `step(**parts)`, `parts['critic']` is better known as `critic`.
+    bare = {(id(item.value), f"[{item.name!r}]") for item in found if item.depth == 0}
+    return [
+        item for item in found if (id(item.value), item.name[item.name.rfind("[") :]) not in bare
+    ]
 
 
 def joined(prefix: str, name: str) -> str:

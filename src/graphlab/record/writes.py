@@ -6,7 +6,7 @@ from types import FrameType
 
 from torch import Tensor
 
-from graphlab.record.memory import Memory, memory_of
+from graphlab.record.memory import memory_of
 from graphlab.record.scene import Scene
 from graphlab.record.sites import Site
 from graphlab.record.tensors import base_of, version_of
@@ -40,12 +40,13 @@ def settle(
     elif via == "tensor" and tensor._base is not None:
         via = "view"
     write = Write(moment.time, moment.place, moment.action, memory.buffer, before, after, via)
-    apply(scene, memory, write, site, frame)
+    if scene.watches.after_write(memory, write):
+        name_write(scene, tensor, write, site, frame)
     return write
 
 
-def apply(scene: Scene, memory: Memory, write: Write, site: Site, frame: FrameType) -> None:
-    hit = scene.watches.after_write(memory, write)
-    if hit and memory.buffer.name is None and not memory.parts:
-        # By the time that backward fails, the variable may be gone.
-        scene.names.search_from(frame, site)
+def name_write(scene: Scene, tensor: Tensor, write: Write, site: Site, frame: FrameType) -> None:
+    """Name what a write hit: by the time that backward fails, the variables may be gone."""
+    if write.buffer.role is None:
+        found = scene.names.search_from(frame, site)
+        write.name = next((item.name for item in found if item.value is tensor), None)

@@ -35,6 +35,7 @@ class Failure:
     name: str | None = None  # the tensor that the error is about, where it is not a saved one
     shape: Shape | None = None
     write: Write | None = None  # an earlier write that the error complains of
+    updates: tuple[Write, ...] = ()  # the latest write to each leaf that the backward leads to
     cuts: tuple[Cut, ...] = ()  # every cut that may be why no gradient arrives
 
 

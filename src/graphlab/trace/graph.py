@@ -42,6 +42,7 @@ class Write(Moment):
     before: int | None
     after: int | None
     via: str = "tensor"  # or "view", "data", "out", "optimizer", "statistics", "kernel"
+    name: str | None = None  # the variable that was written to, if it hit a saved tensor
 
 
 @dataclass(slots=True, eq=False)

@@ -23,7 +23,7 @@ def explanation_html(timeline: Timeline) -> str:
 
 def _finding(finding: Finding) -> str:
     notes = escape(" ".join((*finding.notes, *text.repeats(finding))))
-    story = "".join(map(_row, finding.story))
+    story = "".join(_row(beat, finding) for beat in finding.story)
     advice = "".join(f'<p style="margin:.3em 0">{escape(line)}</p>' for line in finding.advice)
     return (
         f'<div style="{_BOX.format("#d0453c")}">'
@@ -33,9 +33,9 @@ def _finding(finding: Finding) -> str:
     )
 
 
-def _row(beat: Beat) -> str:
+def _row(beat: Beat, finding: Finding) -> str:
     code = f"<code>{escape(beat.place.text)}</code>" if beat.place else ""
-    code += "".join(f"<br><small>{escape(line)}</small>" for line in text.context(beat))
+    code += "".join(f"<br><small>{escape(line)}</small>" for line in text.context(beat, finding))
     cells = (
         f"<strong>{escape(beat.role)}</strong>",
         escape(str(beat.place or "unknown")),

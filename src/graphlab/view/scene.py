@@ -17,6 +17,7 @@ from graphlab.view.lanes import Tensors, bytes_held, gradient_lanes
 from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
+from graphlab.view.text import mixed_gradients
 from graphlab.view.wording import counted
 
 Scene = dict[str, Any]
@@ -64,6 +65,7 @@ class _SceneBuilder:
             "findings": findings,
             "forecast": look and {"text": look.forecast, "raises": look.retain_raises},
             "backwards": timeline.backward_count,
+            "remarks": mixed_gradients(timeline),
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,
             "files": self.places.files(timeline.sources),
@@ -170,7 +172,7 @@ class _SceneBuilder:
         shown = sum(isinstance(event, Backward) and not event.nested for event in events)
         backwards = self.timeline.backward_count - shown
         among = f", {backwards:,} of them backward" if backwards else ""
-        kept = "around the finding" if self.timeline.findings else "at the end of the run"
+        kept = "around the finding" if self.timeline.findings else "that were kept last"
         return [f"This shows the steps {kept}. Left out: {counted(calls, 'call')}{among}."]
 
 

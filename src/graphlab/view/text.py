@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import textwrap
 
+from graphlab.trace.events import Step
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
 
-NO_FINDINGS = "graphlab found no autograd fault."
 _WIDTH = 96
 _CODE_WIDTH = 44
 
@@ -22,7 +22,20 @@ def explain(timeline: Timeline) -> str:
 def summary(timeline: Timeline) -> str:
     """What to say of a trace with no finding."""
     forecasts = [getattr(event, "forecast", "") for event in timeline.events[-1:]]
-    return "".join(forecasts) or NO_FINDINGS
+    verdict = f"graphlab found no autograd fault{' in what it saw' if timeline.notices else ''}."
+    return "".join(forecasts) or " ".join((verdict, *mixed_gradients(timeline)))
+
+
+def mixed_gradients(timeline: Timeline) -> list[str]:
+    """Several lines feeding one step is no fault, but it is how one loss leaks into another."""
+    remarks = {}
+    for step in (event for event in timeline.events if isinstance(event, Step)):
+        for gradient in step.gradients:
+            lines = dict.fromkeys(str(feed.place) for feed in gradient.fed_by if feed.place)
+            if len(lines) > 1:
+                name = step.name or step.action
+                remarks[name] = f"{name} used the sum of the gradients from {' and '.join(lines)}."
+    return [*remarks.values(), "graphlab.compare can measure if that is right."] if remarks else []
 
 
 def explain_finding(finding: Finding) -> str:
@@ -32,20 +45,26 @@ def explain_finding(finding: Finding) -> str:
     for beat, row in zip(finding.story, rows, strict=True):
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
         story.append(f"  {'  '.join(cells)}  {beat.note}")
-        story += [f"  {'':{widths[0]}}    {line}" for line in context(beat)]
-    head = [finding.headline, _wrapped(" ".join((*finding.notes, *repeats(finding))))]
+        story += [f"  {'':{widths[0]}}    {line}" for line in context(beat, finding)]
+    head = filter(None, (finding.headline, _wrapped(" ".join((*finding.notes, *repeats(finding))))))
     return "\n\n".join(
         ("\n".join(head), "\n".join(story), "\n".join(map(_wrapped, finding.advice)))
     )
 
 
-def context(beat: Beat) -> list[str]:
-    """The library line that did the work, and the user's line that led there."""
+def context(beat: Beat, finding: Finding) -> list[str]:
+    """The library line that did the work, and the callers that tell this beat from the rest."""
     place = beat.place
     if place is None:
         return []
     lines = [f"in {place.library}  {place.library.text}"] if place.library else []
-    return lines + [f"called from {caller}  {caller.text}" for caller in place.callers[:2]]
+    places = [each.place for each in finding.story if each.place]
+    callers = [
+        caller
+        for caller in place.callers
+        if len(places) == 1 or not all(caller in each.callers for each in places)
+    ]
+    return lines + [f"called from {caller}  {caller.text}" for caller in callers[:2]]
 
 
 def repeats(finding: Finding) -> list[str]:

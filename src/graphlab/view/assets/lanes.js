@@ -154,7 +154,11 @@ export class Lanes {
     const { scene } = this.store;
     const lineOf = ({ place }) => (place == null ? "an unseen call" : `line ${scene.places[place].line}`);
     const marks = updates.flatMap(({ step, fed }) => {
-      const sources = [...new Set(fed.map(lineOf))].join(" + ");
+      const lines = fed.map(lineOf);
+      const sources = [...new Set(lines)].map((line) => {
+        const calls = lines.filter((other) => other === line).length;
+        return calls > 1 ? `${line} × ${calls}` : line;
+      }).join(" + ");
       const title = fed.map((call) => `${counted(call.count, "gradient")} from ${placeLabel(scene, call.place)}`);
       const words = fed.length ? `step, fed by ${sources}` : "step, no gradient";
       return [

@@ -75,5 +75,5 @@ export function regionLines(scene, region, step) {
   const how = { true: "WITH donation", false: "without donation" }[region.donates];
   const where = region.place == null ? "" : ` at ${scene.places[region.place].label}`;
   return [`backward compiled${how ? ` ${how}` : "; donation unknown"}`,
-    `why then: ${region.why ?? "unknown"}${where}`];
+    `triggered by: ${region.why ?? "unknown"}${where}`];
 }

@@ -64,11 +64,15 @@ function jumpButton(store, beat) {
   html("small", {}, beat.note));
 }
 
-function allClear({ backwards, steps }) {
+function allClear({ backwards, steps, remarks }) {
   if (steps.some((step) => step.error != null)) {
     return banner("warning", "?", "Torch raised, and graphlab found no cause that it knows.");
   }
-  if (backwards) return banner("fine", "✓", `No fault found in ${counted(backwards, "backward call")}.`);
+  if (backwards) {
+    // Only a comparison can say that a gradient is the intended one.
+    const words = `No saved tensor was spoiled in ${counted(backwards, "backward call")}.`;
+    return remarks.length ? banner("neutral", "●", [words, ...remarks].join(" ")) : banner("fine", "✓", words);
+  }
   const looked = steps.some((step) => step.kind === "look");
   return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");
 }
