@@ -73,6 +73,7 @@ def test_an_installation_without_notebooks_says_so(tmp_path, monkeypatch):
         (["notes.txt"], "notes.txt is not a folder"),
         (["notes.txt/course"], "Cannot make the folder"),
         (["--port", "70000"], "from 0 to 65535"),
+        (["--ip", "127.0.0..1"], "neither an IP address nor a known host"),
     ],
 )
 def test_bad_input_gets_one_sentence(arguments, sentence, tmp_path, monkeypatch, capsys):

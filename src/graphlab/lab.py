@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import sysconfig
 from pathlib import Path
 
@@ -19,8 +20,7 @@ def open_course(
     folder: str, browser: bool = True, ip: str | None = None, port: int | None = None
 ) -> int:
     """Copy the course into `folder`, and serve it until JupyterLab is stopped."""
-    if port is not None and not 0 <= port <= 65535:
-        raise GraphlabError(f"A port is a number from 0 to 65535, not {port}.")
+    _check_address(ip, port)
     try:
         from jupyterlab.labapp import LabApp
     except ImportError as error:
@@ -48,7 +48,7 @@ def open_course(
     try:
         LabApp.launch_instance(arguments)
     except OSError as error:
-        raise GraphlabError(f"JupyterLab could not start: {error}.") from None
+        raise GraphlabError(f"JupyterLab cannot start on {ip or 'localhost'}: {error}.") from None
     return 0
 
 
@@ -70,6 +70,17 @@ def copy_course(folder: Path) -> tuple[list[str], list[str]]:
             write_whole(folder / source.name, source.read_text(encoding="utf-8"))
             copied.append(source.name)
     return copied, kept
+
+
+def _check_address(ip: str | None, port: int | None) -> None:
+    """Jupyter would answer a mistyped address with pages of tracebacks."""
+    if port is not None and not 0 <= port <= 65535:
+        raise GraphlabError(f"A port is a number from 0 to 65535, not {port}.")
+    if ip and ip != "*":
+        try:
+            socket.getaddrinfo(ip, None)
+        except (OSError, UnicodeError):
+            raise GraphlabError(f"{ip} is neither an IP address nor a known host.") from None
 
 
 def _course() -> Path:
