@@ -7,7 +7,7 @@ import pytest
 from course_support import COURSE, NOTEBOOKS, run_passes
 
 from graphlab import exercises, lessons
-from graphlab.record.clean_slate import donation_flag_is_per_thread
+from graphlab.record.private_compile import donation_flag_is_per_thread
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 WITH_INDUCTOR = COURSE / "08-donated-buffers.ipynb"
@@ -28,7 +28,7 @@ CLAIMS = {
     ],
     "03-freed-graphs": [r"same gradient: True", r"\[6, 10, 14, 18\]\n.*\[6, 6, 6, 6\]"],
     "04-bigan": [
-        r"discriminator\S*\.4\.weight \[1, 5\] was changed",
+        r"discriminator\.4\.weight \[1, 5\] was changed",
         r"epoch  9: fine\nepoch 10: one of the variables.*\nepoch 11: fine",
         r"still holds \d+ bytes\n.*has freed",
         r"both_backwards: score of imputed values 0\.[67]",
