@@ -34,13 +34,14 @@ class Outcome:
         assert self.trace.findings, f"no finding; the error was {self.error}"
         finding = self.trace.findings[0]
         assert finding.kind == kind
-        assert reported_lines(finding.to_dict()) == marked_lines(self.path)
+        reported, marked = reported_lines(finding.to_dict()), marked_lines(self.path)
+        assert reported == marked, f"{reported} is not {marked}\n{self.trace}"
         assert (self.error is None) == (kind == "silent-overwrite")
         return finding
 
     def assert_healthy(self):
-        assert self.error is None
-        assert self.trace.findings == []
+        assert self.error is None, self.error
+        assert self.trace.findings == [], str(self.trace)
         assert self.trace.backward_count > 0
 
 

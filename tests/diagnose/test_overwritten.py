@@ -226,6 +226,16 @@ def test_the_tensor_that_torch_raised_on_comes_first(run):
         ),
         (
             """
+        fake = first(x)  # saved
+        score = second(fake)
+        (-score.sum()).backward(retain_graph=True)
+        opt.step()  # culprit
+        score.sum().backward()  # failed
+        """,
+            "a second time for it, on a detached fake, and zero",
+        ),
+        (
+            """
         def judge(fake):
             return first(fake)  # saved
         score = judge(second(x))

@@ -6,7 +6,8 @@ from torch._dynamo import config as dynamo_config
 from torch._functorch import config
 from torch._inductor import config as inductor_config
 
-from graphlab.record.clean_slate import clean_slate, donation_flag_is_per_thread
+from graphlab.record.clean_slate import clean_slate
+from graphlab.record.private_compile import donation_flag_is_per_thread
 
 FLAG = config._config["donated_buffer"]
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 
 import graphlab
-from graphlab.record import private
+from graphlab.record import private_compile
 from graphlab.recording import explain_unrecorded
 from graphlab.trace.events import Backward
 from graphlab.trace.state import history
@@ -281,7 +281,9 @@ def test_both_errors_are_explained_without_recording():
 
 
 def test_a_missing_detail_is_named_and_the_rest_goes_on(monkeypatch):
-    monkeypatch.setattr(private, "saved_descriptions", lambda function: function.no_such_name)
+    monkeypatch.setattr(
+        private_compile, "saved_descriptions", lambda function: function.no_such_name
+    )
     model, x = torch.compile(network(), backend="aot_eager"), torch.randn(5, 3)
     with pytest.raises(RuntimeError), graphlab.record() as trace:
         model(x).sum().backward()

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import graphlab
-from graphlab.record import graph, private
+from graphlab.record import graph, private, private_compile
 from graphlab.recording import Recording
 
 
@@ -18,7 +18,7 @@ def torch_state():
         private.mode_count(),
         vars(private.APPLY_OWNER).get("apply"),
         getattr(torch.autograd, private.ENGINE_ENTRY),
-        getattr(private.compiler_frontend(), private.COMPILE_SWITCH),
+        getattr(private_compile.compiler_frontend(), private_compile.COMPILE_SWITCH),
         torch.utils.swap_tensors,
         type(torch.overrides),
         type(torch.autograd.profiler),

@@ -92,6 +92,8 @@ def _for_in_place(use: Use, write: Write) -> str:
             f"max_norm makes the embedding at {at} rescale its weight in place."
             f" Use weight.clone() at {saved_at}, or do the lookup first."
         )
+    if action == "backward":
+        return f"The backward at {at} adds to .grad in place. Use a .clone() of it at {saved_at}."
     if action == "compiled call":
         return (
             f"The function called at {at} writes to it."

@@ -33,10 +33,16 @@ def advice(fault: Node, write: Write, event: Backward) -> tuple[str, ...]:
         )
     if others.isdisjoint(ancestry([fault])):
         boundary = _boundary(fault, others, event) or "its output"
+        fix = f"give the other network a detached {boundary} (everywhere that it is used)"
+        if any(node.first_run and not others.isdisjoint(node.parents) for node in event.nodes):
+            # The earlier loss needs that same forward to reach the stepped network.
+            fix = (
+                f"run the other network a second time for it, on a detached {boundary}, and zero"
+                " that network's gradients just before this backward"
+            )
         return (
             "This backward runs on past the other network, into the one that was stepped. If this"
-            f" loss should not train that one, give the other network a detached {boundary}"
-            " (everywhere that it is used), or limit the backward with inputs=….",
+            f" loss should not train that one, {fix}; or give each backward its own inputs=….",
             "If it should train both, add the losses, call backward once, and step afterwards."
             f" {NO_RETAIN}",
         )

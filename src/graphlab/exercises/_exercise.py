@@ -25,7 +25,7 @@ from graphlab.lessons._steps import (
     run_step,
     step_source,
 )
-from graphlab.record.clean_slate import graphs_compiled
+from graphlab.record.private_compile import graphs_compiled
 
 _HEADLINES = {
     "raises": ("✕ Still raises", "#d1495b"),

@@ -11,11 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
-from graphlab.record import failures, formulas, frames, private, regions
+from graphlab.record import failures, formulas, frames, private, private_compile, regions
 from graphlab.record.fingerprint import fingerprint
 from graphlab.record.graph import Origin, live_nodes, start_of
 from graphlab.record.leaves import Leaf
-from graphlab.record.memory import Watch, tick
+from graphlab.record.memory import Watch, memory_of, tick
 from graphlab.record.private import next_sequence
 from graphlab.record.saves import reread
 from graphlab.record.scene import Scene
@@ -92,7 +92,7 @@ class Pass:
         for node in self.compiled:
             fn = self._torch_nodes().get(node)
             if fn is not None:
-                self._hook(fn, partial(self._enter_region, node, private.function_of(fn)))
+                self._hook(fn, partial(self._enter_region, node, private_compile.function_of(fn)))
         return self
 
     def guard_reads(self) -> None:
@@ -108,7 +108,7 @@ class Pass:
             if is_read and fn is not None and fn is not current:
                 self._hook(fn, partial(self._check_bytes, watch))
 
-    @private.never_compile
+    @private_compile.never_compile
     def close(self) -> None:
         """Remove the hooks. This must happen even if the recorder has stood aside."""
         for handle in self._handles:
@@ -171,13 +171,28 @@ class Pass:
                 self._grads.append((leaf, tensor, id(grad), -1 if grad is None else grad._version))
 
     def _note_feeds(self) -> None:
+        scene, moment = self._scene, self.moment
         fed = []
         for leaf, tensor, identity, version in self._grads:
             grad = tensor.grad
-            if grad is not None and (id(grad) != identity or grad._version != version):
-                leaf.feed(self.source)
-                fed.append(leaf.node)
+            if grad is None or (id(grad) == identity and grad._version == version):
+                continue
+            leaf.feed(self.source)
+            fed.append(leaf.node)
+            if id(grad) == identity and (memory := memory_of(grad)):
+                # It was added to in place, and another graph may have saved it.
+                versions = version, grad._version
+                write = Write(moment.time, moment.place, moment.action, memory.buffer, *versions)
+                scene.watches.after_write(memory, write)
+            if leaf.node.module is None and self.event.roots and not self.event.create_graph:
+                self._cut_off([grad])
         self.event.fed = tuple(fed)
+
+    def _cut_off(self, gradients: list[Tensor]) -> None:
+        cuts, event = self._scene.cuts, self.event
+        trail = cuts.start(Cut(tick(), event.place, event.action, "grad"), event.roots)
+        for gradient in gradients:
+            cuts.mark(gradient, (trail,))
 
     def _ran_before(self, error: BaseException) -> Sequence[Node]:
         """The nodes that a failed backward got through."""
@@ -195,10 +210,7 @@ class Pass:
         """Gradients are a new graph if `create_graph` was set, and else cut off from the old."""
         scene, event = self._scene, self.event
         if not event.create_graph:
-            cut = Cut(tick(), event.place, event.action, "grad")
-            trail = scene.cuts.start(cut, event.roots)
-            for result in results:
-                scene.cuts.mark(result, (trail,))
+            self._cut_off(results)
             return
         origin = Origin(self._low, next_sequence(), tick(), event.place, intact=False, packed=True)
         for gradient in (*results, *(tensor.grad for _, tensor, _, _ in self._grads)):
@@ -224,9 +236,9 @@ class Pass:
 
     def _enter_region(self, node: Node, function: type) -> None:
         assert node.region is not None
-        if not private.is_compiled_graph(function):
+        if not private_compile.is_compiled_graph(function):
             return
-        flag = private.donation_flag()
+        flag = private_compile.donation_flag()
         self.event.flags += (FlagReading(node.region, flag, threading.current_thread().name),)
         regions.compiled_graph(function, self._scene.sites).update(function)
         if self.event.retain_graph:
@@ -241,8 +253,8 @@ class Pass:
         fn = self._torch_nodes().get(node)
         if fn is None or not any(reading.region is node.region for reading in self.event.flags):
             return
-        function = private.function_of(fn)
-        if private.is_compiled_graph(function):
+        function = private_compile.function_of(fn)
+        if private_compile.is_compiled_graph(function):
             graph = regions.compiled_graph(function, self._scene.sites)
             graph.update(function, self.moment, "first backward")
         self.moment.time = self.moment.time or tick()
@@ -254,7 +266,7 @@ class Pass:
                 watch.suspect(Write(time, place, action, buffer, version, version, "kernel"))
 
 
-@private.never_compile
+@private_compile.never_compile
 def _prehook(scene: Scene, observer: Any, _gradients: object) -> None:
     scene.observe(observer)
 

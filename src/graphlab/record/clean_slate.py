@@ -5,48 +5,17 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
-from typing import Any
 
 import torch
 
-# Torch's private names. Each config module keeps one entry per setting in `_config`, and reads
-# an entry's `env_value_force` first, then its `user_override`, and its `default` last.
-_AUTOGRAD_CONFIG = "torch._functorch.config"
-_INDUCTOR_CONFIG = "torch._inductor.config"
-_CONFIGS = (_AUTOGRAD_CONFIG, _INDUCTOR_CONFIG, "torch._dynamo.config")
-_DONATION = (_AUTOGRAD_CONFIG, "donated_buffer")
-_DISK_CACHES = (
-    (_AUTOGRAD_CONFIG, "enable_autograd_cache"),
-    (_AUTOGRAD_CONFIG, "enable_remote_autograd_cache"),
-    (_INDUCTOR_CONFIG, "fx_graph_cache"),
-    (_INDUCTOR_CONFIG, "fx_graph_remote_cache"),
+from graphlab.record.private_compile import (
+    CONFIGS,
+    DISK_CACHES,
+    DONATION,
+    config_entries,
+    no_override,
+    override_of,
 )
-
-
-def _entries(config: str) -> dict[str, Any]:
-    return getattr(importlib.import_module(config), "_config", {})
-
-
-def _no_override() -> object:
-    return importlib.import_module("torch.utils._config_module")._UNSET_SENTINEL
-
-
-def _override(entry: Any) -> object:
-    held = entry.user_override
-    return held.get() if isinstance(held, ContextVar) else held
-
-
-def graphs_compiled() -> int:
-    """How many graphs ``torch.compile`` has captured so far in this process."""
-    return importlib.import_module("torch._dynamo.utils").counters["stats"]["unique_graphs"]
-
-
-def donation_flag_is_per_thread() -> bool:
-    """Whether an assignment to ``donated_buffer`` is invisible to other threads on this torch."""
-    config, name = _DONATION
-    entry = _entries(config).get(name)
-    return entry is not None and isinstance(entry.user_override, ContextVar)
 
 
 @contextmanager
@@ -60,19 +29,19 @@ def clean_slate() -> Iterator[None]:
     before the block compiles again on its next call.
     """
     with ExitStack() as on_exit:
-        for config in _CONFIGS:
+        for config in CONFIGS:
             on_exit.callback(_restore, config, _snapshot(config))
         on_exit.callback(torch.compiler.reset)
         torch.compiler.reset()
 
-        config, name = _DONATION
-        if name in _entries(config):
-            _entries(config)[name].default = True
-            _set_override(config, name, _no_override())
-        for config, name in _DISK_CACHES:
-            if name in _entries(config):
+        config, name = DONATION
+        if name in config_entries(config):
+            config_entries(config)[name].default = True
+            _set_override(config, name, no_override())
+        for config, name in DISK_CACHES:
+            if name in config_entries(config):
                 # A patch would not reach a backward that compiles on another thread.
-                _entries(config)[name].env_value_force = False
+                config_entries(config)[name].env_value_force = False
         yield
 
 
@@ -83,17 +52,17 @@ def _set_override(config: str, name: str, value: object) -> None:
 
 def _snapshot(config: str) -> dict[str, tuple[object, object, object]]:
     return {
-        name: (entry.default, entry.env_value_force, _override(entry))
-        for name, entry in _entries(config).items()
+        name: (entry.default, entry.env_value_force, override_of(entry))
+        for name, entry in config_entries(config).items()
         if entry.alias is None
     }
 
 
 def _restore(config: str, snapshot: dict[str, tuple[object, object, object]]) -> None:
     for name, (default, forced, override) in snapshot.items():
-        entry = _entries(config)[name]
+        entry = config_entries(config)[name]
         entry.default, entry.env_value_force = default, forced
         # Torch makes its own copy of a container on first read, and registers things in it.
-        is_torchs_copy = override is _no_override() and isinstance(default, (list, set, dict))
-        if _override(entry) is not override and not is_torchs_copy:
+        is_torchs_copy = override is no_override() and isinstance(default, (list, set, dict))
+        if override_of(entry) is not override and not is_torchs_copy:
             _set_override(config, name, override)

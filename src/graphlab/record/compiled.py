@@ -6,7 +6,7 @@ from types import FrameType
 
 from torch import Tensor
 
-from graphlab.record import frames, private, regions, writes
+from graphlab.record import frames, private, private_compile, regions, writes
 from graphlab.record.graph import Origin
 from graphlab.record.memory import memory_of, tick
 from graphlab.record.private import next_sequence
@@ -26,7 +26,7 @@ class CompiledCall:
         self._scene = scene
         self._site, self._module = scene.locate(frame)
         self._low = next_sequence()
-        self._graphs_compiled = private.graphs_compiled()
+        self._graphs_compiled = private_compile.graphs_compiled()
         variables = frames.variables(frame)
         inputs = tensors_in((*variables["args"], *variables["kwargs"].values()))
         self._inputs = [(tensor, version_of(tensor)) for tensor in inputs]
@@ -41,7 +41,7 @@ class CompiledCall:
         scene, site = self._scene, self._site
         op = Op(tick(), site.place, ACTION, self._module)
         # A graph runs straight after it is compiled, so a new one was compiled by this call.
-        compiled, self._graphs_compiled = self._graphs_compiled, private.graphs_compiled()
+        compiled, self._graphs_compiled = self._graphs_compiled, private_compile.graphs_compiled()
         is_fresh = regions.is_new(function) and compiled != self._graphs_compiled
         graph = regions.compiled_graph(function, scene.sites)
         graph.update(

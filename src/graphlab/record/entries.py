@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 
-from graphlab.record import compiled, failures, ops, private, severing
+from graphlab.record import compiled, failures, ops, private, private_compile, severing
 from graphlab.record.backward import Pass
 from graphlab.record.mode import Mode
 from graphlab.record.optimizers import OptimizerScope
 from graphlab.record.patching import Undo, replace, replace_for
-from graphlab.record.private import never_compile, next_sequence
+from graphlab.record.private import next_sequence
+from graphlab.record.private_compile import never_compile
 from graphlab.record.scene import Scene, Switch
 from graphlab.record.tensors import tensors_in
 from graphlab.trace.events import Backward
@@ -25,9 +26,9 @@ __tracebackhide__ = True  # IPython and pytest leave these frames out
 
 def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
     """Apply the patches one by one, so that an interrupt leaves none unaccounted for."""
-    frontend = private.compiler_frontend()
-    switch = getattr(frontend, private.COMPILE_SWITCH)
-    yield replace(frontend, private.COMPILE_SWITCH, _compile_switch(scene, mode, switch))
+    frontend = private_compile.compiler_frontend()
+    switch = getattr(frontend, private_compile.COMPILE_SWITCH)
+    yield replace(frontend, private_compile.COMPILE_SWITCH, _compile_switch(scene, mode, switch))
     engine = getattr(torch.autograd, private.ENGINE_ENTRY)
     yield replace(torch.autograd, private.ENGINE_ENTRY, _engine(scene, mode, engine))
     yield replace(private.APPLY_OWNER, "apply", _Apply(scene))
@@ -67,7 +68,7 @@ def _compile_switch(scene: Scene, mode: Mode, original: Callable[[Any], Any]) ->
         if thread.compiled is None:
             if callback is not None:
                 frame = sys._getframe(1)
-                if frame.f_code.co_name == private.COMPILE_WRAPPER:
+                if frame.f_code.co_name == private_compile.COMPILE_WRAPPER:
                     thread.compiled = [frame, mode.take_off(), None]
                     thread.compiled[2] = scene.observe(compiled.CompiledCall, scene, frame)
         elif thread.compiled[0] is sys._getframe(1):
@@ -83,7 +84,7 @@ def _compile_switch(scene: Scene, mode: Mode, original: Callable[[Any], Any]) ->
 
 def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
     def begin(outputs: Any, args: Any, accumulates: bool, frame: FrameType) -> Pass | None:
-        if private.in_transform() or private.tracing():
+        if private.in_transform() or private_compile.tracing():
             return None
         _, retain, create, inputs = args[:4]
         event = Backward(0, None, "backward" if accumulates else "grad")
@@ -151,7 +152,7 @@ class _Apply:
 
     def _before(self, frame: FrameType) -> bool:
         scene = self._scene
-        if private.tracing():
+        if private_compile.tracing():
             return False
         if torch.is_grad_enabled():  # `forward` runs without gradients
             scene.thread.switch = Switch(scene.sites.here(frame)[0].place, "with")
@@ -163,9 +164,9 @@ class _Apply:
         scene = self._scene
         outputs = tensors_in((result,))
         call = scene.thread.compiled and scene.thread.compiled[2]
-        if private.is_compiled_backward(function):
+        if private_compile.is_compiled_backward(function):
             compiled.note_double_backward(scene, outputs, low)
-        elif call and private.is_compiled_graph(function):
+        elif call and private_compile.is_compiled_graph(function):
             call.graph_ran(function, outputs, low, frame)
         elif private.in_transform() or any(output.requires_grad for output in outputs):
             ops.after(scene, function.__name__, args, kwargs, result, low, None, frame)

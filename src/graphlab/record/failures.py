@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.record import frames, private, regions
+from graphlab.record import frames, private, private_compile, regions
 from graphlab.record.calls import Arguments, Keywords
 from graphlab.record.graph import live_nodes, start_of
 from graphlab.record.memory import memory_of, tick
@@ -99,7 +99,7 @@ def in_backward(
     elif custom:
         failure.node = custom[0]
         if failure.node.region and kind == "donated-buffer":
-            function = private.function_of(live[failure.node])
+            function = private_compile.function_of(live[failure.node])
             regions.compiled_graph(function, scene.sites).update(function)
     return failure
 

@@ -17,7 +17,13 @@ _AFFINE: _Readers = {
     **dict.fromkeys(("mat1", "batch1", "mat"), (2,)),
     **dict.fromkeys(("mat2", "batch2", "vec"), (1,)),
 }
-_NORM: _Readers = {"weight": (0,), "bias": ()}
+_NORM: _Readers = {"input": (0, 1), "weight": (0,), "bias": ()}
+_NEED_ONLY_A_SHAPE = (
+    *("Gather", "Take", "NllLoss", "NllLoss2D"),
+    *(f"{op}{n}D" for op in ("AvgPool", "AdaptiveAvgPool", "AdaptiveMaxPool") for n in (2, 3)),
+    *(f"MaxPool{n}DWithIndices" for n in (2, 3)),
+    *(f"{op}Pad{n}D" for op in ("Reflection", "Replication") for n in (1, 2, 3)),
+)
 
 # For each saved tensor, the inputs whose gradients are computed from it.
 _READ_FOR: dict[str, _Readers] = {
@@ -27,6 +33,7 @@ _READ_FOR: dict[str, _Readers] = {
         f"{op}NormBackward0": _NORM
         for op in ("NativeLayer", "NativeGroup", "NativeBatch", "CudnnBatch", "MiopenBatch")
     },
+    **{f"{op}Backward0": {"self": ()} for op in _NEED_ONLY_A_SHAPE},
     "DivBackward0": {"self": (1,)},
     "ConvolutionBackward0": {"input": (1,), "weight": (0,)},
 }

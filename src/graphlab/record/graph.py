@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
-from graphlab.record import private, regions
+from graphlab.record import private, private_compile, regions
 from graphlab.record.leaves import Leaves
 from graphlab.record.memory import Watch, Watches, tick
 from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
@@ -58,7 +58,7 @@ class Tag:
         old = self.node
         node.time, node.place, node.module = old.time, old.place, old.module
         node.name, node.first_run, node.freed = old.name, old.first_run, old.freed
-        node.region = old.region
+        node.region, node.saved = old.region, old.saved
 
 
 class _Holding(weakref.ref[Tag]):
@@ -179,6 +179,7 @@ class Graph:
                 describe_output(node, fn)  # the caller describes the node of its result
         else:
             node = Node(type(fn).__name__, sequence, 0, None)
+            at_hand = origin.outputs if origin else ()
             origin = self._origin_of(sequence) if earlier is None else None
             if earlier is not None:
                 earlier.recall(node)
@@ -187,7 +188,8 @@ class Graph:
                 if self._late:
                     origin.made.append(node)
             describe_output(node, fn)
-            watches = self.saves.read(fn, node, False, True, origin.outputs if origin else ())
+            at_hand = origin.outputs if origin and origin.outputs else at_hand
+            watches = self.saves.read(fn, node, False, True, at_hand)
         tag = metadata[TAG] = Tag(node, self._owner, origin.cuts if origin else ())
         if watches:
             self.hold(tag, watches)
@@ -202,8 +204,8 @@ class Graph:
         return next((each for each in candidates if each.low <= sequence < each.high), None)
 
     def _open_region(self, fn: AutogradNode, node: Node) -> None:
-        function = private.function_of(fn)
-        if private.is_compiled_graph(function):
+        function = private_compile.function_of(fn)
+        if private_compile.is_compiled_graph(function):
             self.has_regions = True
             graph = regions.compiled_graph(function, self._sites)
             graph.update(function)

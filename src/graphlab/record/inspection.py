@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from torch import Tensor
 
-from graphlab.record import failures, frames, private, regions
+from graphlab.record import failures, frames, private, private_compile, regions
 from graphlab.record.backward import Pass
 from graphlab.record.graph import live_nodes
 from graphlab.record.memory import tick
@@ -91,12 +91,18 @@ def _forecast(scene: Scene, nodes: list[Node], live: dict[Node, object]) -> tupl
                 return True, raises + f"{saved.label or 'a saved tensor'} was changed in place."
         if node.opaque:
             unknown = f"torch does not show what {node.kind} saved"
-        function = private.function_of(live[node]) if private.is_custom(live.get(node)) else None
-        if function and private.is_compiled_backward(function):
+        function = (
+            private_compile.function_of(live[node]) if private.is_custom(live.get(node)) else None
+        )
+        if function and private_compile.is_compiled_backward(function):
             return True, raises + "a compiled backward cannot be differentiated again."
         if function and node.region:
             regions.compiled_graph(function, scene.sites).update(function)
-            if node.region.compiled and node.region.refuses_retain and private.donation_flag():
+            if (
+                node.region.compiled
+                and node.region.refuses_retain
+                and private_compile.donation_flag()
+            ):
                 how = "with donated buffers" if node.region.donates else "while the flag was off"
                 return True, raises + f"a compiled region's backward was compiled {how}."
             if node.region.refuses_retain is None and node.region.unavailable:

@@ -61,6 +61,11 @@ def memory_of(tensor: Tensor) -> Memory | None:
     return memory
 
 
+def memory_behind(buffer: Buffer) -> Memory | None:
+    memories = (entry.value for entry in list(_by_storage.entries.values()))
+    return next((memory for memory in memories if memory.buffer is buffer), None)
+
+
 def _memory_without_storage(tensor: Tensor) -> Memory | None:
     """A sparse tensor stands for its own memory. A wrapper from torch.func has none."""
     if tensor.layout == torch.strided:

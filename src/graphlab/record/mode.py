@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from graphlab.record import failures, ops, private, special
+from graphlab.record import failures, ops, private, private_compile, special
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, classify
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
@@ -25,7 +25,7 @@ class Mode(TorchFunctionMode):
         self._scene = scene
         self._calls: dict[object, Call] = {}
 
-    @private.never_compile
+    @private_compile.never_compile
     def __torch_function__(
         self,
         func: Callable[..., Any],
@@ -76,7 +76,7 @@ class Mode(TorchFunctionMode):
             self._calls[function] = call
         return call
 
-    @private.never_compile
+    @private_compile.never_compile
     def take_off(self) -> int | None:
         """Leave this thread's stack. Returns how many modes lay above, or None if it was off."""
         count = private.mode_count()
@@ -89,7 +89,7 @@ class Mode(TorchFunctionMode):
                 return above
         return None
 
-    @private.never_compile
+    @private_compile.never_compile
     def put_on(self, above: int | None = 0) -> None:
         """Undo `take_off`."""
         if above is not None:

@@ -105,7 +105,7 @@ class Names:
                     if node.module is not None:
                         continue  # named already, here or where it is tied
                     node.name, node.module = name, record
-                _name_memory(tensor, name, role)
+                name_memory(tensor, name, role)
 
     def _name_tensors(self, found: list[Found]) -> None:
         """A storage takes the name of the largest tensor in it, as the innermost frame has it."""
@@ -157,7 +157,7 @@ def _name_buffer(buffer: Buffer, name: str, shape: tuple[int, ...]) -> None:
         buffer.name, buffer.shape = name, shape
 
 
-def _name_memory(tensor: Tensor, name: str, role: str) -> None:
+def name_memory(tensor: Tensor, name: str, role: str) -> None:
     memory = memory_of(tensor)
     if memory is None:
         return

@@ -265,6 +265,10 @@ def _follow_cuts(
     inputs = tensors_in(values)
     if targets:
         outputs = [base_of(tensor) for tensor, _ in targets]
+        computed = [each for each in inputs if each.requires_grad and not base_of(each).is_leaf]
+        if computed and outputs[0].requires_grad and outputs[0].is_leaf:
+            # Copying into a parameter takes the values and leaves their history behind.
+            severing.follow(scene, action, values, computed, outputs, frame)
     elif not torch.is_grad_enabled():
         severing.note_restricted_views(each for each in outputs if each.requires_grad)
     loose = [

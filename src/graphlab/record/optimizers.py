@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.record import private, writes
+from graphlab.record import private, private_compile, writes
 from graphlab.record.calls import Arguments, Call, Keywords, declared_targets
 from graphlab.record.memory import tick
 from graphlab.record.mode import Mode
@@ -109,7 +109,7 @@ class OptimizerScope:
         self._above: int | None = None
         self._step: Stepping | None = None
 
-    @private.never_compile
+    @private_compile.never_compile
     def __enter__(self) -> Any:
         scene, frame = self._scene, sys._getframe(1)
         if frame.f_code is private.OPTIMIZER_STEP:
@@ -119,7 +119,7 @@ class OptimizerScope:
             scene.guard(self._begin_zero_grad, frame)
         return self._scope.__enter__()
 
-    @private.never_compile
+    @private_compile.never_compile
     def __exit__(self, *error: Any) -> Any:
         try:
             return self._scope.__exit__(*error)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from types import CodeType, ModuleType
 from typing import Any
 
-from graphlab.record import private
+from graphlab.record import private_compile
 
 Undo = Callable[[], None]
 _ABSENT = object()
@@ -35,7 +35,7 @@ def replace_for(
     identities = {id(code) for code in callers}
     members = vars(module)
 
-    @private.never_compile
+    @private_compile.never_compile
     def get(_: ModuleType) -> Any:
         return replacement if id(sys._getframe(1).f_code) in identities else members[name]
 

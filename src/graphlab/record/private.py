@@ -1,16 +1,14 @@
-"""The private names of torch that recording relies on, apart from `_version` and `_base`."""
+"""The private names of torch's autograd that graphlab uses, apart from `_version` and `_base`."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
 from types import CodeType, FrameType
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 AutogradNode = Any  # torch's nodes share no base class
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _C: Any = torch._C
 
 # Function modes
@@ -42,8 +40,6 @@ OPTIMIZER_STEP: CodeType = next(
     for constant in torch.optim.Optimizer.profile_hook_step.__code__.co_consts
     if isinstance(constant, CodeType)
 )
-COMPILE_SWITCH = "_maybe_set_eval_frame"  # in torch._dynamo.eval_frame
-COMPILE_WRAPPER = "compile_wrapper"  # the function that calls it on entry and on exit
 
 # Before torch 2.10 a saved tensor can be read only by unpacking it.
 SHOWS_RAW_SAVED = hasattr(_C._autograd.SavedTensor, "data")
@@ -95,10 +91,10 @@ def peek(node: AutogradNode, slot: str, raw_name: str, maybe_packed: bool) -> An
     """
     if not SHOWS_RAW_SAVED:
         return _unpack_without_hooks(node, slot) if maybe_packed else _unpack(node, slot)
-    raw = getattr(node, raw_name)
+    raw = getattr(node, raw_name, None)  # a freed CopySlices has lost what it wrapped
     if type(raw) is tuple:
         return tuple(_contents(item) for item in raw)
-    return _contents(raw) if maybe_packed else raw.data
+    return _contents(raw) if maybe_packed or raw is None else raw.data
 
 
 def unpack_error(node: AutogradNode, slot: str, raw_name: str) -> str | None:
@@ -128,7 +124,7 @@ def _unpack(node: AutogradNode, slot: str) -> Any:
 
 
 def _saved(node: AutogradNode, slot: str) -> Any:
-    return getattr(node, f"_saved_{slot}")
+    return getattr(node, f"_saved_{slot}", None)
 
 
 class _HookCalled(Exception):
@@ -176,82 +172,3 @@ def members(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any], di
     """A module's children, parameters and buffers, read without running any of its code."""
     state = vars(module)
     return state.get("_modules", {}), state.get("_parameters", {}), state.get("_buffers", {})
-
-
-# torch.compile
-
-
-def compiler_frontend() -> Any:
-    import torch._dynamo.eval_frame
-
-    return torch._dynamo.eval_frame
-
-
-def tracing() -> bool:
-    """Whether the compiler is running code to trace it."""
-    return torch._guards.TracingContext.try_get() is not None
-
-
-def never_compile(function: _Function, *, nor_callees: bool = False) -> _Function:
-    """Keep Dynamo off a function that may be called from inside a compiled one."""
-    frames = _C._dynamo.eval_frame
-    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
-    strategy = frames._FrameExecStrategy(skip, skip if nor_callees else default)
-    frames.set_code_exec_strategy(function.__code__, strategy)
-    return function
-
-
-def graphs_compiled() -> int:
-    from torch._dynamo.utils import counters
-
-    return counters["aot_autograd"]["total"] if "aot_autograd" in counters else 0
-
-
-def donation_flag() -> bool:
-    """`donated_buffer`, as this thread sees it."""
-    import torch._functorch.config
-
-    return bool(torch._functorch.config.donated_buffer)
-
-
-def is_compiled_graph(function: type) -> bool:
-    return function.__name__ == "CompiledFunction" and function.__module__.startswith("torch.")
-
-
-def is_compiled_backward(function: type) -> bool:
-    """Whether a Function stands for a compiled backward that ran with `create_graph`."""
-    return function.__name__ == "CompiledFunctionBackward"
-
-
-def function_of(node: AutogradNode) -> type:
-    return node._forward_cls
-
-
-# Each reader below raises AttributeError on a torch that lacks its detail.
-
-
-def backward_is_compiled(function: Any) -> bool:
-    return function.compiled_bw is not None
-
-
-def donated_positions(function: Any) -> list[int] | None:
-    """Positions among the saved tensors. None is what a compile with the flag off leaves."""
-    indices = function.metadata.bw_donated_idxs
-    return indices and [index - function.num_symints_saved_for_bw for index in indices]
-
-
-def has_dynamic_shapes(function: Any) -> bool:
-    return function.num_symints_saved_for_bw > 0
-
-
-def came_from_cache(function: Any) -> bool:
-    return hasattr(function._lazy_backward_info, "bw_module_fn")
-
-
-def saved_descriptions(function: Any) -> list[tuple[str, str]]:
-    """The name and the stack trace of each saved tensor. The cache erases the traces."""
-    info = function._lazy_backward_info
-    module = info.bw_module_fn() if came_from_cache(function) else info.bw_module
-    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
-    saved = inputs[function.num_symints_saved_for_bw :]
-    return [(node.name, node.meta.get("stack_trace") or "") for node in saved]

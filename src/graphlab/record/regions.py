@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from graphlab.record import private
+from graphlab.record import private_compile
 from graphlab.record.sites import Sites, is_users_file
 from graphlab.record.weak import WeakTable
 from graphlab.trace.graph import Node, Region
@@ -24,7 +24,9 @@ class CompiledGraph:
 
     def __init__(self, function: type, sites: Sites) -> None:
         self.region = Region()
-        described = self._read("buffer names and lines", private.saved_descriptions, function)
+        described = self._read(
+            "buffer names and lines", private_compile.saved_descriptions, function
+        )
         described = [] if described is _UNAVAILABLE else described
         self._descriptions = [(name, _origin(trace, sites)) for name, trace in described]
 
@@ -32,15 +34,15 @@ class CompiledGraph:
         """Read the state again. If the backward is newly compiled, that happened `during`."""
         region = self.region
         compiled = self._read(
-            "whether backward is compiled", private.backward_is_compiled, function
+            "whether backward is compiled", private_compile.backward_is_compiled, function
         )
         if compiled is not True or region.compiled is not None:
             return
         region.compiled, region.why = during or UNOBSERVED, why if during else None
         if why != "first backward" or during is None:
-            if self._read("cache hits", private.came_from_cache, function) is True:
+            if self._read("cache hits", private_compile.came_from_cache, function) is True:
                 region.why = "cache hit"
-            elif self._read("dynamic shapes", private.has_dynamic_shapes, function) is True:
+            elif self._read("dynamic shapes", private_compile.has_dynamic_shapes, function) is True:
                 region.why = "dynamic shapes"
         donated = self._donated(function)
         if donated is not _UNAVAILABLE:
@@ -58,7 +60,7 @@ class CompiledGraph:
                 saved.slot, saved.origin = self._descriptions[position]
 
     def _donated(self, function: type) -> Any:
-        return self._read("donated buffers", private.donated_positions, function)
+        return self._read("donated buffers", private_compile.donated_positions, function)
 
     def _read(self, detail: str, reader: Callable[[type], Any], function: type) -> Any:
         try:

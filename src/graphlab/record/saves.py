@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from graphlab.record import formulas, private
-from graphlab.record.memory import Watch, Watches, memory_of, name_part, tick
+from graphlab.record.memory import Watch, Watches, memory_behind, memory_of, name_part, tick
 from graphlab.record.private import AutogradNode, Packed
 from graphlab.record.tensors import base_of, label, shape_of, version_of
 from graphlab.trace.graph import Change, Node, Saved
@@ -37,6 +37,7 @@ class SaveReader:
         self, fn: AutogradNode, node: Node, intact: bool, packed: bool, outputs: Iterable[Tensor]
     ) -> list[Watch]:
         """Fill in `node.saved`, and watch each tensor. Unless `intact`, check each one first."""
+        before, node.saved = node.saved, ()  # as an earlier recording saw them
         if node.kind in _OPAQUE:
             fn = private.unwrapped(fn)
             node.opaque = type(fn).__name__ in _OPAQUE
@@ -48,7 +49,7 @@ class SaveReader:
                 if kind_of(error) == "graph-freed":
                     node.freed = node.freed or UNOBSERVED
                 if stale is None or not private.SHOWS_RAW_SAVED:
-                    node.saved += (_unreadable(fn, slot, stale),)
+                    node.saved += (_unreadable(fn, slot, stale, outputs, before),)
                     continue
             contents = private.peek(fn, slot, raw_name, packed)
             if contents is None:
@@ -136,12 +137,22 @@ def reread(fn: AutogradNode, watch: Watch) -> Tensor | None:
     return item if isinstance(item, Tensor) else None
 
 
-def _unreadable(fn: AutogradNode, slot: str, stale: Staleness | None) -> Saved:
+def _unreadable(
+    fn: AutogradNode,
+    slot: str,
+    stale: Staleness | None,
+    at_hand: Iterable[Tensor],
+    before: tuple[Saved, ...],
+) -> Saved:
     """A freed tensor, or a stale one on a torch that shows only its error."""
     if stale is None:
         return Saved(slot, None, None, None, None)
     saved = Saved(slot, None, stale.shape, None, stale.expected)
-    memory = next(map(memory_of, _matching_input(fn, stale)), None)
+    known = next((each.buffer for each in before if each.slot == slot), None)
+    fitting = [each for each in at_hand if (shape_of(each), version_of(each)) == stale[:2]]
+    memory = memory_behind(known) if known else None
+    if memory is None and (tensors := _matching_input(fn, stale) or fitting):
+        memory = memory_of(tensors[0])
     write = memory.write_from(stale.expected, stale.version) if memory else None
     saved.buffer = memory.buffer if memory else None
     saved.change = Change(write.time if write else tick(), write, stale.version)

@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any, Protocol, TypeVar
 
 from graphlab.errors import GraphlabWarning
-from graphlab.record import private
+from graphlab.record import private, private_compile
 from graphlab.record.cuts import Cuts
 from graphlab.record.graph import Graph
 from graphlab.record.leaves import Leaves
@@ -69,7 +69,7 @@ class Scene:
         self.passes: list[Any] = []  # the backward calls that are running, in any thread
         self._lock = threading.RLock()
 
-    @partial(private.never_compile, nor_callees=True)
+    @partial(private_compile.never_compile, nor_callees=True)
     def guard(self, observer: Callable[..., Result], *args: Any) -> Result | None:
         """Run bookkeeping where the program can neither see it nor be stopped by it."""
         if not self.active:
@@ -81,7 +81,7 @@ class Scene:
             self._stand_aside(fault)
             return None
 
-    @private.never_compile
+    @private_compile.never_compile
     def observe(self, observer: Callable[..., Result], *args: Any) -> Result | None:
         """Like `guard`, for an observer that needs the records of this round's nodes."""
         if self.routine.sites:

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from types import FrameType
 
-import torch
 from torch import Tensor
 
 from graphlab.record import private, severing, writes
 from graphlab.record.calls import Arguments, Keywords
 from graphlab.record.memory import Memory, memory_of, tick
+from graphlab.record.names import name_memory
 from graphlab.record.scene import Scene
 from graphlab.trace.events import Op
 from graphlab.trace.graph import Write
@@ -32,6 +32,8 @@ def before(
         if args[1] is not None and (leaf := scene.leaves.known(tensor)):
             leaf.feeds = (Moment(tick(), scene.sites.here(frame)[0].place, None),)
     elif action == "data =":
+        if isinstance(args[1], Tensor):
+            severing.follow(scene, "data", args[1:], [args[1]], [tensor], frame)
         if memory := memory_of(tensor):
             writes.announce(scene, tensor)
             return partial(_rebound, scene, tensor, memory, frame)
@@ -51,7 +53,7 @@ def before(
     return None
 
 
-def _rebound(scene: Scene, tensor: torch.Tensor, old: Memory, frame: FrameType) -> None:
+def _rebound(scene: Scene, tensor: Tensor, old: Memory, frame: FrameType) -> None:
     """After `tensor.data = other`."""
     new = memory_of(tensor)
     if leaf := scene.leaves.known(tensor):
@@ -66,5 +68,5 @@ def _rebound(scene: Scene, tensor: torch.Tensor, old: Memory, frame: FrameType) 
         scene.emit(Op(write.time, site.place, write.action, module, writes=(write,)), None)
     if new is not old:
         scene.watches.move(tensor, old, new)
-        if old.buffer.name and new.buffer.shape == old.buffer.shape:
-            new.buffer.name, new.buffer.role = old.buffer.name, old.buffer.role
+        if old.buffer.role and (name := (leaf and leaf.node.name) or old.buffer.name):
+            name_memory(tensor, name, old.buffer.role)

@@ -34,7 +34,7 @@ def version_of(tensor: Tensor) -> int | None:
 
 
 def shape_of(tensor: Tensor) -> Shape:
-    return () if tensor.is_nested else tuple(tensor.shape)
+    return () if tensor.is_nested else tuple(tensor.size())  # a lazy parameter has no `shape`
 
 
 def base_of(tensor: Tensor) -> Tensor:

@@ -7,14 +7,15 @@ import threading
 from collections.abc import Iterable
 from types import FrameType
 
-from graphlab.record import entries, failures, patching, private
+from graphlab.record import entries, failures, patching, private_compile
 from graphlab.record.mode import Mode
 from graphlab.record.scene import Listener, Scene
 
 
 class _Watcher:
     def __init__(self) -> None:
-        private.compiler_frontend()  # Dynamo cannot be imported while torch functions are disabled
+        # Now, since Dynamo cannot be imported while torch functions are disabled.
+        private_compile.compiler_frontend()
         self.scene = Scene([], recording=True)
         self.mode = Mode(self.scene)
         self.undos: list[patching.Undo] = []

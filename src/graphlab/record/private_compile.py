@@ -1,0 +1,118 @@
+"""The private names of torch.compile that graphlab uses."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
+
+import torch
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+COMPILE_SWITCH = "_maybe_set_eval_frame"  # in torch._dynamo.eval_frame
+COMPILE_WRAPPER = "compile_wrapper"  # the function that calls it on entry and on exit
+
+_AUTOGRAD_CONFIG = "torch._functorch.config"
+_INDUCTOR_CONFIG = "torch._inductor.config"
+CONFIGS = (_AUTOGRAD_CONFIG, _INDUCTOR_CONFIG, "torch._dynamo.config")
+DONATION = (_AUTOGRAD_CONFIG, "donated_buffer")
+DISK_CACHES = (
+    (_AUTOGRAD_CONFIG, "enable_autograd_cache"),
+    (_AUTOGRAD_CONFIG, "enable_remote_autograd_cache"),
+    (_INDUCTOR_CONFIG, "fx_graph_cache"),
+    (_INDUCTOR_CONFIG, "fx_graph_remote_cache"),
+)
+
+
+def config_entries(config: str) -> dict[str, Any]:
+    """Torch reads an entry's `env_value_force` first, then its override, then its `default`."""
+    return getattr(importlib.import_module(config), "_config", {})
+
+
+def no_override() -> object:
+    return importlib.import_module("torch.utils._config_module")._UNSET_SENTINEL
+
+
+def override_of(entry: Any) -> object:
+    held = entry.user_override
+    return held.get() if isinstance(held, ContextVar) else held
+
+
+def donation_flag_is_per_thread() -> bool:
+    """Whether an assignment to `donated_buffer` is invisible to other threads on this torch."""
+    entry = config_entries(DONATION[0]).get(DONATION[1])
+    return entry is not None and isinstance(entry.user_override, ContextVar)
+
+
+def compiler_frontend() -> Any:
+    return importlib.import_module("torch._dynamo.eval_frame")
+
+
+def tracing() -> bool:
+    """Whether the compiler is running code to trace it."""
+    return torch._guards.TracingContext.try_get() is not None
+
+
+def never_compile(function: _Function, *, nor_callees: bool = False) -> _Function:
+    """Keep Dynamo off a function that may be called from inside a compiled one."""
+    frames = cast(Any, torch._C)._dynamo.eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    strategy = frames._FrameExecStrategy(skip, skip if nor_callees else default)
+    frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
+def graphs_compiled() -> int:
+    """How many graphs Dynamo has captured so far in this process."""
+    counters = importlib.import_module("torch._dynamo.utils").counters
+    return counters["stats"]["unique_graphs"] if "stats" in counters else 0
+
+
+def donation_flag() -> bool:
+    """`donated_buffer`, as this thread sees it."""
+    return bool(getattr(importlib.import_module(_AUTOGRAD_CONFIG), DONATION[1], False))
+
+
+def is_compiled_graph(function: type) -> bool:
+    return function.__name__ == "CompiledFunction" and function.__module__.startswith("torch.")
+
+
+def is_compiled_backward(function: type) -> bool:
+    """Whether a Function stands for a compiled backward that ran with `create_graph`."""
+    return function.__name__ == "CompiledFunctionBackward"
+
+
+def function_of(node: Any) -> type:
+    return node._forward_cls
+
+
+# Each reader below raises AttributeError on a torch that lacks its detail.
+
+
+def backward_is_compiled(function: Any) -> bool:
+    return function.compiled_bw is not None
+
+
+def donated_positions(function: Any) -> list[int] | None:
+    """Positions among the saved tensors. None is what a compile with the flag off leaves."""
+    indices = function.metadata.bw_donated_idxs
+    return indices and [index - function.num_symints_saved_for_bw for index in indices]
+
+
+def has_dynamic_shapes(function: Any) -> bool:
+    return function.num_symints_saved_for_bw > 0
+
+
+def came_from_cache(function: Any) -> bool:
+    return hasattr(function._lazy_backward_info, "bw_module_fn")
+
+
+def saved_descriptions(function: Any) -> list[tuple[str, str]]:
+    """The name and the stack trace of each saved tensor. The cache erases the traces."""
+    info = function._lazy_backward_info
+    module = info.bw_module_fn() if came_from_cache(function) else info.bw_module
+    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+    saved = inputs[function.num_symints_saved_for_bw :]
+    return [(node.name, node.meta.get("stack_trace") or "") for node in saved]
