@@ -1,0 +1,194 @@
+"""Launch the course in each way that the docs offer, from a fresh clone of the last commit.
+
+python scripts/check_launch.py [repo2docker | binder | conda | wheel | git ...]
+
+It needs Linux, git, micromamba, Chromium and the test extra. It does not need Docker.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+from peak_memory import PeakMemory
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(CHECKOUT / "tests"))
+
+from browser_support import PATIENCE_MS, Tab, launch_chromium  # noqa: E402
+from server_support import Server, jupyter_home, serve  # noqa: E402
+
+MEMORY_LIMIT = 1.5e9
+TORCH = "torch==2.13.0"
+FIRST = "01-graphs.ipynb"
+_NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
+
+
+def check_repo2docker(clone: Path, work: Path) -> None:
+    python = new_venv(work, "jupyter-repo2docker")
+    dockerfile = output_of(python, "-m", "repo2docker", "--no-build", clone)
+    for use in ('--file "binder/environment.yml"', "RUN ./binder/postBuild"):
+        require(use in dockerfile, f"The Dockerfile lacks {use}.")
+
+
+def check_binder(clone: Path, work: Path) -> None:
+    environment = new_conda_environment(clone / "binder" / "environment.yml", work)
+    subprocess.run(["./binder/postBuild"], cwd=clone, env=environment, check=True)
+    peaks = []
+    command = ["jupyter-lab", "--allow-root"]
+    with serve(command, clone, environment) as server, launch_chromium() as browser:
+        with Tab(browser) as tab:
+            open_on_first_notebook(server, tab.page)
+        for path in sorted((clone / "notebooks").glob("*.ipynb")):
+            with Tab(browser) as tab, PeakMemory(server.process.pid) as peak:
+                server.lab.open(tab.page, f"notebooks/{path.name}")
+                run_all(server, tab.page)
+                close_notebook(server, tab.page)
+            parts = ", ".join(f"{name} {size / 1e6:.0f}" for name, size in peak.at_peak)
+            print(
+                f"{path.stem:20} PSS {peak.pss / 1e6:4.0f} MB ({parts}); RSS {peak.rss / 1e6:.0f}"
+            )
+            peaks.append(peak.pss)
+    require(0 < min(peaks) <= max(peaks) < MEMORY_LIMIT, f"The peak is {max(peaks) / 1e6:.0f} MB.")
+
+
+def check_conda(clone: Path, work: Path) -> None:
+    environment = new_conda_environment(clone / "environment.yml", work)
+    subprocess.run(["graphlab", "check"], cwd=work, env=environment, check=True)
+    check_graphlab_lab("graphlab", work, environment)
+
+
+def check_wheel(clone: Path, work: Path) -> None:
+    subprocess.run([sys.executable, "-m", "build", "--outdir", work / "dist", clone], check=True)
+    (wheel,) = (work / "dist").glob("*.whl")
+    check_pip_install(str(wheel), work)
+
+
+def check_git(clone: Path, work: Path) -> None:
+    check_pip_install(f"git+{clone.as_uri()}", work)
+
+
+def check_pip_install(requirement: str, work: Path) -> None:
+    python = new_venv(work, TORCH, requirement)
+    check_graphlab_lab(python.with_name("graphlab"), work, own_state(work))
+
+
+def check_graphlab_lab(graphlab: str | Path, work: Path, environment: dict[str, str]) -> None:
+    with (
+        serve([graphlab, "lab"], work, environment) as server,
+        launch_chromium() as browser,
+        Tab(browser) as tab,
+    ):
+        open_on_first_notebook(server, tab.page)
+        run_all(server, tab.page)
+        explorer = tab.page.locator(".explorer:visible").last
+        explorer.get_by_role("button", name="First step").click()
+        explorer.get_by_role("button", name="Next step").click()
+        explorer.get_by_text("step 2 of").wait_for()
+
+
+def open_on_first_notebook(server: Server, page: Any) -> None:
+    page.goto(server.link)
+    page.wait_for_function(
+        f"""{_NOTEBOOK}?.context?.path.endsWith("{FIRST}")
+        && {_NOTEBOOK}.sessionContext.session?.kernel?.status === "idle"
+        && !document.getElementById("jupyterlab-splash")""",
+        timeout=PATIENCE_MS,
+    )
+
+
+def run_all(server: Server, page: Any) -> None:
+    server.lab.run_all(page)
+    for cell in page.evaluate(f"{_NOTEBOOK}.model.toJSON().cells"):
+        if cell["cell_type"] == "code":
+            errors = [o["evalue"] for o in cell["outputs"] if o["output_type"] == "error"]
+            require(cell["execution_count"] and not errors, f"{errors} in:\n{cell['source']}")
+            skipped = "Inductor needs a C++ compiler" in json.dumps(cell["outputs"])
+            require(not skipped, f"No compiler was found in:\n{cell['source']}")
+
+
+def close_notebook(server: Server, page: Any) -> None:
+    """Its kernel must go with it, or a student's memory would grow with each notebook."""
+    server.lab.command(page, "docmanager:save")
+    server.lab.command(page, "application:close")
+    page.wait_for_function("[...jupyterapp.serviceManager.sessions.running()].length === 0")
+
+
+def new_venv(work: Path, *requirements: str) -> Path:
+    subprocess.run([sys.executable, "-m", "venv", work / "venv"], check=True)
+    python = work / "venv" / "bin" / "python"
+    for requirement in requirements:
+        subprocess.run([python, "-m", "pip", "install", "--quiet", requirement], check=True)
+    return python
+
+
+def new_conda_environment(file: Path, work: Path) -> dict[str, str]:
+    """Build it, and return the variables of a shell in which it is activated."""
+    prefix = ("--prefix", work / "conda")
+    subprocess.run(["micromamba", "create", "-y", "--quiet", *prefix, "--file", file], check=True)
+    report = "import json, os; print(json.dumps(dict(os.environ)))"
+    activated = json.loads(output_of("micromamba", "run", *prefix, "python", "-c", report))
+    return activated | own_state(work)
+
+
+def own_state(work: Path) -> dict[str, str]:
+    # With an empty cache, Inductor really runs the compiler.
+    return jupyter_home(work / "jupyter") | {"TORCHINDUCTOR_CACHE_DIR": str(work / "inductor")}
+
+
+def output_of(*command: str | Path) -> str:
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise RuntimeError(complaint)
+
+
+CHECKS = {
+    "repo2docker": check_repo2docker,
+    "binder": check_binder,
+    "conda": check_conda,
+    "wheel": check_wheel,
+    "git": check_git,
+}
+
+
+def passes(name: str) -> bool:
+    print(f"\n== {name}")
+    with tempfile.TemporaryDirectory(prefix="graphlab-") as directory:
+        clone, work = Path(directory, "clone"), Path(directory, "work")
+        work.mkdir()
+        try:
+            subprocess.run(["git", "clone", "--quiet", CHECKOUT, clone], check=True)
+            CHECKS[name](clone, work)
+        except Exception:
+            traceback.print_exc()
+            return False
+    return True
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"of {', '.join(CHECKS)}")
+    names = parser.parse_args().checks or list(CHECKS)
+    if unknown := [name for name in names if name not in CHECKS]:
+        parser.error(f"there is no check {unknown[0]}; choose from {', '.join(CHECKS)}")
+    sys.stdout.reconfigure(line_buffering=True)
+    os.environ.pop("PYTHONPATH", None)  # it could hide a file that an installation lacks
+    results = {name: passes(name) for name in names}
+    print()
+    for name, passed in results.items():
+        print(f"{name:12} {'passed' if passed else 'FAILED'}")
+    return 0 if all(results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
