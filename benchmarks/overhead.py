@@ -7,19 +7,22 @@ Needs only torch. The torchviz and IPython rows appear where those are installed
 
 import argparse
 import importlib.util
+import math
 import statistics
 import sys
 import time
 import warnings
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
+from unittest.mock import patch
 
 import torch
 import workloads
 
 import graphlab
+from graphlab.record import routine
 
 # Steps in one timed block, and rounds. A recording's start and stop are inside the timing.
-SIZES = {"mlp": (500, 9), "transformer": (10, 9), "resnet": (20, 9), "lstm": (10, 9)}
+SIZES = {"mlp": (500, 9), "transformer": (50, 5), "resnet": (50, 7), "lstm": (50, 3)}
 
 
 def timed(device, context, work):
@@ -37,8 +40,6 @@ def timed(device, context, work):
 
 def ratios(device, ways, rounds):
     """The median, over the rounds, of each way's time over that round's first way."""
-    for way in ways.values():
-        timed(device, *way)
     times = {name: [] for name in ways}
     for round_ in range(rounds):
         for name in list(ways)[:: -1 if round_ % 2 else 1]:
@@ -50,6 +51,13 @@ def ratios(device, ways, rounds):
     }
 
 
+@contextmanager
+def record_every_round():
+    """The worst case: a loop that never repeats itself, so that each round is copied."""
+    with patch.object(routine, "ROUNDS_IN_FULL", math.inf), graphlab.record() as trace:
+        yield trace
+
+
 def repeat(step, count, *arguments):
     return lambda: [step(*arguments) for _ in range(count)]
 
@@ -58,9 +66,11 @@ def workload_row(name, device):
     count, rounds = SIZES[name]
     step = getattr(workloads, name)(device)
     work = repeat(step, count)
+    timed(device, graphlab.record, repeat(step, 3))  # imports, and the optimizer's state
     ways = {
         "plain": (nullcontext, work),
         "graphlab": (graphlab.record, work),
+        "graphlab in full": (record_every_round, work),
         "detect_anomaly": (torch.autograd.detect_anomaly, work),
     }
     if importlib.util.find_spec("torchviz"):
@@ -68,9 +78,13 @@ def workload_row(name, device):
 
         ways["torchviz"] = (nullcontext, repeat(step, count, make_dot))
     seconds, measured = ratios(device, ways, rounds)
-    share = (measured["graphlab"] - 1) / (measured["detect_anomaly"] - 1)
+    share, full = (
+        (measured[way] - 1) / (measured["detect_anomaly"] - 1)
+        for way in ("graphlab", "graphlab in full")
+    )
     cells = "  ".join(f"{way} {ratio:.2f}" for way, ratio in measured.items() if way != "plain")
-    return f"{seconds / count * 1e3:.2f} ms a step  {cells}  added time: {share:.0%} of anomaly's"
+    added = f"added time: {share:.0%} of anomaly's ({full:.0%} in full)"
+    return f"{seconds / count * 1e3:.2f} ms a step  {cells}  {added}"
 
 
 def extension_row(device):

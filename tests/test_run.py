@@ -132,6 +132,22 @@ def test_a_signal_still_writes_the_report(write_program, tmp_path, number):
     assert b"fault of its own" not in said
 
 
+def test_the_script_imports_torch_itself(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import importlib.util, os\n"
+        "assert importlib.util.find_spec('torch')\n"
+        "os.environ['OMP_NUM_THREADS'] = os.environ['MKL_NUM_THREADS'] = '2'\n"
+        "from torch.nn import Linear\n"
+        "import torch\n"
+        "print(torch.get_num_threads())\n"
+        "Linear(1, 1).bias.add_(1)\n"
+    )
+    done = graphlab_run(script)
+    assert done.stdout == python(script).stdout
+    assert "is a leaf that requires grad" in done.stderr
+
+
 def test_only_torch_is_needed(write_program, tmp_path):
     script = write_program(
         FAULT

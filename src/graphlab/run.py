@@ -11,13 +11,17 @@ import threading
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from graphlab import script
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
+from graphlab.imports import after_import
 from graphlab.record.tracebacks import hide_recorder
-from graphlab.recording import Recording
 from graphlab.traces import Trace
+
+if TYPE_CHECKING:
+    from graphlab.recording import Recording
 
 _OWN_FILES = (__file__, script.__file__)
 
@@ -69,17 +73,26 @@ def _own_path(name: str) -> Path:
 
 
 def run(target: str, is_module: bool, outputs: Outputs) -> int:
-    recording = Recording()
+    recording: Recording | None = None
     process = os.getpid()
     reported = threading.Lock()
 
+    def start() -> None:
+        nonlocal recording
+        from graphlab.recording import Recording
+
+        if os.getpid() == process:
+            recording = Recording()
+            recording.start(follow_threads=True)
+
     def report() -> None:
         if os.getpid() == process and reported.acquire(blocking=False):
-            recording.stop()
-            outputs.write(recording.trace)
-            explanation = str(recording.trace)
-            prefix = "\ngraphlab: " if recording.trace.findings else ""
-            print(prefix + explanation, file=sys.stderr, flush=True)
+            if recording:
+                recording.stop()
+            trace = recording.trace if recording else Trace()
+            outputs.write(trace)
+            prefix = "\ngraphlab: " if trace.findings else ""
+            print(f"{prefix}{trace}", file=sys.stderr, flush=True)
 
     def terminate(number: int, _: FrameType | None) -> None:
         report()
@@ -95,13 +108,15 @@ def run(target: str, is_module: bool, outputs: Outputs) -> int:
         signal.signal(signal.SIGTERM, terminate)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=lambda: _drop_handler(terminate))
-    recording.start(follow_threads=True)
+    # Not before, since a script may set variables such as OMP_NUM_THREADS ahead of its import.
+    after_import("torch", start)
     try:
         script.execute(target, is_module)
     except SystemExit:
         raise
     except BaseException as error:
-        recording.finding_for(error)
+        if recording:
+            recording.finding_for(error)
         hide_recorder(error)
         traceback = error.__traceback__
         while traceback and traceback.tb_frame.f_code.co_filename in _OWN_FILES:

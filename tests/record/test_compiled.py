@@ -294,7 +294,7 @@ def test_a_missing_detail_is_named_and_the_rest_goes_on(monkeypatch):
 
 
 RESTART = """
-    import sys, graphlab
+    import sys, graphlab, torch._functorch.config
     torch._functorch.config.donated_buffer = "off" not in sys.argv
     net = nn.Sequential(nn.Linear(3, 3), nn.GELU())
     model, x = torch.compile(net), torch.randn(4, 3)

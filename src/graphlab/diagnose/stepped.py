@@ -34,7 +34,10 @@ def advice(fault: Node, write: Write, event: Backward) -> tuple[str, ...]:
     if others.isdisjoint(ancestry([fault])):
         boundary = _boundary(fault, others, event) or "its output"
         fix = f"give the other network a detached {boundary} (everywhere that it is used)"
-        if any(node.first_run and not others.isdisjoint(node.parents) for node in event.nodes):
+        shared = (
+            node for node in event.nodes if node.first_run and node.first_run.time < event.time
+        )
+        if any(not others.isdisjoint(node.parents) for node in shared):
             # The earlier loss needs that same forward to reach the stepped network.
             fix = (
                 f"run the other network a second time for it, on a detached {boundary}, and zero"

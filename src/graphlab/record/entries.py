@@ -35,11 +35,12 @@ def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
     yield replace(torch.utils, "swap_tensors", _swap(scene, torch.utils.swap_tensors))
 
     profiler = torch.autograd.profiler
+    members = vars(profiler)
     zero_grad = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
 
     @never_compile
     def scope(name: str) -> Any:
-        original = vars(profiler)["record_function"](name)
+        original = members["record_function"](name)
         return original if scene.thread.compiled else OptimizerScope(scene, mode, original)
 
     yield replace_for((private.OPTIMIZER_STEP, zero_grad), profiler, "record_function", scope)

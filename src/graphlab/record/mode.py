@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from graphlab.record import failures, ops, private, private_compile, special
+from graphlab.record import failures, ops, plain, private, private_compile, special
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, classify
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
@@ -65,7 +65,7 @@ class Mode(TorchFunctionMode):
             scene.observe(failures.in_call, scene, error, call.action, args, kwargs)
             raise
         if expected is None:
-            scene.guard(ops.after_plain, scene, call.action, args, kwargs, result, low, frame)
+            scene.guard(plain.after, scene, call.action, args, kwargs, result, low, frame)
         else:
             scene.observe(ops.after, scene, call.action, args, kwargs, result, low, expected, frame)
         return result
@@ -80,6 +80,8 @@ class Mode(TorchFunctionMode):
     def take_off(self) -> int | None:
         """Leave this thread's stack. Returns how many modes lay above, or None if it was off."""
         count = private.mode_count()
+        if not count:
+            return None
         for above in range(count):
             if private.mode_at(count - 1 - above) is self:
                 lifted = [private.pop_mode() for _ in range(above)] if above else ()
@@ -92,9 +94,10 @@ class Mode(TorchFunctionMode):
     @private_compile.never_compile
     def put_on(self, above: int | None = 0) -> None:
         """Undo `take_off`."""
-        if above is not None:
-            above = min(above, private.mode_count())
-            lifted = [private.pop_mode() for _ in range(above)] if above else ()
+        if above == 0:
+            private.push_mode(self)
+        elif above is not None:
+            lifted = [private.pop_mode() for _ in range(min(above, private.mode_count()))]
             private.push_mode(self)
             for mode in reversed(lifted):
                 private.push_mode(mode)

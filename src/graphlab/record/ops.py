@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -49,55 +48,6 @@ def before(
 def _is_needed(tensor: Tensor) -> bool:
     memory = memory_of(tensor)
     return memory is not None and any(watch.attribute for watch in memory.watches)
-
-
-def after_plain(
-    scene: Scene,
-    action: str,
-    args: Arguments,
-    kwargs: Keywords | None,
-    result: Any,
-    low: int,
-    frame: FrameType,
-) -> None:
-    """After a call that wrote nothing. In a routine round it is only noted."""
-    high, routine = next_sequence(), scene.routine
-    if high == low and not routine.sites:
-        return after(scene, action, args, kwargs, result, low, None, frame)
-    inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
-    outputs = [result] if type(result) is Tensor else tensors_in((result,))
-    if high == low:
-        if any(tensor.requires_grad and tensor is not result for tensor in inputs):
-            scene.catch_up()
-        return after(scene, action, args, kwargs, result, low, None, frame)
-
-    located = site, module = scene.locate(frame)
-    if not (_is_routine(inputs, outputs) and routine.admits(site)):
-        scene.catch_up()
-    if not routine.engaged:
-        return after(scene, action, args, kwargs, result, low, None, frame, located)
-    if len(outputs) > 1:
-        severing.note_restricted_views(outputs)
-    trails = scene.cuts.trails(inputs) if scene.cuts.by_tensor.entries else ()
-    refs = list(map(weakref.ref, outputs))
-    routine.notes.append((low, high, tick(), site, module, action, refs, trails))
-
-
-def _is_routine(inputs: list[Tensor], outputs: list[Tensor]) -> bool:
-    """Whether all that the call saved can wait to be read until something else happens."""
-    if private.in_transform() or private.saved_hooks_active():
-        return False
-    for tensor in outputs:
-        if not tensor.requires_grad:
-            return False
-    try:
-        for tensor in inputs:
-            # NumPy can write to such a storage at any time.
-            if not tensor.untyped_storage().resizable():
-                return False
-    except RuntimeError:
-        return False
-    return True
 
 
 def after(
@@ -213,7 +163,7 @@ def _record_nodes(
     for inner in origin.made:
         inner.device = node.device
         if inner.opaque:
-            scene.routine.sites.clear()  # what it hides cannot be read later
+            scene.routine.calls.clear()  # what it hides cannot be read later
             hidden.presume_saved(scene, inner, fn, action, values, outputs, targets)
     if origin.packed:
         hidden.presume_checkpoint_inputs(scene, node, fn, values, targets, frame)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -88,7 +89,7 @@ def function_of(node: Any) -> type:
     return node._forward_cls
 
 
-# Each reader below raises AttributeError on a torch that lacks its detail.
+# Each reader below raises AttributeError or LookupError on a torch that lacks its detail.
 
 
 def backward_is_compiled(function: Any) -> bool:
@@ -112,7 +113,12 @@ def came_from_cache(function: Any) -> bool:
 def saved_descriptions(function: Any) -> list[tuple[str, str]]:
     """The name and the stack trace of each saved tensor. The cache erases the traces."""
     info = function._lazy_backward_info
-    module = info.bw_module_fn() if came_from_cache(function) else info.bw_module
-    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
-    saved = inputs[function.num_symints_saved_for_bw :]
-    return [(node.name, node.meta.get("stack_trace") or "") for node in saved]
+    if came_from_cache(function):
+        # Calling `bw_module_fn` would trace the graph again, inside the program's own call.
+        tree = ast.parse(info.bw_module_fn.__self__.args[0]["_code"])
+        forward = next(each for each in tree.body if isinstance(each, ast.FunctionDef))
+        inputs = [(argument.arg, "") for argument in forward.args.args[1:]]
+    else:
+        nodes = (node for node in info.bw_module.graph.nodes if node.op == "placeholder")
+        inputs = [(node.name, node.meta.get("stack_trace") or "") for node in nodes]
+    return inputs[function.num_symints_saved_for_bw :]

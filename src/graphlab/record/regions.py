@@ -65,7 +65,7 @@ class CompiledGraph:
     def _read(self, detail: str, reader: Callable[[type], Any], function: type) -> Any:
         try:
             return reader(function)
-        except AttributeError:
+        except (AttributeError, LookupError):
             if detail not in self.region.unavailable:
                 self.region.unavailable += (detail,)
             return _UNAVAILABLE

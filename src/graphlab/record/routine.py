@@ -24,7 +24,7 @@ from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Moment
 
 ROUNDS_IN_FULL = 16
-_LONGEST_ROUND = 100_000
+_LONGEST_ROUND = 200_000
 
 # The first and the next sequence number, the time, site, module and action of a call, weak
 # references to its results, and the trails of its inputs.
@@ -51,32 +51,32 @@ class Finished:
 class Routine:
     def __init__(self, graph: Graph) -> None:
         self.engaged = False
-        self.sites: list[Site] = []  # of this round's calls; empty once it has been interrupted
+        self.calls: list[object] = []  # the site and module of each of this round's calls
         self.notes: list[Note] = []
         self.held: list[Event] = []  # events that wait to see whether this round is kept
         self._graph = graph
-        self._previous: list[Site] = []
+        self._previous: list[object] = []
         self._streak = 0
         self._thread = 0
 
-    def admits(self, site: Site) -> bool:
+    def admits(self, site: Site, module: Module | None) -> bool:
         """Count a plain call into the round, unless it cannot be part of a repeat."""
         thread = threading.get_ident()
-        if not self.sites:
+        if not self.calls:
             self._thread = thread
         limit = len(self._previous) if self.engaged else _LONGEST_ROUND
-        if thread != self._thread or len(self.sites) >= limit:
+        if thread != self._thread or len(self.calls) >= limit:
             return False
-        self.sites.append(site)
+        self.calls += site, module
         return True
 
     def repeats(self) -> bool:
-        return self.sites == self._previous and threading.get_ident() == self._thread
+        return self.calls == self._previous and threading.get_ident() == self._thread
 
     def end_round(self) -> None:
         """A plain backward has succeeded."""
-        self._streak = self._streak + 1 if self.sites and self.repeats() else 0
-        self._previous, self.sites = self.sites, []
+        self._streak = self._streak + 1 if self.calls and self.repeats() else 0
+        self._previous, self.calls = self.calls, []
         self.engaged = self._streak >= ROUNDS_IN_FULL
 
     def reach(self, outputs: Sequence[Any]) -> tuple[list[AutogradNode], list[Leaf]] | None:
@@ -116,7 +116,7 @@ class Routine:
     def catch_up(self, name_result: Callable[[Node, Site], None]) -> list[Event]:
         """Leave the routine, and return in full the events that were noted or held."""
         notes, events = self.notes, self.held
-        self.notes, self.held, self.sites = [], [], []
+        self.notes, self.held, self.calls = [], [], []
         self.engaged, self._streak = False, 0
         origins = []
         for low, high, time, site, module, _, refs, trails in notes:

@@ -37,10 +37,12 @@ class Switch:
 
 
 class ThreadState(threading.local):
-    following = 0  # how many reasons there are for the function mode to be on here
-    switch: Switch | None = None
-    step: Any = None  # the optimizer step that is running
-    compiled: Any = None  # the compiled call that is running
+    @partial(private_compile.never_compile, nor_callees=True)
+    def __init__(self) -> None:
+        self.following = 0  # how many reasons there are for the function mode to be on here
+        self.switch: Switch | None = None
+        self.step: Any = None  # the optimizer step that is running
+        self.compiled: Any = None  # the compiled call that is running
 
 
 class Listener(Protocol):
@@ -84,7 +86,7 @@ class Scene:
     @private_compile.never_compile
     def observe(self, observer: Callable[..., Result], *args: Any) -> Result | None:
         """Like `guard`, for an observer that needs the records of this round's nodes."""
-        if self.routine.sites:
+        if self.routine.calls:
             self.guard(self.catch_up)
         return self.guard(observer, *args)
 

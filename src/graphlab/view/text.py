@@ -23,6 +23,8 @@ def summary(timeline: Timeline) -> str:
     """What to say of a trace with no finding."""
     forecasts = [getattr(event, "forecast", "") for event in timeline.events[-1:]]
     verdict = f"graphlab found no autograd fault{' in what it saw' if timeline.notices else ''}."
+    if not timeline.backward_count:
+        verdict = "graphlab saw no backward call."
     return "".join(forecasts) or " ".join((verdict, *mixed_gradients(timeline)))
 
 

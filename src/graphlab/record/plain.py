@@ -1,0 +1,66 @@
+"""The commonest call by far: one that wrote nothing. This is the recorder's hot path."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any
+from weakref import ref
+
+from torch import Tensor
+
+from graphlab.record import ops, severing
+from graphlab.record.calls import Arguments, Keywords
+from graphlab.record.memory import tick
+from graphlab.record.private import in_transform, next_sequence, saved_hooks_active
+from graphlab.record.scene import Scene
+from graphlab.record.tensors import tensors_in
+
+
+def after(
+    scene: Scene,
+    action: str,
+    args: Arguments,
+    kwargs: Keywords | None,
+    result: Any,
+    low: int,
+    frame: FrameType,
+) -> None:
+    """Note the call if it is part of a routine round, and else record it in full."""
+    high, routine = next_sequence(), scene.routine
+    values = (*args, *kwargs.values()) if kwargs else args
+    if high == low:
+        if routine.calls and any(t.requires_grad and t is not result for t in tensors_in(values)):
+            scene.catch_up()  # it cuts the graph
+        return ops.after(scene, action, args, kwargs, result, low, None, frame)
+
+    site, call = scene.sites.here(frame)
+    module = scene.names.module(call, site) if call else None
+    if type(result) is Tensor:
+        outputs, can_wait = [result], result.requires_grad
+    else:
+        outputs = tensors_in((result,))
+        can_wait = all(output.requires_grad for output in outputs)
+    can_wait = can_wait and not in_transform() and not saved_hooks_active()
+    if not (can_wait and _are_private(values) and routine.admits(site, module)):
+        scene.catch_up()
+    if not routine.engaged:
+        return ops.after(scene, action, args, kwargs, result, low, None, frame, (site, module))
+    if len(outputs) > 1:
+        severing.note_restricted_views(outputs)
+    trails = scene.cuts.trails(tensors_in(values)) if scene.cuts.by_tensor.entries else ()
+    routine.notes.append((low, high, tick(), site, module, action, [*map(ref, outputs)], trails))
+
+
+def _are_private(values: Iterable[Any]) -> bool:
+    """Whether only torch can write to these tensors. NumPy can to one that is not resizable."""
+    for value in values:
+        if isinstance(value, Tensor):
+            try:
+                if not value.untyped_storage().resizable():
+                    return False
+            except RuntimeError:
+                return False
+        elif isinstance(value, (list, tuple)) and not _are_private(tensors_in((value,))):
+            return False
+    return True
