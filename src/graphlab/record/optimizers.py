@@ -12,11 +12,12 @@ from torch import Tensor
 
 from graphlab.record import private, private_compile, writes
 from graphlab.record.calls import Arguments, Call, Keywords, declared_targets
-from graphlab.record.memory import tick
+from graphlab.record.memory import memory_of, tick
 from graphlab.record.mode import Mode
 from graphlab.record.scene import Scene
 from graphlab.record.tensors import base_of, version_of
 from graphlab.trace.events import Gradient, Op, Step
+from graphlab.trace.graph import Write
 
 
 class Stepping:
@@ -62,19 +63,22 @@ class Stepping:
 
     def finish(self, frame: FrameType) -> None:
         scene, event = self._scene, self._event
-        if self._counts:
-            targets = [each for each in self._targets if each[0]._version != each[1]]
-        else:
-            targets = [each for each in self._targets if each[0].grad is not None]
-        if targets:
-            self._settle(targets, frame)
-        else:
-            event.time = tick()
-        gradients = []
+        event.time = time = tick()
+        place, action, leaves = event.place, event.action, scene.leaves
+        made, gradients = [], []
+        for tensor, before in self._targets:
+            after = tensor._version
+            is_written = after != before if self._counts else tensor.grad is not None
+            if is_written and (memory := memory_of(tensor)):
+                write = Write(time, place, action, memory.buffer, before, after, "optimizer")
+                made.append(write)
+                if scene.watches.after_write(memory, write):
+                    writes.name_write(scene, tensor, write, self._site, frame)
+        event.writes += tuple(made)
         for tensor in self._parameters:
             if tensor.is_leaf and (grad := tensor.grad) is not None:
-                leaf = scene.leaves.of(tensor)
-                scene.leaves.settle(leaf, grad)
+                leaf = leaves.of(tensor)
+                leaves.settle(leaf, grad)
                 gradients.append(Gradient(leaf.node, leaf.feeds))
         event.gradients = tuple(gradients)
         event.name = scene.names.optimizers.get(self.optimizer)

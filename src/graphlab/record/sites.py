@@ -56,18 +56,16 @@ class Sites:
         frame = start
         while frame is not None:
             code = id(frame.f_code)
-            role = roles.get(code)
-            if role != _SKIPPED:
-                if role is None:
-                    role = self._role(frame)
+            try:
+                role = roles[code]
+            except KeyError:
+                role = self._role(frame)
+            if role:
                 if role == _MODULE_CALL:
                     module_call = module_call or frame
-                elif role == _USER_TOP:
+                elif role != _LIBRARY or not key:
                     key += (code, frame.f_lasti)
-                    break
-                elif role == _USER or (role == _LIBRARY and not key):
-                    key += (code, frame.f_lasti)
-                    if len(key) > 2 * _MAX_CALLERS:
+                    if role == _USER_TOP or len(key) > 2 * _MAX_CALLERS:
                         break
             frame = frame.f_back
         site = self._sites.get(key)
