@@ -33,6 +33,15 @@ def test_leaf(run, write):
         ),
         (
             """
+            h = torch.randn(2, requires_grad=True) * 2
+            q, k = h.unbind()
+            h.relu_()  # culprit
+            q.backward()  # failed
+            """,
+            "split, chunk, unbind",
+        ),
+        (
+            """
             h = torch.randn(4, requires_grad=True) * 2
             with torch.no_grad():
                 q = h[:2]

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import FrameType
 from typing import Any
 
 from torch import Tensor
 
-from graphlab.record import failures, formulas, frames, private, private_compile, regions
-from graphlab.record.fingerprint import fingerprint
-from graphlab.record.graph import Origin, live_nodes, start_of
-from graphlab.record.leaves import Leaf
-from graphlab.record.memory import Watch, memory_of, tick
+from graphlab.record import failures, frames, private, private_compile
+from graphlab.record.feeds import Feeds, cut_off
+from graphlab.record.graph import Origin
+from graphlab.record.memory import tick
+from graphlab.record.node_hooks import NodeHooks
 from graphlab.record.private import next_sequence
-from graphlab.record.saves import reread
 from graphlab.record.scene import Scene
 from graphlab.record.tensors import tensors_in
-from graphlab.trace.events import Backward, Cut, FlagReading, Use
-from graphlab.trace.graph import Node, Write, ancestry
+from graphlab.trace.events import Backward
+from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.messages import kind_of
 from graphlab.trace.places import Moment
 
@@ -39,9 +37,7 @@ class Pass:
     ) -> None:
         self._scene = scene
         self._outputs, self._inputs = outputs, inputs
-        self._handles: list[Any] = []
-        self._guarded: set[Watch] = set()
-        self._live: dict[Node, Any] | None = None
+        self._hooks = NodeHooks(scene, outputs, event)
         self._low = next_sequence()
         self.event = event
 
@@ -53,21 +49,19 @@ class Pass:
         self.source: Moment = outer.source if outer else self.moment
         self.compiled: list[Node] = []
         self._wanted: set[Node] = set()
-        self._grads: list[tuple[Leaf, Tensor, int, int]] = []
 
         is_whole = event.action == "backward" and not inputs and not outer
         is_plain = is_whole and not event.retain_graph and not event.create_graph
         routine = scene.routine.reach(outputs) if is_plain else None
         self._uncopied = routine[0] if routine else None
         if routine:
-            self._note_gradients(routine[1])
+            self._feeds = Feeds(scene, routine[1])
             return
         if scene.routine.engaged or not is_plain:
             scene.catch_up()
         self._plan()
-        if event.action == "backward":
-            leaves = (scene.leaves.by_node.get(node) for node in event.nodes if not node.parents)
-            self._note_gradients(filter(None, leaves))
+        leaves = (scene.leaves.by_node.get(node) for node in event.nodes if not node.parents)
+        self._feeds = Feeds(scene, filter(None, leaves) if event.action == "backward" else ())
 
     def read_graph(self) -> None:
         """Take up the graph of a routine round after all, perhaps halfway through it."""
@@ -90,30 +84,16 @@ class Pass:
         if self._scene.watches.fingerprinted:
             self.guard_reads()
         for node in self.compiled:
-            fn = self._torch_nodes().get(node)
-            if fn is not None:
-                self._hook(fn, partial(self._enter_region, node, private_compile.function_of(fn)))
+            self._hooks.watch_region(node)
         return self
 
     def guard_reads(self) -> None:
-        """Check each suspect tensor's bytes at the very moment that its node runs."""
-        current = private.running_node()
-        for watch in list(self._scene.watches.fingerprinted):
-            node = watch.node
-            if watch in self._guarded or node not in self._wanted or watch.attribute is None:
-                continue
-            self._guarded.add(watch)
-            fn = self._torch_nodes().get(node)
-            is_read = formulas.reads(node, watch.attribute[0], self._wanted)
-            if is_read and fn is not None and fn is not current:
-                self._hook(fn, partial(self._check_bytes, watch))
+        self._hooks.guard_reads(self._wanted)
 
-    @private_compile.never_compile
+    @partial(private_compile.never_compile, nor_callees=True)
     def close(self) -> None:
         """Remove the hooks. This must happen even if the recorder has stood aside."""
-        for handle in self._handles:
-            handle.remove()
-        self._handles.clear()
+        self._hooks.remove()
         if self in self._scene.passes:
             self._scene.passes.remove(self)
 
@@ -126,7 +106,7 @@ class Pass:
             scene.catch_up()
             self.read_graph()
         for node in self.compiled:
-            self._leave_region(node)
+            self._hooks.leave_region(node, self.moment)
         ran: Sequence[Node] = event.nodes
         if error is not None:
             if failures.is_news(scene, error):
@@ -146,7 +126,7 @@ class Pass:
                 if not event.retain_graph and node.freed is None:
                     node.freed = self.moment
                     scene.graph.release(node)
-        self._note_feeds()
+        self._feeds.finish(event, self.source)
         scene.assigned.clear()
         if not event.nested:
             scene.graph.last_backward = event.time
@@ -155,44 +135,12 @@ class Pass:
 
     def _finish_routine(self, nodes: list[Any]) -> None:
         scene = self._scene
-        scene.graph.last_backward = self.moment.time = tick()
-        self._note_feeds()
+        scene.graph.last_backward = self.moment.time = self.event.time = tick()
+        self._feeds.finish(self.event, self.source)
         events = scene.routine.skip(nodes, self.moment)
         scene.routine.end_round()
         for listener in scene.listeners:
             listener.skip(events)
-
-    def _note_gradients(self, leaves: Iterable[Leaf]) -> None:
-        for leaf in leaves:
-            tensor = leaf.ref()
-            if tensor is not None:
-                grad = tensor.grad
-                self._scene.leaves.settle(leaf, grad)
-                self._grads.append((leaf, tensor, id(grad), -1 if grad is None else grad._version))
-
-    def _note_feeds(self) -> None:
-        scene, moment = self._scene, self.moment
-        fed = []
-        for leaf, tensor, identity, version in self._grads:
-            grad = tensor.grad
-            if grad is None or (id(grad) == identity and grad._version == version):
-                continue
-            leaf.feed(self.source)
-            fed.append(leaf.node)
-            if id(grad) == identity and (memory := memory_of(grad)):
-                # It was added to in place, and another graph may have saved it.
-                versions = version, grad._version
-                write = Write(moment.time, moment.place, moment.action, memory.buffer, *versions)
-                scene.watches.after_write(memory, write)
-            if leaf.node.module is None and self.event.roots and not self.event.create_graph:
-                self._cut_off([grad])
-        self.event.fed = tuple(fed)
-
-    def _cut_off(self, gradients: list[Tensor]) -> None:
-        cuts, event = self._scene.cuts, self.event
-        trail = cuts.start(Cut(tick(), event.place, event.action, "grad"), event.roots)
-        for gradient in gradients:
-            cuts.mark(gradient, (trail,))
 
     def _ran_before(self, error: BaseException) -> Sequence[Node]:
         """The nodes that a failed backward got through."""
@@ -203,72 +151,19 @@ class Pass:
             return ()
         if event.failure and (stop := event.failure.node):
             return [node for node in event.nodes if node.sequence > stop.sequence]
-        live, saves = self._torch_nodes(), self._scene.graph.saves
+        live, saves = self._hooks.torch_nodes(), self._scene.graph.saves
         return [node for node in event.nodes if node in live and saves.are_freed(live[node])]
 
     def _record_results(self, results: list[Tensor]) -> None:
         """Gradients are a new graph if `create_graph` was set, and else cut off from the old."""
         scene, event = self._scene, self.event
         if not event.create_graph:
-            self._cut_off(results)
+            cut_off(scene, event, results)
             return
         origin = Origin(self._low, next_sequence(), tick(), event.place, intact=False, packed=True)
-        for gradient in (*results, *(tensor.grad for _, tensor, _, _ in self._grads)):
-            if gradient is not None and gradient.grad_fn is not None:
+        for gradient in (*results, *self._feeds.gradients()):
+            if gradient.grad_fn is not None:
                 scene.graph.capture(gradient.grad_fn, origin)
-
-    def _torch_nodes(self) -> dict[Node, Any]:
-        if self._live is None:
-            self._live = live_nodes(self._scene.graph, map(start_of, self._outputs))
-        return self._live
-
-    def _hook(self, fn: Any, observer: Any) -> None:
-        self._handles.append(fn.register_prehook(partial(_prehook, self._scene, observer)))
-
-    def _check_bytes(self, watch: Watch) -> None:
-        tensor = reread(self._torch_nodes()[watch.node], watch)
-        if tensor is None or (watch.saved.change and not watch.saved.change.silent):
-            return
-        if not watch.saved.packed and tensor._version != watch.saved.version:
-            return  # torch is about to raise
-        if watch.note_change(fingerprint(tensor), tensor._version):
-            self.event.silent_reads += (Use(watch.node, watch.saved),)
-
-    def _enter_region(self, node: Node, function: type) -> None:
-        assert node.region is not None
-        if not private_compile.is_compiled_graph(function):
-            return
-        flag = private_compile.donation_flag()
-        self.event.flags += (FlagReading(node.region, flag, threading.current_thread().name),)
-        regions.compiled_graph(function, self._scene.sites).update(function)
-        if self.event.retain_graph:
-            # A kernel may overwrite them whatever the metadata says: only the bytes tell.
-            for watch in self._scene.graph.watches_of(node):
-                buffer = watch.saved.buffer
-                if buffer and buffer.role is None and (not flag or buffer.device == "cpu"):
-                    self._guarded.add(watch)
-                    self._scene.watches.take_fingerprint(watch)
-
-    def _leave_region(self, node: Node) -> None:
-        fn = self._torch_nodes().get(node)
-        if fn is None or not any(reading.region is node.region for reading in self.event.flags):
-            return
-        function = private_compile.function_of(fn)
-        if private_compile.is_compiled_graph(function):
-            graph = regions.compiled_graph(function, self._scene.sites)
-            graph.update(function, self.moment, "first backward")
-        self.moment.time = self.moment.time or tick()
-        for watch in self._scene.graph.watches_of(node) if self.event.retain_graph else ():
-            if watch.original is not None and watch.memory and not watch.memory.exposed:
-                time, place, action = self.moment.time, self.moment.place, self.moment.action
-                version = watch.saved.version
-                buffer = watch.memory.buffer
-                watch.suspect(Write(time, place, action, buffer, version, version, "kernel"))
-
-
-@private_compile.never_compile
-def _prehook(scene: Scene, observer: Any, _gradients: object) -> None:
-    scene.observe(observer)
 
 
 def _nodes_to_run(

@@ -5,20 +5,19 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType, MethodType
+from types import FrameType
 from typing import Any
 
 import torch
 
-from graphlab.record import compiled, failures, ops, private, private_compile, severing
+from graphlab.record import compiled, private, private_compile
 from graphlab.record.backward import Pass
+from graphlab.record.functions import Apply
 from graphlab.record.mode import Mode
 from graphlab.record.optimizers import OptimizerScope
 from graphlab.record.patching import Undo, replace, replace_for
-from graphlab.record.private import next_sequence
 from graphlab.record.private_compile import never_compile
-from graphlab.record.scene import Scene, Switch
-from graphlab.record.tensors import tensors_in
+from graphlab.record.scene import Scene
 from graphlab.trace.events import Backward
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
@@ -31,7 +30,7 @@ def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
     yield replace(frontend, private_compile.COMPILE_SWITCH, _compile_switch(scene, mode, switch))
     engine = getattr(torch.autograd, private.ENGINE_ENTRY)
     yield replace(torch.autograd, private.ENGINE_ENTRY, _engine(scene, mode, engine))
-    yield replace(private.APPLY_OWNER, "apply", _Apply(scene))
+    yield replace(private.APPLY_OWNER, "apply", Apply(scene))
     yield replace(torch.utils, "swap_tensors", _swap(scene, torch.utils.swap_tensors))
 
     profiler = torch.autograd.profiler
@@ -116,62 +115,6 @@ def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
         return results
 
     return run_backward
-
-
-class _Apply:
-    """Stands in for the C method behind `Function.apply`."""
-
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-
-        @never_compile
-        def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling():  # it was bound earlier, as `f = F.apply`
-                return function.apply(*args, **kwargs)
-            thread, frame = scene.thread, sys._getframe(1)
-            switch, low = thread.switch, next_sequence()
-            expected = scene.observe(self._before, frame)
-            try:
-                result = private.C_APPLY.__get__(None, function)(*args, **kwargs)
-            except RuntimeError as error:
-                scene.observe(failures.in_call, scene, error, function.__name__, args, kwargs)
-                raise
-            finally:
-                thread.switch = switch
-            if expected:
-                scene.observe(self._after, function, args, kwargs, result, low, frame)
-            return result
-
-        self._apply = apply
-
-    @never_compile
-    def __get__(self, _: object, function: type) -> Any:
-        # Dynamo must find the method that it knows.
-        if self._scene.thread.compiled and not function.__name__.startswith("CompiledFunction"):
-            return private.C_APPLY.__get__(None, function)
-        return MethodType(self._apply, function)
-
-    def _before(self, frame: FrameType) -> bool:
-        scene = self._scene
-        if private_compile.tracing():
-            return False
-        if torch.is_grad_enabled():  # `forward` runs without gradients
-            scene.thread.switch = Switch(scene.sites.here(frame)[0].place, "with")
-        return True
-
-    def _after(
-        self, function: type, args: Any, kwargs: Any, result: Any, low: int, frame: FrameType
-    ) -> None:
-        scene = self._scene
-        outputs = tensors_in((result,))
-        call = scene.thread.compiled and scene.thread.compiled[2]
-        if private_compile.is_compiled_backward(function):
-            compiled.note_double_backward(scene, outputs, low)
-        elif call and private_compile.is_compiled_graph(function):
-            call.graph_ran(function, outputs, low, frame)
-        elif private.in_transform() or any(output.requires_grad for output in outputs):
-            ops.after(scene, function.__name__, args, kwargs, result, low, None, frame)
-            severing.note_restricted_views(outputs)
 
 
 def _swap(scene: Scene, original: Callable[..., None]) -> Any:

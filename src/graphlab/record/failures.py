@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from graphlab.record import frames, private, private_compile, regions
 from graphlab.record.calls import Arguments, Keywords
 from graphlab.record.graph import live_nodes, start_of
 from graphlab.record.memory import memory_of, tick
-from graphlab.record.names import outermost_first
+from graphlab.record.missing_path import find_cuts
 from graphlab.record.saves import HIDDEN, mark_stale, reread
 from graphlab.record.scene import Scene
 from graphlab.record.survey import Found
-from graphlab.record.tensors import base_of, graph_holder, shape_of, tensors_in, version_of
+from graphlab.record.tensors import (
+    base_of,
+    is_refused_view,
+    tensors_in,
+    version_of,
+)
 from graphlab.trace import messages
 from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.graph import Node, Write, in_engine_order
@@ -53,14 +56,10 @@ def in_call(
     failure, found, _ = _begin(scene, error)
     inputs = tensors_in((*args, *(kwargs or {}).values()))
     if messages.blames_earlier_write(failure.message):
-        inputs = [tensor for tensor in inputs if is_refused_view(tensor)]
-        if inputs and (memory := memory_of(inputs[0])) and memory.split_at:
-            later = [write for write in memory.writes or () if write.time > memory.split_at]
-            chain = later and memory.write_from(later[0].before or 0, version_of(inputs[0]) or 0)
-            failure.write = chain or None
-    if inputs:
+        _find_view(scene, failure, inputs, found)
+    elif inputs:
         subject = base_of(inputs[0]) if kind == "leaf-in-place" else inputs[0]
-        _name_subject(scene, failure, subject, found)
+        scene.names.name_subject(failure, subject, found)
     scene.emit(Op(tick(), failure.place, action, failure=failure), error)
 
 
@@ -74,11 +73,13 @@ def in_backward(
     """A backward raised. `event.nodes` are the nodes that it set out to run."""
     failure, found, stack = _begin(scene, error)
     kind = messages.kind_of(failure.message)
-    if kind == "no-grad-path":
-        _find_cuts(scene, failure, outputs, inputs, found)
+    if kind == "view-in-place":
+        _find_view(scene, failure, tensors_in(outputs), found)
         return failure
-    starts = [_safe_start(output) for output in outputs]
-    live = live_nodes(scene.graph, starts)
+    if kind == "no-grad-path":
+        find_cuts(scene, failure, outputs, inputs, found)
+        return failure
+    live = live_nodes(scene.graph, map(start_of, outputs))
     order = [node for node in in_engine_order(event.nodes) if node in live]
     for tensor in (item for item in found if isinstance(item.value, Tensor)):
         name_node(scene, tensor)
@@ -104,6 +105,19 @@ def in_backward(
     return failure
 
 
+def _find_view(scene: Scene, failure: Failure, tensors: list[Tensor], found: list[Found]) -> None:
+    """The view that torch refused to use, and the first write since it was made."""
+    view = next(filter(is_refused_view, tensors), None)
+    if view is None:
+        return
+    scene.names.name_subject(failure, view, found)
+    memory = memory_of(view)
+    if memory and memory.split_at:
+        later = [write for write in memory.writes or () if write.time > memory.split_at]
+        if later:
+            failure.write = memory.write_from(later[0].before or 0, version_of(view) or 0)
+
+
 def _latest_writes(scene: Scene, event: Backward) -> Iterator[Write]:
     for node in event.nodes:
         leaf = scene.leaves.by_node.get(node)
@@ -116,31 +130,12 @@ def _is_apply(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__") == "torch.autograd.function"
 
 
-def _safe_start(output: Any) -> Any:
-    return None if isinstance(output, Tensor) and is_refused_view(output) else start_of(output)
-
-
-def is_refused_view(tensor: Tensor) -> bool:
-    try:
-        _ = tensor.grad_fn
-    except RuntimeError:
-        return True
-    return False
-
-
 def name_node(scene: Scene, item: Found) -> None:
     tensor = item.value
     if item.name and tensor._base is None and tensor.grad_fn is not None:
         tag = scene.graph.tag_of(tensor.grad_fn)
         if tag is not None and tag.node.name is None:
             tag.node.name = item.name
-
-
-def _name_subject(scene: Scene, failure: Failure, tensor: Tensor, found: list[Found]) -> None:
-    failure.shape = shape_of(tensor)
-    leaf = scene.leaves.known(tensor)
-    names = sorted((item for item in found if item.value is tensor), key=outermost_first)
-    failure.name = (leaf and leaf.node.name) or next((item.name for item in names), None)
 
 
 def recheck(scene: Scene, nodes: list[Node], live: dict[Node, Any]) -> None:
@@ -177,46 +172,3 @@ def _find_stale(scene: Scene, failure: Failure, order: list[Node]) -> None:
                 if saved not in node.saved:
                     node.saved += (saved,)
                 return
-
-
-def _find_cuts(
-    scene: Scene,
-    failure: Failure,
-    outputs: Sequence[Any],
-    inputs: Sequence[Any],
-    found: list[Found],
-) -> None:
-    cuts, graph = scene.cuts, scene.graph
-    if messages.blames_output(failure.message):
-        loss = next((each for each in tensors_in(outputs) if not each.requires_grad), None)
-        if loss is not None:
-            _name_subject(scene, failure, loss, found)
-            failure.cuts = cuts.behind_loss(loss, _trained_leaves(scene, found))
-        return
-    tensors = tensors_in(inputs)
-    if frozen := [tensor for tensor in tensors if not tensor.requires_grad]:
-        _name_subject(scene, failure, frozen[0], found)
-        failure.cuts = cuts.behind_loss(frozen[0], set()) if cuts.trails(frozen[:1]) else ()
-        return
-
-    live = live_nodes(graph, map(start_of, outputs))
-    reached = {*live, *(parent for node in live for parent in node.parents)}
-    unused = [tensor for tensor in tensors if graph.node_of(tensor) not in reached]
-    if index := re.search(r"at index (\d+)", failure.message):
-        unused = tensors_in(inputs[int(index[1]) :][:1])
-    if unused:
-        _name_subject(scene, failure, unused[0], found)
-        tags = filter(None, map(graph.tag_of, live.values()))
-        trails = [*(trail for tag in tags for trail in tag.cuts), *cuts.trails(tensors_in(outputs))]
-        wanted = {graph.node_of(unused[0])}
-        if unused[0]._base is not None and not unused[0].is_leaf:
-            # A cut knows a view only by its base.
-            wanted.add(graph.node_of(graph_holder(unused[0])))
-        failure.cuts = cuts.before_input(trails, {node for node in wanted if node is not None})
-
-
-def _trained_leaves(scene: Scene, found: list[Found]) -> set[Node]:
-    optimizers = (item.value for item in found if isinstance(item.value, torch.optim.Optimizer))
-    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
-    leaves = (scene.leaves.known(tensor) for group in groups for tensor in group["params"])
-    return {leaf.node for leaf in leaves if leaf is not None}

@@ -18,7 +18,7 @@ from graphlab.record.memory import Watch, Watches, tick
 from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.record.saves import SaveReader
 from graphlab.record.sites import Sites
-from graphlab.record.tensors import label
+from graphlab.record.tensors import is_refused_view, label
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
@@ -92,7 +92,8 @@ class Graph:
         if fn is not None:
             return self.capture(fn, origin)
         assert isinstance(tensor, Tensor)
-        return self.leaves.of(tensor).node if tensor.requires_grad else None
+        is_leaf = tensor.requires_grad and not is_refused_view(tensor)
+        return self.leaves.of(tensor).node if is_leaf else None
 
     def capture(self, start: AutogradNode, origin: Origin | None = None) -> Node:
         """The record of `start`, after recording whatever behind it is not known yet."""
@@ -213,7 +214,10 @@ class Graph:
 
 
 def start_of(tensor: Tensor | GradientEdge) -> AutogradNode | None:
-    return tensor.node if isinstance(tensor, GradientEdge) else tensor.grad_fn
+    try:
+        return tensor.node if isinstance(tensor, GradientEdge) else tensor.grad_fn
+    except RuntimeError:  # a view that torch will refuse when the program uses it
+        return None
 
 
 def describe_output(node: Node, fn: AutogradNode) -> None:

@@ -13,7 +13,7 @@ from graphlab.record.backward import Pass
 from graphlab.record.graph import live_nodes
 from graphlab.record.memory import tick
 from graphlab.record.scene import Listener, Scene
-from graphlab.record.tensors import graph_holder
+from graphlab.record.tensors import graph_holder, is_refused_view
 from graphlab.record.watcher import current_scene
 from graphlab.trace.events import Backward, Look
 from graphlab.trace.graph import Node, ancestry
@@ -62,7 +62,7 @@ def look(tensor: Tensor, name: str | None) -> Look | None:
 def _look(scene: Scene, tensor: Tensor, name: str | None) -> Look:
     frame = sys._getframe()
     # Torch may refuse a view's own node; its base's graph is then all that there is.
-    shown = graph_holder(tensor) if failures.is_refused_view(tensor) else tensor
+    shown = graph_holder(tensor) if is_refused_view(tensor) else tensor
     root = scene.graph.node_of(shown)
     roots = (root,) if root else ()
     for item in scene.names.search(frames.outwards(frame)):

@@ -15,6 +15,7 @@ from graphlab.record.sites import Site, Sites
 from graphlab.record.survey import Found, joined, survey
 from graphlab.record.tensors import shape_of
 from graphlab.record.weak import WeakTable
+from graphlab.trace.events import Failure
 from graphlab.trace.graph import Buffer, Module
 
 _SEARCHES_WITHOUT_PAUSE = 8
@@ -65,6 +66,13 @@ class Names:
                 self.optimizers.put(item.value, item.name)
         self._leaves.unnamed = False
         return found
+
+    def name_subject(self, failure: Failure, tensor: Tensor, found: list[Found]) -> None:
+        """Say which tensor an error is about."""
+        leaf = self._leaves.known(tensor)
+        names = sorted((item for item in found if item.value is tensor), key=outermost_first)
+        failure.name = (leaf and leaf.node.name) or next((item.name for item in names), None)
+        failure.shape = shape_of(tensor)
 
     def _record(self, module: torch.nn.Module) -> Module:
         record = self._modules.get(module)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from graphlab.record import hidden, private, severing, writes
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets
-from graphlab.record.graph import Origin
+from graphlab.record.graph import Origin, start_of
 from graphlab.record.memory import memory_of, tick
 from graphlab.record.names import outermost_first
 from graphlab.record.private import next_sequence
@@ -142,7 +142,7 @@ def _record_nodes(
         origin.cuts = scene.cuts.trails(tensors_in(values))
     last = None
     for output in outputs:
-        fn = _fresh_node(output)
+        fn = start_of(output)
         if fn is None:
             continue
         known = len(origin.made)
@@ -174,13 +174,6 @@ def _record_nodes(
         _name_carried(scene, origin.joined, tensors_in(values), site, frame)
 
 
-def _fresh_node(output: Tensor) -> Any:
-    try:
-        return output.grad_fn
-    except RuntimeError:  # a view that torch will refuse if the program uses it
-        return None
-
-
 def _name_carried(
     scene: Scene, old: tuple[Node, ...], inputs: list[Tensor], site: Site, frame: FrameType
 ) -> None:
@@ -188,7 +181,7 @@ def _name_carried(
     carriers = {
         id(tensor): tag.node
         for tensor in inputs
-        if (fn := _fresh_node(tensor)) and (tag := scene.graph.tag_of(fn)) and tag.node in old
+        if (fn := start_of(tensor)) and (tag := scene.graph.tag_of(fn)) and tag.node in old
     }
     if not carriers:
         return

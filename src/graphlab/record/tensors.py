@@ -42,6 +42,15 @@ def base_of(tensor: Tensor) -> Tensor:
     return tensor if base is None else base
 
 
+def is_refused_view(tensor: Tensor) -> bool:
+    """Whether torch would raise on any use of it, because its base was written to."""
+    try:
+        _ = tensor.grad_fn
+    except RuntimeError:
+        return True
+    return False
+
+
 def graph_holder(tensor: Tensor) -> Tensor:
     """The tensor whose `grad_fn` is safe to read: torch rebuilds a view's, and may raise."""
     base = tensor._base
