@@ -254,6 +254,15 @@ def test_advice_depends_on_where_the_stepped_network_lies(run, program, advice):
     assert advice in run(setup + program).finding(STALE).advice[0]
 
 
+def test_two_layers_on_one_line_are_told_apart(run):
+    finding = run("""
+        net = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Dropout(inplace=True))
+        out = net(torch.ones(2))  # saved culprit
+        out.sum().backward()  # failed
+    """).finding(STALE)
+    assert [beat.note.split()[-1] for beat in finding.story[:2]] == ["net.1", "net.2"]
+
+
 def test_a_write_through_another_name_says_that_memory_is_shared(run):
     finding = run("""
         odds = torch.ones(2, requires_grad=True).softmax(0)  # saved

@@ -143,6 +143,40 @@ FAULTY = {
         Quantise.apply(h).sum().backward()
         """,
     ),
+    "custom Function whose kernel writes in place": (
+        STALE,
+        """
+        class Fused(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.mark_dirty(x)
+                return x
+            backward = staticmethod(lambda ctx, grad: grad)
+        h = torch.ones(2, requires_grad=True).exp()  # saved
+        y = Fused.apply(h)  # culprit
+        y.sum().backward()  # failed
+        """,
+    ),
+    "custom Function that writes to a leaf": (
+        "leaf-in-place",
+        """
+        class Fused(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.mark_dirty(x)
+                return x
+        Fused.apply(torch.ones(2, requires_grad=True))  # culprit failed
+        """,
+    ),
+    "batch buffer resized": (
+        STALE,
+        """
+        batch = torch.ones(2)
+        loss = (batch * torch.ones(2, requires_grad=True)).sum()  # saved
+        batch.resize_(3)  # culprit
+        loss.backward()  # failed
+        """,
+    ),
     "gradient saved, then zeroed": (
         STALE,
         """

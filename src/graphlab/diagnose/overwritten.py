@@ -8,7 +8,7 @@ from graphlab.diagnose import overwritten_advice as advice
 from graphlab.diagnose.phrases import named, operation, subject, where
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding, NamedTensor
-from graphlab.trace.graph import in_engine_order
+from graphlab.trace.graph import Module, Saved, in_engine_order
 from graphlab.trace.messages import staleness
 from graphlab.trace.places import Place
 
@@ -62,9 +62,16 @@ def _saved_at(use: Use) -> Place | None:
 def _saved_beat(use: Use) -> Beat:
     node, saved = use.node, use.saved
     keeper = "a checkpoint" if saved.origin and not node.region else node.kind
+    keeper += _inside(node.module, saved)
     return Beat(
         "saved", _saved_at(use), node.time or None, f"version {saved.version}, kept by {keeper}"
     )
+
+
+def _inside(module: Module | None, saved: Saved) -> str:
+    """Two layers of one Sequential share a line. A parameter's name says its layer already."""
+    is_registered = saved.buffer is not None and saved.buffer.role is not None
+    return f" in {module.path}" if module and module.path and not is_registered else ""
 
 
 def _notes(group: list[Use], tensor: NamedTensor | None) -> list[str]:
@@ -94,7 +101,12 @@ def _stale(group: list[Use], event: Backward, failed: Place | None) -> Finding:
     versions = f"version {use.saved.version} → {change.version}"
     story = (
         _saved_beat(use),
-        Beat("changed", write.place, write.time, f"{versions}, by {operation(write.action)}")
+        Beat(
+            "changed",
+            write.place,
+            write.time,
+            f"{versions}, by {operation(write.action)}{_inside(write.module, use.saved)}",
+        )
         if write
         else Beat("changed", None, None, f"{versions}, by a write that was not observed"),
         Beat("needed", failed, event.time, f"expected version {use.saved.version}"),

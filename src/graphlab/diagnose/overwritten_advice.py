@@ -94,7 +94,7 @@ def _for_in_place(use: Use, write: Write) -> str:
         )
     if action == "backward":
         return f"The backward at {at} adds to .grad in place. Use a .clone() of it at {saved_at}."
-    if action == "compiled call":
+    if action == "compiled call" or action[:1].isupper():  # a custom Function
         return (
             f"The function called at {at} writes to it."
             " Pass it a .clone(), or have it return a new tensor."

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from graphlab.record import frames, private, private_compile, regions, writes
 from graphlab.record.graph import Origin
-from graphlab.record.memory import memory_of, tick
+from graphlab.record.memory import tick
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
 from graphlab.record.tensors import label, shape_of, tensors_in, version_of
@@ -70,17 +70,11 @@ class CompiledCall:
         if next_sequence() != self._low:
             span = Origin(self._low, next_sequence(), op.time, site.place, self._module)
             scene.graph.spans.append(span)
-        seen = set()
-        for tensor, before in (*self._inputs, *((ref(), version) for ref, version in self._polled)):
-            if tensor is None or version_of(tensor) == before:
-                continue
-            memory = memory_of(tensor)
-            # A write that was observed meanwhile, such as a step, has been accounted for.
-            known = memory and memory.writes and memory.writes[-1].after == version_of(tensor)
-            if memory not in seen and not known:
-                seen.add(memory)
-                write = writes.settle(scene, (tensor, before), op, "tensor", site, frame)
-                op.writes += (write,) if write else ()
+        polled = [
+            (tensor, version) for ref, version in self._polled if (tensor := ref()) is not None
+        ]
+        targets = writes.unexplained((*polled, *self._inputs))
+        op.writes = writes.settle_all(scene, targets, op, site, frame)
         if op.writes:
             scene.emit(op, None)
 

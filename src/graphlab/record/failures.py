@@ -19,6 +19,7 @@ from graphlab.record.survey import Found
 from graphlab.record.tensors import (
     base_of,
     is_refused_view,
+    shape_of,
     tensors_in,
     version_of,
 )
@@ -164,9 +165,14 @@ def _find_stale(scene: Scene, failure: Failure, order: list[Node]) -> None:
     if stale is None:
         return
     for node in order:
-        hidden = [w.saved for w in scene.graph.watches_of(node) if w.saved.slot == HIDDEN]
+        watches = scene.graph.watches_of(node)
+        hidden = [watch.saved for watch in watches if watch.saved.slot == HIDDEN]
+        # The message has today's shape, which `resize_` or `t_` may have changed.
+        shapes = {w.saved: shape_of(t) for w in watches if (t := w.ref()) is not None}
         for saved in (*node.saved, *hidden):
-            fits = saved.shape == stale.shape and saved.version == stale.expected
+            fits = (
+                stale.shape in (saved.shape, shapes.get(saved)) and saved.version == stale.expected
+            )
             if fits and saved.change and not saved.change.silent:
                 failure.node, failure.saved = node, saved
                 if saved not in node.saved:

@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
-from graphlab.record import compiled, failures, ops, private, private_compile, severing
+from graphlab.record import compiled, failures, ops, private, private_compile, severing, writes
+from graphlab.record.memory import tick
 from graphlab.record.private import next_sequence
 from graphlab.record.private_compile import never_compile
 from graphlab.record.scene import Scene, Switch
-from graphlab.record.tensors import tensors_in
+from graphlab.record.tensors import tensors_in, version_of
+from graphlab.trace.events import Op
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
@@ -29,7 +31,7 @@ class Apply:
                 return function.apply(*args, **kwargs)
             thread, frame = scene.thread, sys._getframe(1)
             switch, low = thread.switch, next_sequence()
-            expected = scene.observe(self._before, frame)
+            inputs = scene.observe(self._before, args, frame)
             try:
                 result = private.C_APPLY.__get__(None, function)(*args, **kwargs)
             except RuntimeError as error:
@@ -37,7 +39,8 @@ class Apply:
                 raise
             finally:
                 thread.switch = switch
-            if expected:
+            if inputs is not None:
+                scene.observe(_note_dirty, scene, function.__name__, inputs, frame)
                 scene.observe(self._after, function, args, kwargs, result, low, frame)
             return result
 
@@ -50,13 +53,13 @@ class Apply:
             return private.C_APPLY.__get__(None, function)
         return MethodType(self._apply, function)
 
-    def _before(self, frame: FrameType) -> bool:
+    def _before(self, args: Any, frame: FrameType) -> list[writes.Target] | None:
         scene = self._scene
         if private_compile.tracing():
-            return False
+            return None
         if torch.is_grad_enabled():  # `forward` runs without gradients
             scene.thread.switch = Switch(scene.sites.here(frame)[0].place, "with")
-        return True
+        return [(tensor, version_of(tensor)) for tensor in tensors_in(args)]
 
     def _after(
         self, function: type, args: Any, kwargs: Any, result: Any, low: int, frame: FrameType
@@ -71,3 +74,12 @@ class Apply:
         elif private.in_transform() or any(output.requires_grad for output in outputs):
             ops.after(scene, function.__name__, args, kwargs, result, low, None, frame)
             severing.note_restricted_views(outputs)
+
+
+def _note_dirty(scene: Scene, name: str, inputs: list[writes.Target], frame: FrameType) -> None:
+    """`mark_dirty` moves the version counter of an input that a kernel or NumPy wrote to."""
+    if scene.thread.compiled is None and (targets := writes.unexplained(inputs)):
+        site, module = scene.locate(frame)
+        op = Op(tick(), site.place, name, module)
+        op.writes = writes.settle_all(scene, targets, op, site, frame)
+        scene.emit(op, None)

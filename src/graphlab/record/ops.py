@@ -120,6 +120,7 @@ def _record_writes(
         by_optimizer = step is not None and step.updates(target[0])
         write = writes.settle(scene, target, op, "optimizer" if by_optimizer else via, site, frame)
         if write is not None:
+            write.module = op.module
             op.writes += (write,)
         if zeroes and (memory := memory_of(target[0])):
             scene.leaves.zeroed_at = memory.zeroed_at = op.time

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import FrameType
 
 from torch import Tensor
@@ -43,6 +44,26 @@ def settle(
     if scene.watches.after_write(memory, write):
         name_write(scene, tensor, write, site, frame)
     return write
+
+
+def unexplained(candidates: Iterable[Target]) -> list[Target]:
+    """Those whose counter has moved further than the observed writes took it, one a storage."""
+    targets = {}
+    for tensor, before in candidates:
+        now = version_of(tensor)
+        if now is None or before is None or now == before or not (memory := memory_of(tensor)):
+            continue
+        latest = (memory.writes[-1].after if memory.writes else None) or 0
+        if latest != now:
+            targets[memory] = tensor, latest if before < latest < now else before
+    return list(targets.values())
+
+
+def settle_all(
+    scene: Scene, targets: list[Target], moment: Moment, site: Site, frame: FrameType
+) -> tuple[Write, ...]:
+    made = (settle(scene, target, moment, "tensor", site, frame) for target in targets)
+    return tuple(filter(None, made))
 
 
 def name_write(scene: Scene, tensor: Tensor, write: Write, site: Site, frame: FrameType) -> None:

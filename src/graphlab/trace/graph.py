@@ -43,6 +43,7 @@ class Write(Moment):
     after: int | None
     via: str = "tensor"  # or "view", "data", "out", "optimizer", "statistics", "kernel"
     name: str | None = None  # the variable that was written to, if it hit a saved tensor
+    module: Module | None = None
 
 
 @dataclass(slots=True, eq=False)

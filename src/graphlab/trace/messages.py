@@ -11,6 +11,7 @@ _KIND_BY_PHRASE = {
     "compiled with non-empty donated buffers": "donated-buffer",
     "does not currently support double backward": "double-backward-compiled",
     "leaf Variable that requires grad is being used in an in-place operation": "leaf-in-place",
+    "leaf Variable that requires grad has been used in an in-place operation": "leaf-in-place",
     "is being modified inplace": "view-in-place",
     "its base or another view of its base has been modified inplace": "view-in-place",
     "does not require grad and does not have a grad_fn": "no-grad-path",
