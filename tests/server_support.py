@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import socket
 import subprocess
 import tempfile
 import time
@@ -12,6 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from browser_support import PATIENCE_MS, Lab
 
@@ -77,6 +79,9 @@ def _printed_link(process: subprocess.Popen[bytes], log: Path) -> re.Match[str]:
     deadline = time.monotonic() + PATIENCE_MS / 1000
     while process.poll() is None and time.monotonic() < deadline:
         if link := _PRINTED_LINK.search(log.read_text(errors="replace")):
-            return link
+            # Jupyter prints the link a moment before it listens.
+            with socket.socket() as probe:
+                if probe.connect_ex(("127.0.0.1", urlsplit(link[1]).port)) == 0:
+                    return link
         time.sleep(0.1)
     raise RuntimeError(f"JupyterLab did not start:\n{log.read_text(errors='replace')}")

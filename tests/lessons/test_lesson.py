@@ -1,3 +1,4 @@
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -71,6 +72,12 @@ def test_every_variant_differs_from_the_original_and_fits_a_screen(name):
     sources = [variant.source for variant in lessons.get(name).variants.values()]
     assert len(set(sources)) == len(sources)
     assert max(source.count("\n") for source in sources) <= 30
+
+
+def test_inductor_is_skipped_where_it_could_not_link(monkeypatch):
+    monkeypatch.setenv("CXX", sys.executable)
+    monkeypatch.setattr(torch, "__file__", "/My Course/torch/__init__.py")
+    assert "path with a space" in lessons.why_no_inductor()
 
 
 def test_inductor_is_skipped_without_a_compiler(monkeypatch):

@@ -39,6 +39,9 @@ def why_no_inductor(device: Device = None) -> str | None:
     compiler = os.environ.get("CXX", usual)
     if shutil.which(compiler) is None:
         return f"Inductor needs a C++ compiler, and {compiler} was not found."
+    # Inductor does not quote this folder for the linker.
+    if sys.platform != "win32" and " " in os.path.dirname(torch.__file__):
+        return "Inductor cannot link against a torch that is installed in a path with a space."
     if choose_device(device).type == "cuda" and importlib.util.find_spec("triton") is None:
         return "Inductor needs Triton on a GPU, and it is not installed."
     return None
