@@ -22,7 +22,7 @@ import graphlab
 from graphlab.record import routine
 
 # Steps in one timed block, and rounds. A recording's start and stop are inside the timing.
-SIZES = {"mlp": (500, 9), "transformer": (50, 5), "resnet": (50, 7), "lstm": (50, 3)}
+SIZES = {"mlp": (500, 9), "transformer": (50, 3), "resnet": (50, 5), "lstm": (30, 3)}
 
 
 def timed(device, context, work):
@@ -59,7 +59,11 @@ def record_every_round():
 
 
 def repeat(step, count, *arguments):
-    return lambda: [step(*arguments) for _ in range(count)]
+    def loop():
+        for _ in range(count):
+            step(*arguments)
+
+    return loop
 
 
 def workload_row(name, device):
@@ -107,10 +111,10 @@ def extension_row(device):
 def growth_row(device):
     small, large = workloads.lstm(device, 200), workloads.lstm(device, 2000)
     ways = {
-        "small": (graphlab.record, repeat(small, 3)),
-        "large": (graphlab.record, repeat(large, 3)),
+        "small": (graphlab.record, repeat(small, 2)),
+        "large": (graphlab.record, repeat(large, 2)),
     }
-    return f"{ratios(device, ways, 5)[1]['large']:.1f} times the time"
+    return f"{ratios(device, ways, 3)[1]['large']:.1f} times the time"
 
 
 def main():

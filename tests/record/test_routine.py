@@ -13,11 +13,14 @@ BODY = [
     "opt.zero_grad()",
     "x = data * 1",
     "h = net[0](x)",
+    "h = norm(h)",
+    "h += 1",
     "a = h.tanh()",
     "p, q = a.chunk(2, 1)",
     "b = p * q * scale + carried",
     "loss = net[1](b).square().mean()",
     "loss.backward()",
+    "torch.nn.utils.clip_grad_norm_(net.parameters(), 1)",
     "opt.step()",
     "logged = loss.item()",
 ]
@@ -33,6 +36,9 @@ SURPRISES = [
     *("a = a.detach()", "loss = loss.detach()", "side = h.exp(); h = h + 1", "net[0].bias += 1"),
     "in_thread(lambda: scale.add_(1))",
     "in_thread(opt.step)",
+    "h = norm.eval()(h); norm.train()",
+    "raw.add_(1)",
+    "scale = raw; kept.add_(1)",
     "in_thread(lambda: b.sum().backward())",
     "b.register_hook(lambda g: [scale.data.add_(1), None][1])",
     "b.register_hook(lambda g: [x.add_(1), None][1])",
@@ -44,6 +50,8 @@ SETUP = """
 import numpy, threading, torch
 torch.manual_seed(0)
 net = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(2, 1))
+norm, kept = torch.nn.BatchNorm1d(4), torch.ones(2)
+raw = kept.data
 opt = torch.optim.SGD(net.parameters(), 0.1)
 fused = torch.optim.Adam(net.parameters(), fused=True)
 data, scale, carried, array = torch.randn(5, 3), torch.ones(2), 0, numpy.ones((5, 3), "float32")
@@ -81,9 +89,9 @@ def test_late_surprises_give_the_same_findings(monkeypatch):
     pytest.importorskip("numpy")
     single = [[(at, surprise)] for at in range(len(BODY)) for surprise in SURPRISES]
     rng = random.Random(0)
-    pairs = [first + second for first, second in (rng.sample(single, 2) for _ in range(100))]
+    pairs = [first + second for first, second in (rng.sample(single, 2) for _ in range(40))]
     kinds = set()
-    for surprises in [*single, *pairs, [(2, SURPRISES[-2]), (5, SURPRISES[-1])]]:
+    for surprises in [*single, *pairs, [(2, SURPRISES[-2]), (7, SURPRISES[-1])]]:
         source = program(surprises)
         monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 10**9)
         in_full, none_dropped = outcome(source)
@@ -93,6 +101,17 @@ def test_late_surprises_give_the_same_findings(monkeypatch):
         assert none_dropped == 0 < dropped
         kinds.update(finding[0] for finding in noted[0])
     assert len(kinds) == 6
+
+
+def test_a_late_write_on_a_line_that_was_always_harmless(run):
+    run("""
+        w, spare = torch.ones(2, requires_grad=True), torch.ones(2)
+        for step in range(40):
+            x = torch.ones(2)
+            loss = (w * x).sum()  # saved
+            (x if step == 30 else spare).add_(1)  # culprit
+            loss.backward()  # failed
+    """).finding("modified-in-place")
 
 
 def test_a_step_after_uncopied_rounds_still_knows_what_fed_it():

@@ -25,11 +25,21 @@ _by_storage: WeakTable[Memory] = WeakTable()
 class Memory:
     """What is known of one storage. It lives as long as the storage does."""
 
-    __slots__ = ("buffer", "exposed", "parts", "split_at", "watches", "writes", "zeroed_at")
+    __slots__ = (
+        "aliased",
+        "buffer",
+        "exposed",
+        "parts",
+        "split_at",
+        "watches",
+        "writes",
+        "zeroed_at",
+    )
 
     def __init__(self, buffer: Buffer, exposed: bool) -> None:
         self.buffer = buffer
         self.exposed = exposed  # to writes that torch never sees, as through NumPy
+        self.aliased = False  # by `.data`, which has a version counter of its own
         self.watches: dict[Watch, None] = {}  # the unspoiled saved tensors that live here
         self.writes: deque[Write] | None = None  # the latest that moved the version counter
         self.parts: dict[range, tuple[str, Shape]] | None = None  # parameters packed into it
@@ -153,6 +163,9 @@ class Watches:
             memory.watches.clear()
         self._memories.clear()
         self.fingerprinted.clear()
+
+    def is_empty(self) -> bool:
+        return not self._memories
 
     def newest(self, limit: int) -> list[Watch]:
         """One watch on each of the memories most recently saved."""

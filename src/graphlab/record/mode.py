@@ -57,17 +57,14 @@ class Mode(TorchFunctionMode):
                     scene.observe(rest)
                 return result
             if kind is not _PLAIN or writes:
-                expected = scene.observe(ops.before, scene, func, call, args, kwargs)
+                expected = scene.guard(ops.before, scene, func, call, args, kwargs)
         low = next_sequence()
         try:
             result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
             scene.observe(failures.in_call, scene, error, call.action, args, kwargs)
             raise
-        if expected is None:
-            scene.guard(plain.after, scene, call.action, args, kwargs, result, low, frame)
-        else:
-            scene.observe(ops.after, scene, call.action, args, kwargs, result, low, expected, frame)
+        scene.guard(plain.after, scene, call.action, args, kwargs, result, low, expected, frame)
         return result
 
     def _learn(self, function: Callable[..., Any]) -> Call:

@@ -31,18 +31,34 @@ _SCALING = {"fill_", "mul_", "__imul__", "_foreach_mul_"}
 def before(
     scene: Scene, function: Callable[..., Any], call: Call, args: Arguments, kwargs: Keywords
 ) -> Expected | None:
+    """Get ready for a call that may write. None if it turns out to write nothing that matters."""
     if private.in_transform():
         return None
     targets, via = declared_targets(function, call, args, kwargs)
     if via == "statistics":
-        # Only a call in eval mode can mind, so the others need not hear of it.
+        # Only a call in eval mode can mind, and such a call is never left to the routine.
         targets = [tensor for tensor in targets if _is_needed(tensor)]
+        if not targets:
+            return None
+    elif len(targets) == 1 and _is_sure_to_count(call, targets[0]):
+        return [(targets[0], version_of(targets[0]))], via, True
+    inputs = tensors_in((*args, *kwargs.values()))
+    # After a round's backward, as when gradients are clipped, there is nothing to catch up on.
+    if scene.routine.calls or (torch.is_grad_enabled() and any(t.requires_grad for t in inputs)):
+        scene.catch_up()
     if targets:
         return [writes.announce(scene, tensor) for tensor in targets], via, True
     if call.kind is Kind.COMPOSITE:
-        inputs = tensors_in((*args, *kwargs.values()) if kwargs else args)
         return [(tensor, version_of(tensor)) for tensor in inputs], via, False
     return None
+
+
+def _is_sure_to_count(call: Call, target: Tensor) -> bool:
+    """Whether a write will move the counter of every tensor that may have saved its memory."""
+    memory = memory_of(target)
+    if memory is None or memory.watches or memory.aliased or memory.exposed:
+        return False
+    return target._base is None and (call.action[0] != "_" or call.action[1] == "_")
 
 
 def _is_needed(tensor: Tensor) -> bool:
@@ -83,7 +99,7 @@ def after(
         site, module = located or scene.locate(frame)
         op = Op(tick(), site.place, action, module)
         if targets:
-            _record_writes(scene, op, targets, via, args, site, frame)
+            record_writes(scene, op, targets, via, args, site, frame)
         if high != low:
             intact = not (targets and _reads_own_target(values, targets))
             origin = Origin(low, high, op.time, site.place, module, intact)
@@ -104,7 +120,7 @@ def _reads_own_target(values: Arguments, targets: list[Target]) -> bool:
     return sum(memory_of(tensor) in written for tensor in tensors_in(values)) > len(targets)
 
 
-def _record_writes(
+def record_writes(
     scene: Scene,
     op: Op,
     targets: list[Target],
@@ -206,6 +222,8 @@ def _follow_cuts(
         return
     if action == "data":
         scene.cuts.aliases.put(outputs[0], True)
+        if memory := memory_of(outputs[0]):
+            memory.aliased = True
     inputs = tensors_in(values)
     if targets:
         outputs = [base_of(tensor) for tensor, _ in targets]

@@ -134,9 +134,11 @@ class OptimizerScope:
                 self._scene.observe(self._step.finish, sys._getframe(1))
 
     def _begin_zero_grad(self, frame: FrameType) -> None:
-        if frame.f_locals["set_to_none"]:
+        scene, variables = self._scene, frame.f_locals
+        if variables["set_to_none"]:
             self._above = self._mode.take_off()
-        self._scene.emit(Op(tick(), self._scene.sites.here(frame)[0].place, "zero_grad"), None)
+        if not scene.routine.omits(variables["self"]):
+            scene.emit(Op(tick(), scene.sites.here(frame)[0].place, "zero_grad"), None)
 
     def _begin_step(self, frame: FrameType) -> None:
         scene, variables = self._scene, frame.f_locals
@@ -157,6 +159,11 @@ class OptimizerScope:
         else:
             self._above = above
         unwatched = above is None or not runs_users_code
+        # With nothing saved anywhere, a step can spoil nothing.
+        if unwatched and scene.watches.is_empty() and scene.routine.omits(optimizer):
+            return
+        if scene.routine.engaged:
+            scene.routine.optimizers.add(id(optimizer))
         scene.thread.step = self._step = Stepping(scene, optimizer, unwatched, frame)
 
 

@@ -1,4 +1,4 @@
-"""The commonest call by far: one that wrote nothing. This is the recorder's hot path."""
+"""The commonest call by far: one that makes nodes. This is the recorder's hot path."""
 
 from __future__ import annotations
 
@@ -13,8 +13,9 @@ from graphlab.record import ops, severing
 from graphlab.record.calls import Arguments, Keywords
 from graphlab.record.memory import tick
 from graphlab.record.private import in_transform, next_sequence, saved_hooks_active
-from graphlab.record.scene import Scene
+from graphlab.record.scene import MAX_HELD, Scene
 from graphlab.record.tensors import tensors_in
+from graphlab.trace.events import Op
 
 
 def after(
@@ -24,6 +25,7 @@ def after(
     kwargs: Keywords | None,
     result: Any,
     low: int,
+    expected: ops.Expected | None,
     frame: FrameType,
 ) -> None:
     """Note the call if it is part of a routine round, and else record it in full."""
@@ -32,7 +34,7 @@ def after(
     if high == low:
         if routine.calls and any(t.requires_grad and t is not result for t in tensors_in(values)):
             scene.catch_up()  # it cuts the graph
-        return ops.after(scene, action, args, kwargs, result, low, None, frame)
+        return ops.after(scene, action, args, kwargs, result, low, expected, frame)
 
     site, call = scene.sites.here(frame)
     module = scene.names.module(call, site) if call else None
@@ -40,12 +42,18 @@ def after(
         outputs, can_wait = [result], result.requires_grad
     else:
         outputs = tensors_in((result,))
-        can_wait = all(output.requires_grad for output in outputs)
+        can_wait = bool(outputs) and all(output.requires_grad for output in outputs)
     can_wait = can_wait and not in_transform() and not saved_hooks_active()
     if not (can_wait and _are_private(values) and routine.admits(site, module)):
         scene.catch_up()
+    elif expected is not None and len(routine.held) >= MAX_HELD - 1:
+        scene.catch_up()
     if not routine.engaged:
-        return ops.after(scene, action, args, kwargs, result, low, None, frame, (site, module))
+        return ops.after(scene, action, args, kwargs, result, low, expected, frame, (site, module))
+    if expected is not None:
+        op = Op(tick(), site.place, action, module)
+        ops.record_writes(scene, op, expected[0], expected[1], args, site, frame)
+        scene.emit(op, None)
     if len(outputs) > 1:
         severing.note_restricted_views(outputs)
     trails = scene.cuts.trails(tensors_in(values)) if scene.cuts.by_tensor.entries else ()

@@ -3,7 +3,8 @@
 Copying a graph costs as much as a small model's whole step. So once many rounds in a row have
 made the same calls, with nothing else between forward and backward, calls are only noted. If the
 round ends the same way, its backward freed all that it saved and no fault is possible. If anything
-else happens first, even the start of a write, the notes become full records there and then.
+else happens first, the notes become full records there and then. A write that is sure to move the
+version counter can wait too, since torch will raise if it matters.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ from graphlab.trace.events import Event, Op
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Moment
 
-ROUNDS_IN_FULL = 16
+ROUNDS_IN_FULL = 8
 _LONGEST_ROUND = 200_000
 
 # The first and the next sequence number, the time, site, module and action of a call, weak
@@ -54,6 +55,8 @@ class Routine:
         self.calls: list[object] = []  # the site and module of each of this round's calls
         self.notes: list[Note] = []
         self.held: list[Event] = []  # events that wait to see whether this round is kept
+        self.optimizers: set[int] = set()  # the ids of those whose steps are part of the routine
+        self.omitted = 0  # their calls, which are not even held
         self._graph = graph
         self._previous: list[object] = []
         self._streak = 0
@@ -78,6 +81,12 @@ class Routine:
         self._streak = self._streak + 1 if self.calls and self.repeats() else 0
         self._previous, self.calls = self.calls, []
         self.engaged = self._streak >= ROUNDS_IN_FULL
+
+    def omits(self, optimizer: object) -> bool:
+        """Whether this call of an optimizer can go unrecorded, and if so count it."""
+        is_routine = self.engaged and id(optimizer) in self.optimizers
+        self.omitted += is_routine
+        return is_routine
 
     def reach(self, outputs: Sequence[Any]) -> tuple[list[AutogradNode], list[Leaf]] | None:
         """What a backward will run, if that is this round's whole graph and nothing older."""
@@ -109,8 +118,8 @@ class Routine:
         finished = Finished(self.notes, backward)
         for node in nodes:
             node.metadata[TAG] = finished
-        count = len(self.notes) + len(self.held) + 1
-        self.notes, self.held = [], []
+        count = len(self.notes) + len(self.held) + self.omitted + 1
+        self.notes, self.held, self.omitted = [], [], 0
         return count
 
     def catch_up(self, name_result: Callable[[Node, Site], None]) -> list[Event]:
@@ -118,6 +127,7 @@ class Routine:
         notes, events = self.notes, self.held
         self.notes, self.held, self.calls = [], [], []
         self.engaged, self._streak = False, 0
+        self.optimizers.clear()
         origins = []
         for low, high, time, site, module, _, refs, trails in notes:
             results = [result for ref in refs if (result := ref()) is not None]

@@ -25,7 +25,7 @@ from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
 Result = TypeVar("Result")
-_MAX_HELD = 1_000
+MAX_HELD = 10_000
 
 
 @dataclass(slots=True)
@@ -100,7 +100,7 @@ class Scene:
     def emit(self, event: Event, error: BaseException | None) -> None:
         routine = self.routine
         if routine.engaged:
-            if error is None and type(event) is not Backward and len(routine.held) < _MAX_HELD:
+            if error is None and type(event) is not Backward and len(routine.held) < MAX_HELD:
                 routine.held.append(event)
                 return
             self.catch_up()
