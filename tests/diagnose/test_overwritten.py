@@ -222,7 +222,7 @@ def test_the_tensor_that_torch_raised_on_comes_first(run):
         opt.step()  # culprit
         score.sum().backward()  # failed
         """,
-            "give the other network a detached fake",
+            "should not train first, use `fake.detach()` on every route",
         ),
         (
             """
@@ -232,7 +232,7 @@ def test_the_tensor_that_torch_raised_on_comes_first(run):
         opt.step()  # culprit
         score.sum().backward()  # failed
         """,
-            "a second time for it, on a detached fake, and zero",
+            "run second a second time for it, on `fake.detach()`, and zero",
         ),
         (
             """

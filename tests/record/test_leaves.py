@@ -17,6 +17,17 @@ def test_a_step_fed_by_two_lines_gets_a_remark_and_no_finding(run):
     assert "opt used the sum of the gradients from train.py:4 and train.py:5" in str(outcome.trace)
 
 
+def test_a_missing_zero_grad_gets_a_remark(run):
+    outcome = run("""
+        w = torch.ones(1, requires_grad=True)
+        opt = torch.optim.SGD([w], 0.1)
+        for _ in range(2):
+            w.exp().backward()
+            opt.step()
+    """)
+    assert "opt used gradients again that were not zeroed" in str(outcome.trace)
+
+
 def feeds(run, body):
     trace = run(f"""
         net, x = nn.Linear(2, 1), torch.ones(2, requires_grad=True)

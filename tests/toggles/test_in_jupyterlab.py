@@ -17,7 +17,7 @@ def test_flipping_a_toggle_changes_the_verdict(chromium, lab):  # noqa: F811
         lab.run_all(page)
         assert "inplace operation" in page.locator("[data-verdict=raises]").inner_text()
 
-        page.get_by_role("button", name="The thread's fix").click()
+        page.get_by_role("button", name="The accepted fix").click()
         assert "points the wrong way" in page.locator("[data-verdict=wrong-gradient]").inner_text()
         assert page.locator("[data-verdict]").count() == 1
 

@@ -7,9 +7,9 @@ from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
 
 WITHOUT_THE_FLAG = (
-    "Arrange for one backward through the compiled region: keep the layer whose gradient you"
-    " measure outside it, replay that layer on detached features, merge the calls, or run the"
-    " forward again for each."
+    "Give each compiled forward one backward: merge the backward calls, or run the forward again"
+    " for each. If you only need the last layer's gradient, keep that layer outside the compiled"
+    " region, or replay it on detached features."
 )
 _FLAG_WARNING = (
     "torch._functorch.config.donated_buffer = False is safe only before anything is compiled and"
@@ -30,7 +30,9 @@ def donated(event: Op | Backward, failure: Failure) -> list[Finding]:
     compiled = region.compiled if region else None
     why = _WHY.get((region and region.why) or "")
     uses = [Use(node, saved) for saved in node.saved if saved.donatable] if node else []
-    notes = ["A compiled backward may reuse the memory of saved tensors, so it can run only once."]
+    notes = [
+        "A compiled backward may reuse the memory of saved tensors, so each forward allows one."
+    ]
     if region and region.donates is False:
         notes = ["It was compiled while donated_buffer was off, and the flag is on again now."]
     elif why:

@@ -16,12 +16,12 @@ def on_leaf(event: Op | Backward, failure: Failure) -> list[Finding]:
         None,
         failure.place,
         failure.place,
-        f"{subject(tensor, 'A tensor')} is a leaf that requires grad, and was written to in place.",
-        ("Its gradient would belong to a value that no longer exists, so torch refuses.",),
-        (Beat("changed", failure.place, event.time, f"by {operation(event.action)}"),),
+        f"{subject(tensor, 'A tensor')} is a leaf that requires grad, so torch refused a write.",
+        ("After a write in place, its gradient would belong to a value that is gone.",),
+        (Beat("refused", failure.place, event.time, operation(event.action)),),
         (
             "To initialise or update it, put the write under `with torch.no_grad():`."
-            " If the change is part of the model, write to a .clone() of it instead.",
+            " If the change is part of the model, compute a new tensor: a = a / b, not a /= b.",
             "Avoid .data: it also hides the writes that do spoil a gradient.",
         ),
     )
@@ -41,7 +41,7 @@ def on_view(event: Op | Backward, failure: Failure) -> list[Finding]:
     else:
         culprit = failure.place
         headline = f"{subject(tensor, 'A tensor')} is a view that may not be written to in place."
-        story = (Beat("changed", culprit, event.time, f"by {operation(event.action)}"),)
+        story = (Beat("refused", culprit, event.time, operation(event.action)),)
     finding = Finding(
         "view-in-place",
         tensor,

@@ -75,6 +75,7 @@ def for_silent(use: Use) -> tuple[str, ...]:
         f"{route} hides the change from torch's check; it does not make it safe."
         f" Move {where(write.place, 'the write')} after the backward, or run {saved_at} again"
         " after it. If the old values are the ones you mean, use a .clone() of them there.",
+        *([stepped.LEAK] if write.buffer.role == "parameter" and use.node.first_run else []),
     )
 
 
@@ -117,7 +118,7 @@ def _for_in_place(use: Use, write: Write) -> str:
         return f"At {at}, make a new tensor: write a = a {symbol} b, not a {symbol}= b."
     if write.via == "view":
         return (
-            f"The write at {at} goes through a view. Write to a .clone(),"
-            f" or use {operation}(…) and build a new tensor."
+            f"The write at {at} goes through a view. Compute the result out of place"
+            f" ({operation}(…), or a = a / b for a /= b), and build a new tensor from it."
         )
     return f"At {at}, use the out-of-place form, {operation}(…), and keep its result."

@@ -9,7 +9,7 @@ from graphlab.trace.graph import LEAF, Node, Write, ancestry
 from graphlab.trace.places import Line, Place
 
 NO_RETAIN = "retain_graph=True cannot help."
-_LEAK = "Just moving both steps to the end lets each loss leak into the other network's gradient."
+LEAK = "Just moving both steps to the end lets each loss leak into the other network's gradient."
 
 
 def advice(fault: Node, write: Write, event: Backward) -> tuple[str, ...]:
@@ -32,28 +32,45 @@ def advice(fault: Node, write: Write, event: Backward) -> tuple[str, ...]:
             NO_RETAIN,
         )
     if others.isdisjoint(ancestry([fault])):
-        boundary = _boundary(fault, others, event) or "its output"
-        fix = f"give the other network a detached {boundary} (everywhere that it is used)"
-        shared = (
-            node for node in event.nodes if node.first_run and node.first_run.time < event.time
-        )
-        if any(not others.isdisjoint(node.parents) for node in shared):
-            # The earlier loss needs that same forward to reach the stepped network.
-            fix = (
-                f"run the other network a second time for it, on a detached {boundary}, and zero"
-                " that network's gradients just before this backward"
-            )
-        return (
-            "This backward runs on past the other network, into the one that was stepped. If this"
-            f" loss should not train that one, {fix}; or give each backward its own inputs=….",
-            "If it should train both, add the losses, call backward once, and step afterwards."
-            f" {NO_RETAIN}",
-        )
+        return _for_earlier_network(fault, write, others, event)
     return (
         f"Run {forward} again after {step} (alternating updates), or take both gradients"
         " before either step with backward(inputs=…) (simultaneous updates).",
-        f"{_LEAK} {NO_RETAIN}",
+        f"{LEAK} {NO_RETAIN}",
     )
+
+
+def _for_earlier_network(
+    fault: Node, write: Write, others: set[Node], event: Backward
+) -> tuple[str, ...]:
+    """The stepped network comes before the one that this loss is there to train."""
+    stepped = _network([write.buffer.name], "the stepped network")
+    trained = _network([node.name for node in others], "the later network")
+    if stepped == trained:  # two parts of one model
+        stepped, trained = "the stepped part", "the later part"
+    boundary = _boundary(fault, others, event)
+    detached = f"`{boundary}.detach()`" if boundary else f"the detached output of {stepped}"
+    fix = f"use {detached} on every route to this loss, inputs and targets alike"
+    shared = (node for node in event.nodes if node.first_run and node.first_run.time < event.time)
+    if any(not others.isdisjoint(node.parents) for node in shared):
+        # The earlier loss needs that same forward to reach the stepped network.
+        fix = (
+            f"run {trained} a second time for it, on {detached},"
+            f" and zero the gradients of {trained} just before this backward"
+        )
+    return (
+        f"This backward runs on past {trained} into {stepped}, which has been stepped."
+        f" If this loss should not train {stepped}, {fix}."
+        " Or aim each backward at its own network with backward(inputs=…).",
+        "If it should train both, add the losses, call backward once, and step afterwards."
+        f" {NO_RETAIN}",
+    )
+
+
+def _network(parameters: list[str | None], otherwise: str) -> str:
+    """`critic` for `critic.0.weight` and `critic.2.bias`."""
+    roots = {name.partition(".")[0] if name and "." in name else otherwise for name in parameters}
+    return roots.pop() if len(roots) == 1 else otherwise
 
 
 def _other_network(write: Write, event: Backward) -> set[Node]:

@@ -80,7 +80,7 @@ lesson = Lesson(
     references={"simultaneous": _simultaneous},
     evaluate=_evaluate,
     training_steps=200,
-    training_note="The exact fixes reach the full reward, and the thread's fix never earns any. "
+    training_note="The exact fixes reach the full reward, and the accepted fix never earns any. "
     "Leaving the value network's gradient unzeroed is wrong, but trains no worse on this toy.",
 )
 
@@ -106,7 +106,7 @@ def original(generator, value, opt_g, opt_v, noise, real):
 
 
 @lesson.variant(
-    "The thread's fix: both backwards, then both steps",
+    "The accepted fix: both backwards, then both steps",
     WRONG,
     "The generator now gets the gradient of both losses. Early molecules earn no reward, so "
     "loss_v holds +predicted where loss_g holds -0.05 * predicted, and the sum points the other "

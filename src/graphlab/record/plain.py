@@ -44,9 +44,8 @@ def after(
         outputs = tensors_in((result,))
         can_wait = bool(outputs) and all(output.requires_grad for output in outputs)
     can_wait = can_wait and not in_transform() and not saved_hooks_active()
+    can_wait = can_wait and (expected is None or len(routine.held) < MAX_HELD)
     if not (can_wait and _are_private(values) and routine.admits(site, module)):
-        scene.catch_up()
-    elif expected is not None and len(routine.held) >= MAX_HELD - 1:
         scene.catch_up()
     if not routine.engaged:
         return ops.after(scene, action, args, kwargs, result, low, expected, frame, (site, module))

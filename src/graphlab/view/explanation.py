@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 
 from graphlab.trace.findings import Beat, Finding
@@ -24,13 +25,17 @@ def explanation_html(timeline: Timeline) -> str:
 def _finding(finding: Finding) -> str:
     notes = escape(" ".join((*finding.notes, *text.repeats(finding))))
     story = "".join(_row(beat, finding) for beat in finding.story)
-    advice = "".join(f'<p style="margin:.3em 0">{escape(line)}</p>' for line in finding.advice)
+    advice = "".join(f'<p style="margin:.3em 0">{_coded(line)}</p>' for line in finding.advice)
     return (
         f'<div style="{_BOX.format("#d0453c")}">'
         f'<p style="margin:.3em 0"><strong>{escape(finding.headline)}</strong><br>{notes}</p>'
         f'<table style="margin:.5em 0;table-layout:auto">{story}</table>'
         f"{advice}</div>"
     )
+
+
+def _coded(sentence: str) -> str:
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence))
 
 
 def _row(beat: Beat, finding: Finding) -> str:

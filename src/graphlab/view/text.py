@@ -29,14 +29,19 @@ def summary(timeline: Timeline) -> str:
 
 
 def mixed_gradients(timeline: Timeline) -> list[str]:
-    """Several lines feeding one step is no fault, but it is how one loss leaks into another."""
+    """These break no rule of autograd, but they are how a gradient leaks or lingers."""
     remarks = {}
+    used: set[object] = set()
     for step in (event for event in timeline.events if isinstance(event, Step)):
         for gradient in step.gradients:
             lines = dict.fromkeys(str(feed.place) for feed in gradient.fed_by if feed.place)
-            if len(lines) > 1:
-                name = step.name or step.action
+            name = step.name or step.action
+            feeds = {(gradient.leaf, feed) for feed in gradient.fed_by if feed.place}
+            if not used.isdisjoint(feeds):
+                remarks[name] = f"{name} used gradients again that were not zeroed after a step."
+            elif len(lines) > 1:
                 remarks[name] = f"{name} used the sum of the gradients from {' and '.join(lines)}."
+            used |= feeds
     return [*remarks.values(), "graphlab.compare can measure if that is right."] if remarks else []
 
 

@@ -83,6 +83,11 @@ function forecastOf({ forecast }) {
   return banner(`${tone} forecast`, sign, forecast.text);
 }
 
+/** The rules put a line of the user's code between backticks. */
+function withCode(text) {
+  return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
+}
+
 export function advicePane(store) {
   const element = html("section", { class: "advice", "aria-label": "What to do" });
   store.subscribe((change) => {
@@ -92,7 +97,7 @@ export function advicePane(store) {
     const error = (steps[store.finding?.step] ?? steps.findLast((step) => step.error))?.error;
     element.hidden = !advice.length && !error;
     setChildren(element, advice.length > 0 && html("b", {}, "What to do"),
-      html("div", {}, advice.map((text) => html("p", {}, text)),
+      html("div", {}, advice.map((text) => html("p", {}, withCode(text))),
         error && html("details", {}, html("summary", {}, "What torch said"), html("code", {}, error))));
   });
   return element;
