@@ -6,15 +6,15 @@ import pytest
 import torch
 
 import graphlab
-from graphlab.record import routine
+from graphlab.record import private, routine
 from graphlab.trace.events import Step
 
 BODY = [
     "opt.zero_grad()",
     "x = data * 1",
     "h = net[0](x)",
-    "h = norm(h)",
-    "h += 1",
+    # Before torch 2.10, a round that writes in place is always copied.
+    *(("h = norm(h)", "h += 1") if private.SHOWS_RAW_SAVED else ("pass", "pass")),
     "a = h.tanh()",
     "p, q = a.chunk(2, 1)",
     "b = p * q * scale + carried",

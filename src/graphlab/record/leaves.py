@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import weakref
-
 from torch import Tensor
 
 from graphlab.record.memory import memory_of, tick
+from graphlab.record.private import tensor_ref
 from graphlab.record.tensors import label, shape_of
 from graphlab.record.weak import WeakTable
 from graphlab.trace.graph import LEAF, Node
@@ -19,7 +18,7 @@ class Leaf:
     __slots__ = ("feeds", "node", "ref")
 
     def __init__(self, tensor: Tensor) -> None:
-        self.ref = weakref.ref(tensor)
+        self.ref = tensor_ref(tensor)
         self.node = Node(LEAF, -1, tick(), None)
         self.feeds: tuple[Moment, ...] = ()
         self.describe(tensor)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from itertools import count, islice
 
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphlab.record.fingerprint import Fingerprint, differ, fingerprint
+from graphlab.record.private import tensor_ref
 from graphlab.record.tensors import base_of, label, shape_of, version_of
 from graphlab.record.weak import WeakTable
 from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write
@@ -95,7 +95,7 @@ class Watch:
     def __init__(self, node: Node, saved: Saved, tensor: Tensor, memory: Memory | None) -> None:
         self.node = node
         self.saved = saved
-        self.ref = weakref.ref(tensor)
+        self.ref = tensor_ref(tensor)
         self.memory = memory
         # Where the node keeps it. None if torch does not show it, or backward ignores its values.
         self.attribute: tuple[str, str, int | None] | None = None

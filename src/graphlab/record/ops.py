@@ -55,6 +55,8 @@ def before(
 
 def _is_sure_to_count(call: Call, target: Tensor) -> bool:
     """Whether a write will move the counter of every tensor that may have saved its memory."""
+    if not private.SHOWS_RAW_SAVED:
+        return False  # a stale tensor could not be identified afterwards
     memory = memory_of(target)
     if memory is None or memory.watches or memory.aliased or memory.exposed:
         return False

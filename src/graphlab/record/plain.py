@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from types import FrameType
 from typing import Any
-from weakref import ref
 
 from torch import Tensor
 
 from graphlab.record import ops, severing
 from graphlab.record.calls import Arguments, Keywords
 from graphlab.record.memory import tick
-from graphlab.record.private import in_transform, next_sequence, saved_hooks_active
+from graphlab.record.private import in_transform, next_sequence, saved_hooks_active, tensor_ref
 from graphlab.record.scene import MAX_HELD, Scene
 from graphlab.record.tensors import tensors_in
 from graphlab.trace.events import Op
@@ -56,7 +55,9 @@ def after(
     if len(outputs) > 1:
         severing.note_restricted_views(outputs)
     trails = scene.cuts.trails(tensors_in(values)) if scene.cuts.by_tensor.entries else ()
-    routine.notes.append((low, high, tick(), site, module, action, [*map(ref, outputs)], trails))
+    routine.notes.append(
+        (low, high, tick(), site, module, action, [*map(tensor_ref, outputs)], trails)
+    )
 
 
 def _are_private(values: Iterable[Any]) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+import weakref
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
@@ -52,6 +54,21 @@ class Packed:
     def __init__(self, contents: object) -> None:
         parts = contents if type(contents) is tuple else (contents,)
         self.tensor = next((part for part in parts if isinstance(part, torch.Tensor)), None)
+
+
+class _ClaimingRef(weakref.ref[torch.Tensor]):
+    """Before torch 2.10, a tensor that only C++ holds must be claimed before Python uses it."""
+
+    def __call__(self) -> torch.Tensor | None:
+        tensor: Any = super().__call__()
+        if tensor is not None:
+            tensor._fix_weakref()
+        return tensor
+
+
+tensor_ref: Callable[[torch.Tensor], weakref.ref[torch.Tensor]] = (
+    _ClaimingRef if torch.__version__ < "2.10" else weakref.ref
+)
 
 
 def engine_call(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
