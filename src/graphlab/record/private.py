@@ -36,6 +36,7 @@ APPLY_OWNER = (
     if vars(torch.autograd.Function)["apply"] is C_APPLY
     else torch.autograd.function._SingleLevelFunction
 )
+DECORATORS = "torch.utils._contextlib"  # the module in which `@torch.no_grad()` runs
 MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
 OPTIMIZER_STEP: CodeType = next(
     constant

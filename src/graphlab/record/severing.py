@@ -8,6 +8,7 @@ from types import FrameType
 import torch
 from torch import Tensor
 
+from graphlab.record import private
 from graphlab.record.cuts import Trail
 from graphlab.record.memory import memory_of, tick
 from graphlab.record.scene import Scene, Switch
@@ -98,7 +99,7 @@ def note_switch(scene: Scene, enabled: bool, frame: FrameType) -> None:
     if thread.switch is not None:
         caller: FrameType | None = frame
         while caller and caller.f_globals.get("__name__", "").startswith("torch."):
-            if caller.f_code.co_name == "decorate_context":
+            if caller.f_globals["__name__"] == private.DECORATORS:
                 thread.switch.form = "decorator"
                 break
             if caller.f_code.co_name == "__enter__":
