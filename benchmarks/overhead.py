@@ -6,6 +6,7 @@ Needs only torch. The torchviz and IPython rows appear where those are installed
 """
 
 import argparse
+import gc
 import importlib.util
 import math
 import statistics
@@ -27,6 +28,7 @@ SIZES = {"mlp": (500, 9), "transformer": (50, 3), "resnet": (50, 5), "lstm": (30
 
 def timed(device, context, work):
     synchronize = torch.cuda.synchronize if device.startswith("cuda") else lambda: None
+    gc.collect()  # so that no way pays for the garbage of the one before it
     synchronize()
     start = time.perf_counter()
     with context() as trace:
@@ -105,7 +107,7 @@ def extension_row(device):
 
         return context, lambda: shell.run_cell("work();", silent=False)
 
-    return f"{ratios(device, {'plain': cell(False), 'loaded': cell(True)}, 201)[1]['loaded']:.3f}"
+    return f"{ratios(device, {'plain': cell(False), 'loaded': cell(True)}, 61)[1]['loaded']:.3f}"
 
 
 def growth_row(device):
