@@ -1,56 +1,36 @@
 """What watching costs, as ratios to the plain step in one interleaved run.
 
-python benchmarks/overhead.py [--device cuda] [WORKLOAD ...]
+python benchmarks/overhead.py [--device cuda] [--rounds N] [WORKLOAD ...]
 
-Needs only torch. The torchviz and IPython rows appear where those are installed.
+Needs only torch. The torchviz and IPython figures appear where those are installed.
 """
 
 import argparse
 import gc
 import importlib.util
 import math
-import statistics
 import sys
-import time
 import warnings
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from statistics import median
 from unittest.mock import patch
 
 import torch
 import workloads
+from turns import Workers
 
 import graphlab
 from graphlab.record import routine
 
-# Steps in one timed block, and rounds. A recording's start and stop are inside the timing.
-SIZES = {"mlp": (500, 9), "transformer": (50, 3), "resnet": (50, 5), "lstm": (30, 3)}
-
-
-def timed(device, context, work):
-    synchronize = torch.cuda.synchronize if device.startswith("cuda") else lambda: None
-    gc.collect()  # so that no way pays for the garbage of the one before it
-    synchronize()
-    start = time.perf_counter()
-    with context() as trace:
-        work()
-    synchronize()
-    elapsed = time.perf_counter() - start
-    if isinstance(trace, graphlab.Trace) and (trace.findings or trace.notices):
-        sys.exit(f"The recording was not clean:\n{trace}")
-    return elapsed
-
-
-def ratios(device, ways, rounds):
-    """The median, over the rounds, of each way's time over that round's first way."""
-    times = {name: [] for name in ways}
-    for round_ in range(rounds):
-        for name in list(ways)[:: -1 if round_ % 2 else 1]:
-            times[name].append(timed(device, *ways[name]))
-    base = next(iter(times.values()))
-    return statistics.median(base), {
-        name: statistics.median(a / b for a, b in zip(each, base, strict=True))
-        for name, each in times.items()
-    }
+# Turns in a round, and steps in a turn.
+SIZES = {
+    "mlp": (10, 50),
+    "logged_mlp": (10, 50),
+    "transformer": (50, 1),
+    "resnet": (25, 2),
+    "lstm": (30, 1),
+}
 
 
 @contextmanager
@@ -60,84 +40,102 @@ def record_every_round():
         yield trace
 
 
-def repeat(step, count, *arguments):
-    def loop():
-        for _ in range(count):
-            step(*arguments)
-
-    return loop
-
-
-def workload_row(name, device):
-    count, rounds = SIZES[name]
-    step = getattr(workloads, name)(device)
-    work = repeat(step, count)
-    timed(device, graphlab.record, repeat(step, 3))  # imports, and the optimizer's state
-    ways = {
-        "plain": (nullcontext, work),
-        "graphlab": (graphlab.record, work),
-        "graphlab in full": (record_every_round, work),
-        "detect_anomaly": (torch.autograd.detect_anomaly, work),
-    }
-    if importlib.util.find_spec("torchviz"):
-        from torchviz import make_dot
-
-        ways["torchviz"] = (nullcontext, repeat(step, count, make_dot))
-    seconds, measured = ratios(device, ways, rounds)
-    share, full = (
-        (measured[way] - 1) / (measured["detect_anomaly"] - 1)
-        for way in ("graphlab", "graphlab in full")
-    )
-    cells = "  ".join(f"{way} {ratio:.2f}" for way, ratio in measured.items() if way != "plain")
-    added = f"added time: {share:.0%} of anomaly's ({full:.0%} in full)"
-    return f"{seconds / count * 1e3:.2f} ms a step  {cells}  {added}"
+def warm_step(build, device):
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    step = build(device)
+    with graphlab.record():  # imports, and the optimizer's state
+        step()
+    gc.collect()
+    return step
 
 
-def extension_row(device):
+def training(watch, build, device, size, draws=False):
+    """One round of one way of watching. Its start and its stop are inside the timing."""
+    warnings.filterwarnings("ignore", "Anomaly Detection")
+    sys.setrecursionlimit(20_000)  # torchviz recurses
+    look = importlib.import_module("torchviz").make_dot if draws else None
+    step, (turns, steps) = warm_step(build, device), size
+    yield
+    with watch() as trace:
+        for _ in range(turns):
+            for _ in range(steps):
+                step(look)
+            if device.startswith("cuda"):
+                torch.cuda.synchronize(device)
+            yield
+    if isinstance(trace, graphlab.Trace) and (trace.findings or trace.notices):
+        sys.exit(f"The recording was not clean:\n{trace}")
+
+
+def notebook(is_loaded, device):
     from IPython.core.interactiveshell import InteractiveShell
 
-    shell = InteractiveShell.instance(user_ns={"work": repeat(workloads.mlp(device), 50)})
-
-    def cell(loaded):
-        def context():
-            (graphlab.load_ipython_extension if loaded else graphlab.unload_ipython_extension)(
-                shell
-            )
-            return nullcontext()
-
-        return context, lambda: shell.run_cell("work();", silent=False)
-
-    return f"{ratios(device, {'plain': cell(False), 'loaded': cell(True)}, 61)[1]['loaded']:.3f}"
+    shell = InteractiveShell.instance()
+    shell.user_ns["step"] = warm_step(workloads.mlp, device)
+    if is_loaded:
+        graphlab.load_ipython_extension(shell)
+    yield
+    for _ in range(100):
+        shell.run_cell("for _ in range(20): step()").raise_error()
+        yield
+    graphlab.unload_ipython_extension(shell)
 
 
-def growth_row(device):
-    small, large = workloads.lstm(device, 200), workloads.lstm(device, 2000)
-    ways = {
-        "small": (graphlab.record, repeat(small, 2)),
-        "large": (graphlab.record, repeat(large, 2)),
+def spread(ratios, digits=2):
+    low, middle, high = (f"{pick(ratios):.{digits}f}" for pick in (min, median, max))
+    return f"{middle} ({low} to {high})"
+
+
+def report_workload(measure, name, device):
+    job = partial(training, build=getattr(workloads, name), device=device, size=SIZES[name])
+    jobs = {
+        "plain": partial(job, nullcontext),
+        "graphlab": partial(job, graphlab.record),
+        "graphlab in full": partial(job, record_every_round),
+        "detect_anomaly": partial(job, torch.autograd.detect_anomaly),
     }
-    return f"{ratios(device, ways, 3)[1]['large']:.1f} times the time"
+    if importlib.util.find_spec("torchviz"):
+        jobs["torchviz"] = partial(job, nullcontext, draws=True)
+    seconds, ratios = measure(jobs)
+    print(f"{name}: {seconds / math.prod(SIZES[name]) * 1e3:.2f} ms a plain step")
+    for way in list(jobs)[1:]:
+        share = (median(ratios[way]) - 1) / (median(ratios["detect_anomaly"]) - 1)
+        print(f"  {way:17} {spread(ratios[way])}  {share:.0%} of anomaly's added time", flush=True)
+
+
+def report_growth(measure, device):
+    job = partial(training, graphlab.record, device=device, size=(3, 1))
+    jobs = {length: partial(job, partial(workloads.lstm, length=length)) for length in (200, 2000)}
+    print(f"a graph ten times larger, recorded: {spread(measure(jobs)[1][2000], 1)}", flush=True)
+
+
+def report_extension(measure, device):
+    jobs = {is_loaded: partial(notebook, is_loaded, device) for is_loaded in (False, True)}
+    print(f"extension loaded, not recording: {spread(measure(jobs)[1][True], 3)}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(SIZES))
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     if options.device.startswith("cuda") and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device on this machine")
     if unknown := set(options.names) - set(SIZES):
         parser.error(f"there is no workload {unknown.pop()}")
-    torch.set_num_threads(1)
-    warnings.filterwarnings("ignore", "Anomaly Detection")
-    sys.setrecursionlimit(20_000)  # torchviz recurses
+    if options.rounds < 1:
+        parser.error("--rounds must be at least 1")
     print(f"torch {torch.__version__}, {options.device}, one thread")
+    print(f"median (lowest to highest) of {options.rounds} rounds")
+    measure = partial(Workers(5).ratios, rounds=options.rounds)
     for name in options.names or SIZES:
-        print(f"{name:12} {workload_row(name, options.device)}", flush=True)
+        report_workload(measure, name, options.device)
     if not options.names:
-        print(f"a graph ten times larger, recorded: {growth_row(options.device)}", flush=True)
+        report_growth(measure, options.device)
         if importlib.util.find_spec("IPython"):
-            print(f"extension loaded, not recording: {extension_row(options.device)}")
+            report_extension(measure, options.device)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The training steps that the benchmarks time. Each function returns a step and its loss."""
+"""The training steps that the benchmarks time. Each function returns one."""
 
 import torch
 import torch.nn.functional as F
@@ -17,11 +17,30 @@ def training(model, loss_of, optimizer):
     return step
 
 
-def mlp(device):
+def small_network(device):
     layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1)
-    model = nn.Sequential(*layers).to(device)
+    return nn.Sequential(*layers).to(device)
+
+
+def mlp(device):
+    model = small_network(device)
     x, y = torch.randn(64, 64, device=device), torch.randn(64, 1, device=device)
     return training(model, lambda net: F.mse_loss(net(x), y), torch.optim.Adam(model.parameters()))
+
+
+def logged_mlp(device):
+    """As tutorials write it: a batch from NumPy, and metrics taken before the backward."""
+    model, log = small_network(device), {}
+    inputs, targets = torch.randn(64, 64).numpy().copy(), torch.randn(64, 1).numpy().copy()
+
+    def loss_of(net):
+        x, y = torch.from_numpy(inputs).to(device), torch.from_numpy(targets).to(device)
+        prediction = net(x)
+        loss = F.mse_loss(prediction, y)
+        log.update(loss=loss.item(), positive=(prediction > 0).sum().item())
+        return loss
+
+    return training(model, loss_of, torch.optim.Adam(model.parameters()))
 
 
 def transformer(device):
