@@ -29,12 +29,11 @@ def mlp(device):
 
 
 def logged_mlp(device):
-    """As tutorials write it: a batch from NumPy, and metrics taken before the backward."""
+    """With metrics taken between the forward and the backward."""
     model, log = small_network(device), {}
-    inputs, targets = torch.randn(64, 64).numpy().copy(), torch.randn(64, 1).numpy().copy()
+    x, y = torch.randn(64, 64, device=device), torch.randn(64, 1, device=device)
 
     def loss_of(net):
-        x, y = torch.from_numpy(inputs).to(device), torch.from_numpy(targets).to(device)
         prediction = net(x)
         loss = F.mse_loss(prediction, y)
         log.update(loss=loss.item(), positive=(prediction > 0).sum().item())

@@ -7,7 +7,7 @@ import torch
 
 import graphlab
 from graphlab.record import private, routine
-from graphlab.trace.events import Step
+from graphlab.trace.events import Backward, Step
 
 BODY = [
     "opt.zero_grad()",
@@ -55,14 +55,29 @@ raw = kept.data
 opt = torch.optim.SGD(net.parameters(), 0.1)
 fused = torch.optim.Adam(net.parameters(), fused=True)
 data, scale, carried, array = torch.randn(5, 3), torch.ones(2), 0, numpy.ones((5, 3), "float32")
+gain = torch.ones((), requires_grad=True)
 def in_thread(work):
     thread = threading.Thread(target=work); thread.start(); thread.join()
 for step in range(9):
 """
 
 
-def program(surprises):
-    body = list(BODY)
+LOGGING = [
+    "error = (b - 1).abs().mean().item()",
+    "value, best, apart = loss.item(), b.argmax(1), a.detach()",
+    "with torch.no_grad(): score = net[1](b).mean()",
+    "peek = b.data.sum()",
+]
+MISUSES = [
+    *("loss = torch.tensor(value)", "loss = torch.tensor(error)", "loss = apart.sum()"),
+    *("loss = score", "loss = peek", "loss = best.float().mean()", "loss = apart.sum() + score"),
+    *("apart.add_(1)", "apart.numpy().fill(0)", "torch.autograd.grad(apart.sum() * gain, h)"),
+    *("torch.autograd.grad(score * gain, b)", "del loss, b; loss = torch.tensor(value)"),
+]
+
+
+def program(surprises, body=BODY):
+    body = list(body)
     for position, surprise in sorted(surprises, reverse=True):
         body.insert(position, f"if step == 7: {surprise}")
     return SETUP + "\n".join(f"    {line}" for line in body)
@@ -84,6 +99,16 @@ def outcome(source):
     return (findings, error, weights, trace.backward_count), trace.dropped
 
 
+def kinds_found_either_way(source, monkeypatch):
+    monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 10**9)
+    in_full, none_dropped = outcome(source)
+    monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 2)
+    noted, dropped = outcome(source)
+    assert noted == in_full, source
+    assert none_dropped == 0 < dropped
+    return {finding[0] for finding in noted[0]}
+
+
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_late_surprises_give_the_same_findings(monkeypatch):
     pytest.importorskip("numpy")
@@ -92,15 +117,42 @@ def test_late_surprises_give_the_same_findings(monkeypatch):
     pairs = [first + second for first, second in (rng.sample(single, 2) for _ in range(40))]
     kinds = set()
     for surprises in [*single, *pairs, [(2, SURPRISES[-2]), (7, SURPRISES[-1])]]:
-        source = program(surprises)
-        monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 10**9)
-        in_full, none_dropped = outcome(source)
-        monkeypatch.setattr(routine, "ROUNDS_IN_FULL", 2)
-        noted, dropped = outcome(source)
-        assert noted == in_full, source
-        assert none_dropped == 0 < dropped
-        kinds.update(finding[0] for finding in noted[0])
+        kinds |= kinds_found_either_way(program(surprises), monkeypatch)
     assert len(kinds) == 6
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
+def test_a_loop_that_logs_before_its_backward_gives_the_same_findings(monkeypatch):
+    pytest.importorskip("numpy")
+    at = BODY.index("loss.backward()")
+    body, backward = [*BODY[:at], *LOGGING, *BODY[at:]], at + len(LOGGING)
+    kinds = set()
+    for surprise in (*SURPRISES, *MISUSES):
+        for position in (0, backward) if "loss =" in surprise else (backward,):
+            kinds |= kinds_found_either_way(program([(position, surprise)], body), monkeypatch)
+    assert len(kinds) == 6
+
+
+def test_a_cut_from_the_middle_of_a_dropped_round_is_unknown(run):
+    run("""
+        w, gain = torch.ones(2, requires_grad=True), torch.ones(2, requires_grad=True)
+        for step in range(40):
+            hidden = w * 2
+            out = hidden.exp()
+            apart = out.detach()
+            out.sum().backward()
+        torch.autograd.grad((apart * gain).sum(), hidden)  # failed
+    """).finding("no-grad-path")
+
+
+@pytest.mark.parametrize(("layers", "copied"), [(5, 9), (50, 3)])
+def test_fewer_large_rounds_are_copied_than_small_ones(layers, copied):
+    net = torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(layers)))
+    with graphlab.record() as trace:
+        for _ in range(20):
+            net(torch.ones(2)).sum().backward()
+    assert trace.backward_count == 20
+    assert sum(isinstance(event, Backward) for event in trace.events) == copied
 
 
 def test_a_late_write_on_a_line_that_was_always_harmless(run):

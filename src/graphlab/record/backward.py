@@ -166,6 +166,13 @@ class Pass:
                 scene.graph.capture(gradient.grad_fn, origin)
 
 
+def engine_request(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Backward]:
+    """The inputs that a call of the engine asks about, and its event."""
+    _, retain, create, inputs = args[:4]
+    action = "backward" if kwargs.get("accumulate_grad") else "grad"
+    return inputs, Backward(0, None, action, retain_graph=bool(retain), create_graph=bool(create))
+
+
 def _nodes_to_run(
     roots: tuple[Node, ...], targets: set[Node] | None, action: str | None
 ) -> tuple[set[Node], Sequence[Node]]:

@@ -25,7 +25,8 @@ class Kind(Enum):
     COMPOSITE = auto()  # runs unseen code, so only its arguments' versions tell what it wrote
     NORM = auto()  # may update running statistics
     BACKWARD = auto()
-    SPECIAL = auto()  # changes a tensor or the thread rather than values
+    SPECIAL = auto()  # changes a tensor's standing rather than its values
+    SWITCH = auto()  # turns gradients on or off
 
 
 @dataclass(slots=True, frozen=True)
@@ -41,7 +42,7 @@ _QUIET = {
     *("__repr__", "__format__", "__hash__", "__dir__", "__reduce_ex__", "__setstate__"),
     *("register_hook", "register_post_accumulate_grad_hook", "retain_grad", "share_memory_"),
 }
-_SPECIAL = {"requires_grad_", "detach_", "numpy", "__array__", "__dlpack__", "_set_grad_enabled"}
+_SPECIAL = {"requires_grad_", "detach_", "numpy", "__array__", "__dlpack__"}
 _SPECIAL_SETTERS = {"data", "grad", "requires_grad"}
 _IN_PLACE_OPERATORS = {
     "__setitem__",
@@ -72,7 +73,9 @@ def classify(function: Callable[..., Any]) -> Call:
         return Call(name, Kind.BACKWARD)
     if function in _NORMS:
         return Call(name, Kind.NORM)
-    if function is private.set_grad_enabled or name in _SPECIAL:
+    if function is private.set_grad_enabled:
+        return Call(name, Kind.SWITCH)
+    if name in _SPECIAL:
         return Call(name, Kind.SPECIAL)
     name = name.partition(".")[0]  # torch.ops.aten.add_.Tensor
     if name in _QUIET or name.startswith(("is_", "_is_", "_record_function", "_RecordFunction")):

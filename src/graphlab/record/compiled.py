@@ -7,11 +7,11 @@ from types import FrameType
 from torch import Tensor
 
 from graphlab.record import frames, private, private_compile, regions, writes
-from graphlab.record.graph import Origin
+from graphlab.record.graph import Origin, describe_result
 from graphlab.record.memory import tick
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
-from graphlab.record.tensors import label, shape_of, tensors_in, version_of
+from graphlab.record.tensors import tensors_in, version_of
 from graphlab.trace.events import Op
 from graphlab.trace.places import Moment
 
@@ -56,8 +56,7 @@ class CompiledCall:
             if output.grad_fn is not None:
                 node = scene.graph.capture(output.grad_fn, origin)
                 if node.shape is None:
-                    node.shape, node.dtype = shape_of(output), label(output.dtype)
-                    node.device = label(output.device)
+                    describe_result(node, output)
                     scene.name_result(node, site)
         op.nodes = tuple(origin.made)
         if scene.leaves.unnamed:

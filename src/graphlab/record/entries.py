@@ -11,14 +11,13 @@ from typing import Any
 import torch
 
 from graphlab.record import compiled, private, private_compile
-from graphlab.record.backward import Pass
+from graphlab.record.backward import Pass, engine_request
 from graphlab.record.functions import Apply
 from graphlab.record.mode import Mode
 from graphlab.record.optimizers import OptimizerScope
 from graphlab.record.patching import Undo, replace, replace_for
 from graphlab.record.private_compile import never_compile
 from graphlab.record.scene import Scene
-from graphlab.trace.events import Backward
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
@@ -83,18 +82,15 @@ def _compile_switch(scene: Scene, mode: Mode, original: Callable[[Any], Any]) ->
 
 
 def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
-    def begin(outputs: Any, args: Any, accumulates: bool, frame: FrameType) -> Pass | None:
+    def begin(outputs: Any, args: Any, kwargs: Any, frame: FrameType) -> Pass | None:
         if private.in_transform() or private_compile.tracing():
             return None
-        _, retain, create, inputs = args[:4]
-        event = Backward(0, None, "backward" if accumulates else "grad")
-        event.retain_graph, event.create_graph = bool(retain), bool(create)
-        return Pass(scene, outputs, inputs, event, frame).start()
+        return Pass(scene, outputs, *engine_request(args, kwargs), frame).start()
 
     @never_compile
     def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
         thread = scene.thread
-        running = scene.guard(begin, outputs, args, kwargs.get("accumulate_grad"), sys._getframe(1))
+        running = scene.guard(begin, outputs, args, kwargs, sys._getframe(1))
         above = mode.take_off()
         try:
             # Hooks and custom backwards can write too. But a compiled backward must not be watched.

@@ -18,7 +18,7 @@ from graphlab.record.memory import Watch, Watches, tick
 from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.record.saves import SaveReader
 from graphlab.record.sites import Sites
-from graphlab.record.tensors import is_refused_view, label
+from graphlab.record.tensors import is_refused_view, label, shape_of
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
@@ -121,11 +121,6 @@ class Graph:
         finally:
             self._late = []
 
-    def was_skipped(self, tensor: Tensor) -> bool:
-        """Whether `tensor` comes from a finished round that was never copied."""
-        fn = start_of(tensor)
-        return fn is not None and TAG in fn.metadata and fn.metadata[TAG].owner is None
-
     def watches_of(self, node: Node) -> list[Watch]:
         holding = self._holding.get(node)
         return holding.watches if holding is not None else []
@@ -177,7 +172,7 @@ class Graph:
             origin.made.append(node)
             watches = self.saves.read(fn, node, origin.intact, origin.packed, origin.outputs)
             if len(origin.made) > 1 or not origin.outputs:
-                describe_output(node, fn)  # the caller describes the node of its result
+                _describe_output(node, fn)  # the caller describes the node of its result
         else:
             node = Node(type(fn).__name__, sequence, 0, None)
             at_hand = origin.outputs if origin else ()
@@ -188,7 +183,7 @@ class Graph:
                 node.time, node.place, node.module = origin.time, origin.place, origin.module
                 if self._late:
                     origin.made.append(node)
-            describe_output(node, fn)
+            _describe_output(node, fn)
             at_hand = origin.outputs if origin and origin.outputs else at_hand
             watches = self.saves.read(fn, node, False, True, at_hand)
         tag = metadata[TAG] = Tag(node, self._owner, origin.cuts if origin else ())
@@ -220,7 +215,18 @@ def start_of(tensor: Tensor | GradientEdge) -> AutogradNode | None:
         return None
 
 
-def describe_output(node: Node, fn: AutogradNode) -> None:
+def was_skipped(fn: AutogradNode) -> bool:
+    """Whether `fn` belongs to a finished round that was never copied."""
+    tag = fn.metadata.get(TAG)
+    return tag is not None and tag.owner is None
+
+
+def describe_result(node: Node, result: Tensor) -> None:
+    node.shape, node.dtype = shape_of(result), label(result.dtype)
+    node.device = label(result.device)
+
+
+def _describe_output(node: Node, fn: AutogradNode) -> None:
     output = private.output_of(fn)
     if output is not None:
         node.shape, node.dtype = tuple(output.shape), label(output.dtype)

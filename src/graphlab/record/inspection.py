@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from torch import Tensor
 
 from graphlab.record import failures, frames, private, private_compile, regions
-from graphlab.record.backward import Pass
+from graphlab.record.backward import Pass, engine_request
 from graphlab.record.graph import live_nodes
 from graphlab.record.memory import tick
 from graphlab.record.scene import Listener, Scene
 from graphlab.record.tensors import graph_holder, is_refused_view
 from graphlab.record.watcher import current_scene
-from graphlab.trace.events import Backward, Look
+from graphlab.trace.events import Look
 from graphlab.trace.graph import Node, ancestry
 
 
@@ -37,14 +37,12 @@ def inspect_error(error: BaseException, listener: Listener) -> None:
 def _inspect_error(scene: Scene, error: BaseException) -> None:
     if not failures.is_news(scene, error):
         return
-    for frame, _ in frames.positions_of(error):
+    positions = frames.positions_of(error)
+    for start, (frame, _) in enumerate(positions):
         if frame.f_code.co_name == private.ENGINE_ENTRY:
-            outputs, (_, retain, create, inputs, *_), options = private.engine_call(frame)
-            event = Backward(0, None, "backward" if options.get("accumulate_grad") else "grad")
-            event.retain_graph, event.create_graph = bool(retain), bool(create)
+            outputs, args, kwargs = private.engine_call(frame)
+            inputs, event = engine_request(args, kwargs)
             running = Pass(scene, outputs, inputs, event, None)
-            positions = frames.positions_of(error)
-            start = next(index for index, (each, _) in enumerate(positions) if each is frame)
             event.place = scene.sites.at(positions[start:]).place
             running.finish(None, error)
             return

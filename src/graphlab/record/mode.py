@@ -8,7 +8,7 @@ from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from graphlab.record import failures, ops, plain, private, private_compile, special
+from graphlab.record import failures, ops, plain, private, private_compile, special, switches
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, classify
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
@@ -50,6 +50,9 @@ class Mode(TorchFunctionMode):
                     thread.following -= 1
             if thread.step and thread.step.is_own_call(frame):
                 return thread.step.run(func, call, args, kwargs, frame)
+            if kind is Kind.SWITCH:
+                scene.guard(switches.note, scene, args[0], frame)
+                return func(*args, **kwargs)
             if kind is Kind.SPECIAL:
                 rest = scene.observe(special.before, scene, call.action, args, kwargs, frame)
                 result = func(*args, **kwargs)

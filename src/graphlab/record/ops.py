@@ -11,13 +11,13 @@ from torch import Tensor
 
 from graphlab.record import hidden, private, severing, writes
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets
-from graphlab.record.graph import Origin, start_of
+from graphlab.record.graph import Origin, describe_result, start_of
 from graphlab.record.memory import memory_of, tick
 from graphlab.record.names import outermost_first
 from graphlab.record.private import next_sequence
 from graphlab.record.scene import Scene
 from graphlab.record.sites import Site
-from graphlab.record.tensors import base_of, graph_holder, label, shape_of, tensors_in, version_of
+from graphlab.record.tensors import base_of, graph_holder, tensors_in, version_of
 from graphlab.record.writes import Target
 from graphlab.trace.events import Op
 from graphlab.trace.graph import Module, Node
@@ -167,8 +167,7 @@ def _record_nodes(
         known = len(origin.made)
         node = graph.capture(fn, origin)
         if len(origin.made) > known:
-            node.shape, node.dtype = shape_of(output), label(output.dtype)
-            node.device = label(output.device)
+            describe_result(node, output)
             last = last or (fn, node)
         if is_following_cuts:
             scene.cuts.by_tensor.discard(output)

@@ -12,7 +12,8 @@ from graphlab.record import ops, severing
 from graphlab.record.calls import Arguments, Keywords
 from graphlab.record.memory import tick
 from graphlab.record.private import in_transform, next_sequence, saved_hooks_active, tensor_ref
-from graphlab.record.scene import MAX_HELD, Scene
+from graphlab.record.routine import MAX_HELD
+from graphlab.record.scene import Scene
 from graphlab.record.tensors import tensors_in
 from graphlab.trace.events import Op
 
@@ -29,12 +30,10 @@ def after(
 ) -> None:
     """Note the call if it is part of a routine round, and else record it in full."""
     high, routine = next_sequence(), scene.routine
-    values = (*args, *kwargs.values()) if kwargs else args
     if high == low:
-        if routine.calls and any(t.requires_grad and t is not result for t in tensors_in(values)):
-            scene.catch_up()  # it cuts the graph
         return ops.after(scene, action, args, kwargs, result, low, expected, frame)
 
+    values = (*args, *kwargs.values()) if kwargs else args
     site, call = scene.sites.here(frame)
     module = scene.names.module(call, site) if call else None
     if type(result) is Tensor:

@@ -4,7 +4,8 @@ Copying a graph costs as much as a small model's whole step. So once many rounds
 made the same calls, with nothing else between forward and backward, calls are only noted. If the
 round ends the same way, its backward freed all that it saved and no fault is possible. If anything
 else happens first, the notes become full records there and then. A write that is sure to move the
-version counter can wait too, since torch will raise if it matters.
+version counter can wait too, since torch will raise if it matters. So can a cut that the copied
+rounds also made, as when a loss is logged before its backward.
 """
 
 from __future__ import annotations
@@ -12,24 +13,34 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from graphlab.record.graph import TAG, Graph, Origin
+from graphlab.record.graph import TAG, Graph, Origin, start_of
 from graphlab.record.leaves import Leaf
-from graphlab.record.private import AccumulateGrad, AutogradNode
+from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.record.sites import Site
 from graphlab.trace.events import Event, Op
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Moment
 
 ROUNDS_IN_FULL = 8
+MAX_HELD = 10_000
+_CALLS_OF_A_LARGE_ROUND = 40  # a quarter as many of those are copied
 _LONGEST_ROUND = 200_000
 
 # The first and the next sequence number, the time, site, module and action of a call, weak
 # references to its results, and the trails of its inputs.
 Note = tuple[int, int, int, Site, Module | None, str, list[weakref.ref[Tensor]], tuple[Any, ...]]
+
+
+class _Deferred(NamedTuple):
+    """A cut from a node that was only noted."""
+
+    sources: set[Node]  # of its trail
+    stand_in: Node  # among them, in that node's place
+    model: Node  # what the same line cut from in a copied round; it leads to the same leaves
 
 
 class Finished:
@@ -57,6 +68,8 @@ class Routine:
         self.held: list[Event] = []  # events that wait to see whether this round is kept
         self.optimizers: set[int] = set()  # the ids of those whose steps are part of the routine
         self.omitted = 0  # their calls, which are not even held
+        self.cut_from: dict[Site, Node] = {}  # by each line, when its round was last copied
+        self._deferred: list[_Deferred] = []
         self._graph = graph
         self._previous: list[object] = []
         self._streak = 0
@@ -73,6 +86,18 @@ class Routine:
         self.calls += site, module
         return True
 
+    def defers_cut(self, site: Site, fn: AutogradNode, sources: set[Node]) -> bool:
+        """Add a stand-in for a noted node to `sources`, if this cut is part of the routine."""
+        model, sequence = self.cut_from.get(site), sequence_of(fn)
+        is_noted = self.notes and sequence >= self.notes[0][0]
+        is_here = threading.get_ident() == self._thread
+        if model is None or not (is_noted and is_here) or len(self._deferred) >= MAX_HELD:
+            return False
+        stand_in = Node(model.kind, sequence, 0, None, parents=(model,))
+        sources.add(stand_in)
+        self._deferred.append(_Deferred(sources, stand_in, model))
+        return True
+
     def repeats(self) -> bool:
         return self.calls == self._previous and threading.get_ident() == self._thread
 
@@ -80,7 +105,10 @@ class Routine:
         """A plain backward has succeeded."""
         self._streak = self._streak + 1 if self.calls and self.repeats() else 0
         self._previous, self.calls = self.calls, []
-        self.engaged = self._streak >= ROUNDS_IN_FULL
+        is_large = len(self._previous) >= 2 * _CALLS_OF_A_LARGE_ROUND
+        self.engaged = self._streak >= (ROUNDS_IN_FULL / 4 if is_large else ROUNDS_IN_FULL)
+        if not self._streak:
+            self.cut_from.clear()
 
     def omits(self, optimizer: object) -> bool:
         """Whether this call of an optimizer can go unrecorded, and if so count it."""
@@ -92,7 +120,7 @@ class Routine:
         """What a backward will run, if that is this round's whole graph and nothing older."""
         if not (self.notes and self.repeats()) or not all(isinstance(x, Tensor) for x in outputs):
             return None
-        nodes = [output.grad_fn for output in outputs]
+        nodes = [start_of(output) for output in outputs]
         if None in nodes:
             return None
         seen = set(nodes)
@@ -109,7 +137,7 @@ class Routine:
                         nodes.append(parent)
         for note in self.notes:
             for ref in note[6]:
-                if (result := ref()) is not None and result.grad_fn not in seen:
+                if (result := ref()) is not None and start_of(result) not in seen:
                     return None
         return nodes, leaves
 
@@ -118,6 +146,9 @@ class Routine:
         finished = Finished(self.notes, backward)
         for node in nodes:
             node.metadata[TAG] = finished
+        while self._deferred:
+            _, stand_in, model = self._deferred.pop()
+            stand_in.first_run = model.first_run and backward
         count = len(self.notes) + len(self.held) + self.omitted + 1
         self.notes, self.held, self.omitted = [], [], 0
         return count
@@ -128,6 +159,7 @@ class Routine:
         self.notes, self.held, self.calls = [], [], []
         self.engaged, self._streak = False, 0
         self.optimizers.clear()
+        self.cut_from.clear()
         origins = []
         for low, high, time, site, module, _, refs, trails in notes:
             results = [result for ref in refs if (result := ref()) is not None]
@@ -135,6 +167,7 @@ class Routine:
                 Origin(low, high, time, site.place, module, outputs=results, cuts=trails)
             )
         self._graph.capture_late(origins)
+        self._replace_stand_ins(origins)
         for origin, (_, high, _, site, _, action, refs, _) in zip(origins, notes, strict=True):
             if origin.made:
                 last = max(origin.made, key=lambda node: node.sequence)
@@ -144,3 +177,12 @@ class Routine:
                     Op(origin.time, site.place, action, origin.module, tuple(origin.made))
                 )
         return sorted(events, key=lambda event: event.time)
+
+    def _replace_stand_ins(self, origins: list[Origin]) -> None:
+        """One whose node has died keeps its place, since nothing better is known."""
+        made = {node.sequence: node for origin in origins for node in origin.made}
+        while self._deferred:
+            sources, stand_in, _ = self._deferred.pop()
+            if stand_in in sources and stand_in.sequence in made:
+                sources.remove(stand_in)
+                sources.add(made[stand_in.sequence])

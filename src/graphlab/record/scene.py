@@ -18,14 +18,13 @@ from graphlab.record.graph import Graph
 from graphlab.record.leaves import Leaves
 from graphlab.record.memory import Watches
 from graphlab.record.names import Names
-from graphlab.record.routine import Routine
+from graphlab.record.routine import MAX_HELD, Routine
 from graphlab.record.sites import Site, Sites
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
 Result = TypeVar("Result")
-MAX_HELD = 10_000
 
 
 @dataclass(slots=True)

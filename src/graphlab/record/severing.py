@@ -8,14 +8,14 @@ from types import FrameType
 import torch
 from torch import Tensor
 
-from graphlab.record import private
 from graphlab.record.cuts import Trail
+from graphlab.record.graph import start_of, was_skipped
 from graphlab.record.memory import memory_of, tick
-from graphlab.record.scene import Scene, Switch
+from graphlab.record.scene import Scene
+from graphlab.record.sites import Site
+from graphlab.record.switches import line_in_scope
 from graphlab.record.tensors import graph_holder
 from graphlab.trace.events import Cut
-from graphlab.trace.graph import Node
-from graphlab.trace.places import Place
 
 ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__"}
 _DETACHES = {"detach", "data", "detach_copy"}
@@ -67,44 +67,30 @@ def escape(scene: Scene, action: str, tensor: Tensor, frame: FrameType) -> None:
 
 
 def start(scene: Scene, action: str, how: str, inputs: Iterable[Tensor], frame: FrameType) -> Trail:
-    place = scene.sites.here(frame)[0].place
-    cut = Cut(tick(), place, action, how)
+    site = scene.sites.here(frame)[0]
+    cut = Cut(tick(), site.place, action, how)
     if how == "no_grad" and (switch := scene.thread.switch):
-        cut.place, cut.switch = _line_in_scope(place, switch), switch.place
-    return scene.cuts.start(cut, _nodes(scene, inputs))
+        cut.place, cut.switch = line_in_scope(site.place, switch), switch.place
+    trail = scene.cuts.start(cut, ())
+    _add_sources(scene, trail, inputs, site)
+    return trail
 
 
-def _nodes(scene: Scene, tensors: Iterable[Tensor]) -> set[Node]:
+def _add_sources(scene: Scene, trail: Trail, tensors: Iterable[Tensor], site: Site) -> None:
     """Logging a routine round's loss is no reason to copy its graph after all."""
-    holders = (each for each in map(graph_holder, tensors) if not scene.graph.was_skipped(each))
-    return {node for node in map(scene.graph.node_of, holders) if node is not None}
-
-
-def note_switch(scene: Scene, enabled: bool, frame: FrameType) -> None:
-    """Called just before gradients are turned on or off."""
-    thread = scene.thread
-    entering = frame.f_code.co_name == "__enter__"
-    if enabled:
-        thread.switch = None
-    elif torch.is_grad_enabled():
-        thread.switch = Switch(scene.sites.here(frame)[0].place, "call")
-    else:
-        # `with set_grad_enabled(False)` switches once when built and once when entered.
-        switch = thread.switch
-        if not (entering and switch and switch.place is not None and switch.form == "call"):
-            return
-        here = scene.sites.here(frame)[0].place
-        if here is None or here.key != switch.place.key:
-            return
-    if thread.switch is not None:
-        caller: FrameType | None = frame
-        while caller and caller.f_globals.get("__name__", "").startswith("torch."):
-            if caller.f_globals["__name__"] == private.DECORATORS:
-                thread.switch.form = "decorator"
-                break
-            if caller.f_code.co_name == "__enter__":
-                thread.switch.form = "with"
-            caller = caller.f_back
+    routine = scene.routine
+    for tensor in map(graph_holder, tensors):
+        fn = start_of(tensor)
+        if fn is not None and was_skipped(fn):
+            continue
+        if fn is not None and routine.engaged and scene.graph.tag_of(fn) is None:
+            if routine.defers_cut(site, fn, trail.sources):
+                continue
+            scene.catch_up()
+        if node := scene.graph.node_of(tensor):
+            trail.sources.add(node)
+            if fn is not None and routine.calls:
+                routine.cut_from[site] = node
 
 
 def note_restricted_views(views: Iterable[Tensor]) -> None:
@@ -138,22 +124,8 @@ def _cut(
         # Each layer that runs under one no_grad belongs to the same cut.
         same_scope = trail.cut.switch is (switch and switch.place)
         if trail.cut.how == how and same_scope and trail.sources and not trail.discrete:
-            trail.sources |= _nodes(scene, attached)
+            _add_sources(scene, trail, attached, scene.sites.here(frame)[0])
             return trails
     carried = scene.cuts.trails(attached) if trails else ()
     others = tuple(trail for trail in trails if trail not in carried)
     return (*others, start(scene, action, how, attached, frame))
-
-
-def _line_in_scope(place: Place | None, switch: Switch) -> Place | None:
-    """The line to move out of the block, rather than one deep inside the model that it calls."""
-    if switch.form == "call" and switch.place is not None:
-        return switch.place
-    if place is None or switch.place is None:
-        return place
-    chain = (place, *place.callers)
-    depth = len(switch.place.callers) + 1 + (switch.form == "decorator")
-    if depth >= len(chain):
-        return place
-    line, *callers = chain[-depth:]
-    return Place(line.file, line.line, line.function, line.label, line.text, tuple(callers))

@@ -1,4 +1,4 @@
-"""Calls that change a tensor's standing, or the thread's, rather than values."""
+"""Calls that change a tensor's standing rather than its values."""
 
 from __future__ import annotations
 
@@ -22,9 +22,6 @@ def before(
     scene: Scene, action: str, args: Arguments, kwargs: Keywords, frame: FrameType
 ) -> Callable[[], None] | None:
     """Observe what must be seen first, and return what is left to do if the call succeeds."""
-    if action == "_set_grad_enabled":
-        severing.note_switch(scene, args[0], frame)
-        return None
     tensor = args[0]
     if private.in_transform() or not isinstance(tensor, Tensor):
         return None
