@@ -1,6 +1,7 @@
 """Imports point one way, and the lower layers need no torch."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -21,17 +22,37 @@ MAY_IMPORT = {
 }
 
 
-def layers_imported(path):
+def names_imported(path):
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            for alias in node.names:
-                top, *rest = f"{prefix}{alias.name}".split(".")
-                if top in ("torch", "graphlab"):
-                    yield top if top == "torch" else (*rest, "graphlab")[0]
+            yield from (f"{prefix}{alias.name}" for alias in node.names)
+
+
+def layers_imported(path):
+    for name in names_imported(path):
+        top, *rest = name.split(".")
+        if top in ("torch", "graphlab"):
+            yield top if top == "torch" else (*rest, "graphlab")[0]
 
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_point_one_way(layer):
     imported = {name for path in (PACKAGE / layer).glob("*.py") for name in layers_imported(path)}
     assert imported and imported <= MAY_IMPORT[layer]
+
+
+def test_no_two_modules_import_each_other():
+    paths = {
+        ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
+        for path in PACKAGE.rglob("*.py")
+    }
+    modules = {name.removesuffix(".__init__"): path for name, path in paths.items()}
+    needs = {
+        module: {
+            name if name in modules else name.rpartition(".")[0] for name in names_imported(path)
+        }
+        for module, path in modules.items()
+    }
+    assert "graphlab.record.scene" in needs["graphlab.record.mode"]
+    graphlib.TopologicalSorter(needs).prepare()  # raises on a cycle

@@ -66,9 +66,9 @@ def _run(options: argparse.Namespace) -> Callable[[], int]:
     words = words[1:] if words[:1] == ["--"] else words
     if not words:
         raise GraphlabError("Name a script to run, or a module after -m.")
-    from graphlab import run, script
+    from graphlab import reports, run, script
 
-    outputs = run.Outputs.checked(
+    outputs = reports.Outputs.checked(
         words[0], json=options.json, html=options.html, trace=options.trace
     )
     script.prepare(words[0], words[1:], is_module)

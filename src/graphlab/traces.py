@@ -49,7 +49,7 @@ class Trace(Timeline):
         return f"<graphlab.Trace: {self.event_count} events, {len(self.findings)} findings>"
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        from graphlab.view.widget import mimebundle
+        from graphlab.view.page import mimebundle
 
         return mimebundle(self)
 
@@ -67,13 +67,19 @@ def show(tensor: Tensor, name: str | None = None) -> Trace:
 
     from graphlab.record import inspection, sites
 
-    if not isinstance(tensor, torch.Tensor):
-        raise GraphlabError(
-            f"graphlab can show a tensor, not a value of type {type(tensor).__name__}."
-        )
+    require_tensor(tensor)
     trace = Trace()
     trace.torch_version = str(torch.__version__)
     if look := inspection.look(tensor, name):
         trace.add(look)
     trace.sources = dict(sites.sources)
     return trace
+
+
+def require_tensor(value: object) -> None:
+    import torch
+
+    if not isinstance(value, torch.Tensor):
+        raise GraphlabError(
+            f"graphlab can show a tensor, not a value of type {type(value).__name__}."
+        )

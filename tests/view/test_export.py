@@ -5,8 +5,8 @@ from view.handmade import gan, unrolled
 
 from graphlab.errors import GraphlabError
 from graphlab.trace.timeline import Timeline
-from graphlab.view.classic import classic_svg
 from graphlab.view.export import to_dot, to_svg
+from graphlab.view.graphviz_layout import dot_to_svg
 
 pygraphviz = pytest.importorskip("pygraphviz")
 
@@ -44,9 +44,9 @@ def test_torchviz_source_is_laid_out():
     torch = pytest.importorskip("torch")
     torchviz = pytest.importorskip("torchviz")
     loss = torch.ones(2, requires_grad=True).exp().sum()
-    assert "ExpBackward0" in texts(classic_svg(torchviz.make_dot(loss).source))
+    assert "ExpBackward0" in texts(dot_to_svg(torchviz.make_dot(loss).source))
 
 
 def test_bad_dot_source_is_refused_in_a_sentence():
     with pytest.raises(GraphlabError, match="could not lay out"):
-        classic_svg("digraph { -> }")
+        dot_to_svg("digraph { -> }")

@@ -3,7 +3,8 @@ import json
 import pytest
 from view.handmade import gan
 
-from graphlab.view.widget import explorer, mimebundle
+from graphlab.view.page import mimebundle
+from graphlab.view.widget import explorer
 
 pytest.importorskip("anywidget")
 pytest.importorskip("pygraphviz")

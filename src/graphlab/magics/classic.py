@@ -7,16 +7,14 @@ from typing import Any
 import torch
 
 from graphlab.errors import GraphlabError
-from graphlab.view.classic import classic_svg
+from graphlab.traces import require_tensor
+from graphlab.view.graphviz_layout import dot_to_svg
 
 
 def torchviz_svg(tensor: Any, label: str, namespace: dict[str, Any]) -> str:
     from torchviz import make_dot
 
-    if not isinstance(tensor, torch.Tensor):
-        raise GraphlabError(
-            f"graphlab can show a tensor, not a value of type {type(tensor).__name__}."
-        )
+    require_tensor(tensor)
     public = {name: value for name, value in namespace.items() if not name.startswith("_")}
     names = {name: value for name, value in public.items() if isinstance(value, torch.Tensor)}
     for name, value in public.items():
@@ -26,6 +24,6 @@ def torchviz_svg(tensor: Any, label: str, namespace: dict[str, Any]) -> str:
     names[label] = tensor  # of several names for one tensor, torchviz takes the last
     try:
         # Not `show_saved`: it raises on a stale or freed graph, and reruns checkpointed code.
-        return classic_svg(make_dot(tensor, params=names).source)
+        return dot_to_svg(make_dot(tensor, params=names).source)
     except RecursionError:
         raise GraphlabError("This graph is too deep for torchviz; leave out --torchviz.") from None

@@ -120,7 +120,7 @@ class Routine:
         """What a backward will run, if that is this round's whole graph and nothing older."""
         if not (self.notes and self.repeats()) or not all(isinstance(x, Tensor) for x in outputs):
             return None
-        nodes = [start_of(output) for output in outputs]
+        nodes: list[AutogradNode] = [start_of(output) for output in outputs]
         if None in nodes:
             return None
         seen = set(nodes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import html
 import uuid
+from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.trace.timeline import Timeline
@@ -13,6 +14,7 @@ from graphlab.view.explanation import explanation_html
 from graphlab.view.export import scene_dot
 from graphlab.view.graphviz_layout import dot_to_svg
 from graphlab.view.scene import Scene, build_scene, scene_json
+from graphlab.view.text import explain
 
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -40,6 +42,11 @@ def page_html(timeline: Timeline) -> str:
     title = timeline.findings[0].headline if timeline.findings else "Autograd explorer"
     body = _embedded(build_scene(timeline), explanation_html(timeline))
     return _PAGE.format(title=html.escape(f"graphlab: {title}"), body=body)
+
+
+def mimebundle(timeline: Timeline) -> dict[str, Any]:
+    """The explorer inside the output itself: a widget would be gone when the notebook reopens."""
+    return {"text/html": fragment_html(timeline), "text/plain": explain(timeline)}
 
 
 def fragment_html(timeline: Timeline) -> str:

@@ -1,4 +1,4 @@
-"""The explorer as a notebook output, and as a widget."""
+"""The explorer as a widget."""
 
 from __future__ import annotations
 
@@ -7,18 +7,11 @@ from typing import Any
 
 from graphlab.trace.timeline import Timeline
 from graphlab.view.bundle import explorer_script
-from graphlab.view.page import fragment_html
 from graphlab.view.scene import build_scene, scene_json
-from graphlab.view.text import explain
 
 _RENDER = """
 export default { render: ({ model, el }) => mountExplorer(el, JSON.parse(model.get("scene"))) };
 """
-
-
-def mimebundle(timeline: Timeline) -> dict[str, Any]:
-    """The explorer inside the output itself: a widget would be gone when the notebook reopens."""
-    return {"text/html": fragment_html(timeline), "text/plain": explain(timeline)}
 
 
 def explorer(timeline: Timeline) -> Any:
