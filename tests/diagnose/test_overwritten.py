@@ -422,3 +422,16 @@ def test_a_value_that_this_backward_does_not_use_raises_no_alarm(run):
         a.data.add_(1)
         loss.backward(inputs=[a])
     """).assert_healthy()
+
+
+@pytest.mark.parametrize("has_two_losses", [False, True])
+def test_only_a_second_loss_is_warned_of_a_leak(run, has_two_losses):
+    finding = run(f"""
+        net = nn.Linear(2, 1)
+        y = net(torch.ones(2, requires_grad=True))  # saved
+        if {has_two_losses}:
+            y.backward(retain_graph=True)
+        net.weight.data.mul_(2)  # culprit
+        y.backward()
+    """).finding("silent-overwrite")
+    assert ("leak" in finding.message) == has_two_losses

@@ -133,7 +133,10 @@ def _silent(group: list[Use], event: Backward) -> Finding:
     write = change.write
     notes = ["Torch raised no error, and the gradient may be wrong.", *_notes(group, tensor)]
     if write:
-        how = "hooks hid it from the version check" if use.saved.packed else "no version bump"
+        how = "no version bump"
+        if use.saved.packed:
+            hider = "the checkpoint" if use.saved.origin else "hooks"
+            how = f"{hider} hid it from the version check"
         by = "the compiled backward" if write.via == "kernel" else operation(write.action)
         changed = Beat("changed", write.place, write.time, f"{how}, by {by}")
     else:

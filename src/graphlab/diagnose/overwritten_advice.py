@@ -70,12 +70,16 @@ def for_silent(use: Use) -> tuple[str, ...]:
             " first call's backward before it.",
         )
     routes = {"data": ".data", "optimizer": "This optimizer"}
-    route = "The saved-tensor hook" if use.saved.packed else routes.get(write.via, "This write")
+    route = routes.get(write.via, "This write")
+    if use.saved.packed:
+        route = "Checkpointing" if use.saved.origin else "The saved-tensor hook"
+        saved_at = where(use.saved.origin, saved_at)
+    is_second_loss = use.node.first_run is not None and use.node.first_run.time < write.time
     return (
         f"{route} hides the change from torch's check; it does not make it safe."
         f" Move {where(write.place, 'the write')} after the backward, or run {saved_at} again"
         " after it. If the old values are the ones you mean, use a .clone() of them there.",
-        *([stepped.LEAK] if write.buffer.role == "parameter" and use.node.first_run else []),
+        *([stepped.LEAK] if write.buffer.role == "parameter" and is_second_loss else []),
     )
 
 

@@ -8,7 +8,16 @@ from typing import Any
 
 import torch
 
-from graphlab.record import compiled, failures, ops, private, private_compile, severing, writes
+from graphlab.record import (
+    checkpoints,
+    compiled,
+    failures,
+    ops,
+    private,
+    private_compile,
+    severing,
+    writes,
+)
 from graphlab.record.memory import tick
 from graphlab.record.private import next_sequence
 from graphlab.record.private_compile import never_compile
@@ -72,7 +81,11 @@ class Apply:
         elif call and private_compile.is_compiled_graph(function):
             call.graph_ran(function, outputs, low, frame)
         elif private.in_transform() or any(output.requires_grad for output in outputs):
+            recomputes = private.is_reentrant_checkpoint(function)
+            weights = checkpoints.weights_behind(scene, outputs, frame) if recomputes else []
             ops.after(scene, function.__name__, args, kwargs, result, low, None, frame)
+            if weights:
+                checkpoints.watch_segment(scene, outputs, weights)
             severing.note_restricted_views(outputs)
 
 

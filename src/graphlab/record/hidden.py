@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from types import FrameType
 from typing import Any
 
 from torch import Tensor
 
-from graphlab.record import frames, private
 from graphlab.record.calls import Arguments
 from graphlab.record.scene import Scene
 from graphlab.record.tensors import base_of, tensors_in, version_of
@@ -39,21 +37,3 @@ def presume_saved(
         if tag is not None and tag.node is node:
             presume = scene.graph.saves.presume
             scene.graph.hold(tag, [presume(node, *candidate) for candidate in candidates])
-
-
-def presume_checkpoint_inputs(
-    scene: Scene, node: Node, fn: Any, values: Arguments, targets: list[Target], frame: FrameType
-) -> None:
-    """Non-reentrant checkpointing saves its inputs outside the graph."""
-    call = next(filter(private.is_checkpoint_call, frames.outwards(frame)), None)
-    tag = scene.graph.tag_of(fn)
-    if call is None or tag is None:
-        return
-    kept = {id(tensor) for tensor in tensors_in(frames.variables(call).get("args", ()))}
-    earlier = {id(tensor): version for tensor, version in targets}
-    for tensor in tensors_in(values):
-        if id(tensor) in kept:
-            version = earlier.get(id(tensor), version_of(tensor))
-            watch = scene.graph.saves.presume(node, tensor, version)
-            watch.saved.origin = scene.sites.here(call)[0].place
-            scene.graph.hold(tag, [watch])

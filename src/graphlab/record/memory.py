@@ -139,6 +139,7 @@ class Watches:
 
     def __init__(self) -> None:
         self.fingerprinted: dict[Watch, None] = {}
+        self.any_packed = False  # some were held by hooks, where torch checks no version
         self._memories: dict[Memory, None] = {}
 
     def add(self, watch: Watch) -> None:
@@ -146,6 +147,7 @@ class Watches:
         if memory is not None:
             memory.watches[watch] = None
             self._memories[memory] = None
+            self.any_packed |= watch.saved.packed
             if memory.exposed:
                 self.take_fingerprint(watch)
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.record import hidden, private, severing, writes
+from graphlab.record import checkpoints, hidden, private, severing, writes
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets
 from graphlab.record.graph import Origin, describe_result, start_of
 from graphlab.record.memory import memory_of, tick
@@ -184,7 +184,7 @@ def _record_nodes(
             scene.routine.calls.clear()  # what it hides cannot be read later
             hidden.presume_saved(scene, inner, fn, action, values, outputs, targets)
     if origin.packed:
-        hidden.presume_checkpoint_inputs(scene, node, fn, values, targets, frame)
+        checkpoints.watch_call(scene, origin, fn, tensors_in(values), targets, frame)
     if scene.leaves.unnamed:
         scene.leaves.unnamed = False
         scene.names.search_from(frame, site)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -34,10 +34,8 @@ class Stepping:
         # Fused kernels, and optimizers that write through `.data`, move no version counter.
         self._counts = _is_torchs(optimizer) and not any(group.get("fused") for group in groups)
         self._identities = () if unwatched else set(map(id, self._parameters))
-        if unwatched and self._counts:
-            self._targets = [(tensor, tensor._version) for tensor in self._parameters]
-        elif unwatched:
-            self._targets = [writes.announce(scene, tensor) for tensor in self._parameters]
+        if unwatched:
+            self._targets = self._prepare(self._parameters)
 
     def updates(self, tensor: Tensor) -> bool:
         return id(base_of(tensor)) in self._identities
@@ -90,8 +88,11 @@ class Stepping:
     def _announce(
         self, func: Callable[..., Any], call: Call, args: Arguments, kwargs: Keywords
     ) -> list[writes.Target]:
-        targets = filter(self.updates, declared_targets(func, call, args, kwargs)[0])
-        if self._counts:
+        return self._prepare(filter(self.updates, declared_targets(func, call, args, kwargs)[0]))
+
+    def _prepare(self, targets: Iterable[Tensor]) -> list[writes.Target]:
+        """Fingerprints are needed unless torch itself will notice a spoiled tensor."""
+        if self._counts and not self._scene.watches.any_packed:
             return [(tensor, version_of(tensor)) for tensor in targets]
         return [writes.announce(self._scene, tensor) for tensor in targets]
 

@@ -47,6 +47,7 @@ OPTIMIZER_STEP: CodeType = next(
 # Before torch 2.10 a saved tensor can be read only by unpacking it.
 SHOWS_RAW_SAVED = hasattr(_C._autograd.SavedTensor, "data")
 _RAW = "_raw_saved_"
+_CHECKPOINTING = "torch.utils.checkpoint"
 
 
 class Packed:
@@ -172,8 +173,12 @@ def is_custom(node: object) -> bool:
 
 
 def is_checkpoint_call(frame: FrameType) -> bool:
-    in_module = frame.f_globals.get("__name__") == "torch.utils.checkpoint"
+    in_module = frame.f_globals.get("__name__") == _CHECKPOINTING
     return in_module and frame.f_code.co_name in ("checkpoint", "_checkpoint_impl")
+
+
+def is_reentrant_checkpoint(function: type) -> bool:
+    return function.__module__ == _CHECKPOINTING and function.__name__ == "CheckpointFunction"
 
 
 def has_step_hooks(optimizer: Any) -> bool:

@@ -13,9 +13,10 @@ from graphlab.record.private import AutogradNode, Packed
 from graphlab.record.tensors import base_of, label, shape_of, version_of
 from graphlab.trace.graph import Change, Node, Saved
 from graphlab.trace.messages import Staleness, kind_of, staleness
-from graphlab.trace.places import UNOBSERVED
+from graphlab.trace.places import UNOBSERVED, Place
 
 HIDDEN = "hidden"  # the slot of a tensor that a node may hold without showing it
+_RECOMPUTED_FROM = "parameter"
 _WRAPPER = "CopySlices"  # an in-place operation on a view, which hides that operation's node
 _OPAQUE = (_WRAPPER, "CppFunction")
 
@@ -87,6 +88,14 @@ class SaveReader:
             mark_stale(watch, Staleness(shape_of(tensor), current, version))
         else:
             self._watches.add(watch)
+        return watch
+
+    def expect_reread(self, node: Node, weight: Tensor, checkpoint: Place | None) -> Watch:
+        """Watch a weight that the recomputation behind `node` will read, with no version check."""
+        watch = self._watch(node, _RECOMPUTED_FROM, Packed(weight), ())
+        assert watch is not None
+        watch.attribute, watch.saved.origin = (_RECOMPUTED_FROM, "", None), checkpoint
+        self._watches.add(watch)
         return watch
 
     def _watch(self, node: Node, slot: str, item: Any, outputs: Iterable[Tensor]) -> Watch | None:
