@@ -155,6 +155,25 @@ def test_fewer_large_rounds_are_copied_than_small_ones(layers, copied):
     assert sum(isinstance(event, Backward) for event in trace.events) == copied
 
 
+@pytest.mark.parametrize("lookup", [torch.nn.Embedding, torch.nn.EmbeddingBag])
+def test_a_model_with_an_embedding_repeats_too(lookup):
+    table = lookup(3, 2)
+    with graphlab.record() as trace:
+        for _ in range(20):
+            table(torch.tensor([[0, 2]])).sum().backward()
+    assert sum(isinstance(event, Backward) for event in trace.events) == 9
+
+
+def test_a_late_max_norm_is_a_write(run):
+    run("""
+        w, x = nn.Parameter(torch.ones(3, 2)), torch.ones(2, requires_grad=True)
+        for step in range(40):
+            y = w @ x  # saved
+            z = F.embedding(torch.tensor([0]), w, max_norm=1.0 if step == 30 else None)  # culprit
+            (y.sum() + z.sum()).backward()  # failed
+    """).finding("modified-in-place")
+
+
 def test_a_late_write_on_a_line_that_was_always_harmless(run):
     run("""
         w, spare = torch.ones(2, requires_grad=True), torch.ones(2)

@@ -90,6 +90,11 @@ def classify(function: Callable[..., Any]) -> Call:
     return Call(name, Kind.PLAIN if is_plain else Kind.COMPOSITE)
 
 
+def is_mere_lookup(call: Call, kwargs: Keywords) -> bool:
+    """An embedding writes to its weight only for `max_norm`, which torch passes on by name."""
+    return call.action.startswith("embedding") and kwargs.get("max_norm", True) is None
+
+
 def declared_targets(
     function: Callable[..., Any], call: Call, args: Arguments, kwargs: Keywords
 ) -> tuple[list[Tensor], str]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from graphlab.record import checkpoints, hidden, private, severing, writes
-from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets
+from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets, is_mere_lookup
 from graphlab.record.graph import Origin, describe_result, start_of
 from graphlab.record.memory import memory_of, tick
 from graphlab.record.names import outermost_first
@@ -32,7 +32,7 @@ def before(
     scene: Scene, function: Callable[..., Any], call: Call, args: Arguments, kwargs: Keywords
 ) -> Expected | None:
     """Get ready for a call that may write. None if it turns out to write nothing that matters."""
-    if private.in_transform():
+    if private.in_transform() or is_mere_lookup(call, kwargs):
         return None
     targets, via = declared_targets(function, call, args, kwargs)
     if via == "statistics":
