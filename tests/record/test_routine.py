@@ -67,10 +67,13 @@ LOGGING = [
     "value, best, apart = loss.item(), b.argmax(1), a.detach()",
     "with torch.no_grad(): score = net[1](b).mean()",
     "peek = b.data.sum()",
+    "top, which = b.max(1)",
 ]
 MISUSES = [
     *("loss = torch.tensor(value)", "loss = torch.tensor(error)", "loss = apart.sum()"),
     *("loss = score", "loss = peek", "loss = best.float().mean()", "loss = apart.sum() + score"),
+    *("loss = which.float().mean()", "loss = top.sum()", "which.zero_(); loss = top.sum()"),
+    "loss = least.sum()",
     *("apart.add_(1)", "apart.numpy().fill(0)", "torch.autograd.grad(apart.sum() * gain, h)"),
     *("torch.autograd.grad(score * gain, b)", "del loss, b; loss = torch.tensor(value)"),
 ]
@@ -125,11 +128,13 @@ def test_late_surprises_give_the_same_findings(monkeypatch):
 def test_a_loop_that_logs_before_its_backward_gives_the_same_findings(monkeypatch):
     pytest.importorskip("numpy")
     at = BODY.index("loss.backward()")
-    body, backward = [*BODY[:at], *LOGGING, *BODY[at:]], at + len(LOGGING)
+    body, backward = [*BODY[:at], *LOGGING, *BODY[at:], "least, _ = b.min(1)"], at + len(LOGGING)
     kinds = set()
     for surprise in (*SURPRISES, *MISUSES):
-        for position in (0, backward) if "loss =" in surprise else (backward,):
-            kinds |= kinds_found_either_way(program([(position, surprise)], body), monkeypatch)
+        kinds |= kinds_found_either_way(program([(backward, surprise)], body), monkeypatch)
+        if "loss =" in surprise:
+            at_the_start = [(0, f"{surprise}; loss.backward()")]
+            kinds |= kinds_found_either_way(program(at_the_start, body), monkeypatch)
     assert len(kinds) == 6
 
 
@@ -161,6 +166,14 @@ def test_a_model_with_an_embedding_repeats_too(lookup):
     with graphlab.record() as trace:
         for _ in range(20):
             table(torch.tensor([[0, 2]])).sum().backward()
+    assert sum(isinstance(event, Backward) for event in trace.events) == 9
+
+
+def test_a_module_made_anew_in_each_round_repeats_too():
+    w = torch.ones(2, requires_grad=True)
+    with graphlab.record() as trace:
+        for _ in range(20):
+            torch.nn.MSELoss()(w, torch.zeros(2)).backward()
     assert sum(isinstance(event, Backward) for event in trace.events) == 9
 
 

@@ -111,7 +111,7 @@ def after(
             scene.emit(op, None)
         if high != low and (type(result) is Tensor or result is None):
             return
-    _follow_cuts(scene, action, values, outputs, targets, frame)
+    follow_cuts(scene, action, values, outputs, targets, frame)
 
 
 def _reads_own_target(values: Arguments, targets: list[Target]) -> bool:
@@ -209,7 +209,7 @@ def _name_carried(
         carriers[id(item.value)].name = item.name.removesuffix("[0]").removesuffix("[1]")
 
 
-def _follow_cuts(
+def follow_cuts(
     scene: Scene,
     action: str,
     values: Arguments,

@@ -40,7 +40,7 @@ def after(
         outputs, can_wait = [result], result.requires_grad
     else:
         outputs = tensors_in((result,))
-        can_wait = bool(outputs) and all(output.requires_grad for output in outputs)
+        can_wait = any(output.requires_grad for output in outputs)
     can_wait = can_wait and not in_transform() and not saved_hooks_active()
     can_wait = can_wait and (expected is None or len(routine.held) < MAX_HELD)
     if not (can_wait and _are_private(values) and routine.admits(site, module)):
@@ -51,12 +51,13 @@ def after(
         op = Op(tick(), site.place, action, module)
         ops.record_writes(scene, op, expected[0], expected[1], args, site, frame)
         scene.emit(op, None)
-    if len(outputs) > 1:
-        severing.note_restricted_views(outputs)
     trails = scene.cuts.trails(tensors_in(values)) if scene.cuts.by_tensor.entries else ()
     routine.notes.append(
         (low, high, tick(), site, module, action, [*map(tensor_ref, outputs)], trails)
     )
+    if len(outputs) > 1:
+        severing.note_restricted_views(outputs)
+        ops.follow_cuts(scene, action, values, outputs, [], frame)
 
 
 def _are_private(values: Iterable[Any]) -> bool:

@@ -13,14 +13,15 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import Tensor
 
-from graphlab.record.graph import TAG, Graph, Origin, start_of
+from graphlab.record.graph import TAG, Graph, Origin, start_of, was_skipped
 from graphlab.record.leaves import Leaf
 from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.record.sites import Site
+from graphlab.record.stand_ins import StandIns
 from graphlab.trace.events import Event, Op
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Moment
@@ -29,18 +30,12 @@ ROUNDS_IN_FULL = 8
 MAX_HELD = 10_000
 _CALLS_OF_A_LARGE_ROUND = 40  # a quarter as many of those are copied
 _LONGEST_ROUND = 200_000
+# `_, predicted = scores.max(1)` leaves a node beside the graph, but one that saves only indices.
+_SELECTIONS = {"max", "min", "topk", "sort"}
 
 # The first and the next sequence number, the time, site, module and action of a call, weak
 # references to its results, and the trails of its inputs.
 Note = tuple[int, int, int, Site, Module | None, str, list[weakref.ref[Tensor]], tuple[Any, ...]]
-
-
-class _Deferred(NamedTuple):
-    """A cut from a node that was only noted."""
-
-    sources: set[Node]  # of its trail
-    stand_in: Node  # among them, in that node's place
-    model: Node  # what the same line cut from in a copied round; it leads to the same leaves
 
 
 class Finished:
@@ -49,7 +44,7 @@ class Finished:
     __slots__ = ("backward", "notes")
     owner = None
 
-    def __init__(self, notes: list[Note], backward: Moment) -> None:
+    def __init__(self, notes: list[Note], backward: Moment | None) -> None:
         self.notes, self.backward = notes, backward
 
     def recall(self, node: Node) -> None:
@@ -68,8 +63,7 @@ class Routine:
         self.held: list[Event] = []  # events that wait to see whether this round is kept
         self.optimizers: set[int] = set()  # the ids of those whose steps are part of the routine
         self.omitted = 0  # their calls, which are not even held
-        self.cut_from: dict[Site, Node] = {}  # by each line, when its round was last copied
-        self._deferred: list[_Deferred] = []
+        self.stand_ins = StandIns()
         self._graph = graph
         self._previous: list[object] = []
         self._streak = 0
@@ -83,19 +77,21 @@ class Routine:
         limit = len(self._previous) if self.engaged else _LONGEST_ROUND
         if thread != self._thread or len(self.calls) >= limit:
             return False
-        self.calls += site, module
+        # By name, since `nn.ReLU()(x)` makes a new module each time.
+        self.calls += site, module and (module.path or module.kind)
         return True
 
     def defers_cut(self, site: Site, fn: AutogradNode, sources: set[Node]) -> bool:
-        """Add a stand-in for a noted node to `sources`, if this cut is part of the routine."""
-        model, sequence = self.cut_from.get(site), sequence_of(fn)
+        """Add a stand-in for an uncopied node to `sources`, if this cut is part of the routine."""
+        model, sequence = self.stand_ins.models.get(site), sequence_of(fn)
+        if model is not None and was_skipped(fn):
+            sources.add(model)
+            return True
         is_noted = self.notes and sequence >= self.notes[0][0]
         is_here = threading.get_ident() == self._thread
-        if model is None or not (is_noted and is_here) or len(self._deferred) >= MAX_HELD:
+        if model is None or not (is_noted and is_here) or len(self.stand_ins.waiting) >= MAX_HELD:
             return False
-        stand_in = Node(model.kind, sequence, 0, None, parents=(model,))
-        sources.add(stand_in)
-        self._deferred.append(_Deferred(sources, stand_in, model))
+        self.stand_ins.add(sources, model, sequence)
         return True
 
     def repeats(self) -> bool:
@@ -108,7 +104,7 @@ class Routine:
         is_large = len(self._previous) >= 2 * _CALLS_OF_A_LARGE_ROUND
         self.engaged = self._streak >= (ROUNDS_IN_FULL / 4 if is_large else ROUNDS_IN_FULL)
         if not self._streak:
-            self.cut_from.clear()
+            self.stand_ins.models.clear()
 
     def omits(self, optimizer: object) -> bool:
         """Whether this call of an optimizer can go unrecorded, and if so count it."""
@@ -135,20 +131,20 @@ class Routine:
                         leaves.append(self._graph.leaves.of(parent.variable))
                     else:
                         nodes.append(parent)
-        for note in self.notes:
-            for ref in note[6]:
-                if (result := ref()) is not None and start_of(result) not in seen:
-                    return None
+        for action, fn in self._live_results():
+            if fn not in seen and not (action in _SELECTIONS and _only_selects(fn, seen)):
+                return None
         return nodes, leaves
 
     def skip(self, nodes: list[AutogradNode], backward: Moment) -> int:
         """Close a round that was only noted, and return how many events it had."""
-        finished = Finished(self.notes, backward)
+        finished, beside = Finished(self.notes, backward), Finished(self.notes, None)
         for node in nodes:
             node.metadata[TAG] = finished
-        while self._deferred:
-            _, stand_in, model = self._deferred.pop()
-            stand_in.first_run = model.first_run and backward
+        for _, fn in self._live_results():
+            if fn is not None:
+                fn.metadata.setdefault(TAG, beside)
+        self.stand_ins.finish(backward)
         count = len(self.notes) + len(self.held) + self.omitted + 1
         self.notes, self.held, self.omitted = [], [], 0
         return count
@@ -159,7 +155,6 @@ class Routine:
         self.notes, self.held, self.calls = [], [], []
         self.engaged, self._streak = False, 0
         self.optimizers.clear()
-        self.cut_from.clear()
         origins = []
         for low, high, time, site, module, _, refs, trails in notes:
             results = [result for ref in refs if (result := ref()) is not None]
@@ -167,7 +162,7 @@ class Routine:
                 Origin(low, high, time, site.place, module, outputs=results, cuts=trails)
             )
         self._graph.capture_late(origins)
-        self._replace_stand_ins(origins)
+        self.stand_ins.replace(node for origin in origins for node in origin.made)
         for origin, (_, high, _, site, _, action, refs, _) in zip(origins, notes, strict=True):
             if origin.made:
                 last = max(origin.made, key=lambda node: node.sequence)
@@ -178,11 +173,19 @@ class Routine:
                 )
         return sorted(events, key=lambda event: event.time)
 
-    def _replace_stand_ins(self, origins: list[Origin]) -> None:
-        """One whose node has died keeps its place, since nothing better is known."""
-        made = {node.sequence: node for origin in origins for node in origin.made}
-        while self._deferred:
-            sources, stand_in, _ = self._deferred.pop()
-            if stand_in in sources and stand_in.sequence in made:
-                sources.remove(stand_in)
-                sources.add(made[stand_in.sequence])
+    def _live_results(self) -> list[tuple[str, AutogradNode]]:
+        """The action and the node of each noted result that the program still holds."""
+        return [
+            (note[5], start_of(result))
+            for note in self.notes
+            for ref in note[6]
+            if (result := ref()) is not None and result.requires_grad
+        ]
+
+
+def _only_selects(fn: AutogradNode, graph: set[AutogradNode]) -> bool:
+    """Whether `fn` has one input, which is in `graph` or in an earlier round."""
+    if fn is None or len(fn.next_functions) != 1:
+        return False
+    parent = fn.next_functions[0][0]
+    return parent in graph or (parent is not None and TAG in parent.metadata)

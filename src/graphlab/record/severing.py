@@ -81,16 +81,15 @@ def _add_sources(scene: Scene, trail: Trail, tensors: Iterable[Tensor], site: Si
     routine = scene.routine
     for tensor in map(graph_holder, tensors):
         fn = start_of(tensor)
-        if fn is not None and was_skipped(fn):
-            continue
-        if fn is not None and routine.engaged and scene.graph.tag_of(fn) is None:
+        if fn is not None and scene.graph.tag_of(fn) is None:
             if routine.defers_cut(site, fn, trail.sources):
                 continue
-            scene.catch_up()
+            if routine.engaged and not was_skipped(fn):
+                scene.catch_up()
         if node := scene.graph.node_of(tensor):
             trail.sources.add(node)
-            if fn is not None and routine.calls:
-                routine.cut_from[site] = node
+            if fn is not None:
+                routine.stand_ins.models[site] = node
 
 
 def note_restricted_views(views: Iterable[Tensor]) -> None:
