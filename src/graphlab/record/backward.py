@@ -16,6 +16,7 @@ from graphlab.record.graph import Origin
 from graphlab.record.memory import tick
 from graphlab.record.node_hooks import NodeHooks
 from graphlab.record.private import next_sequence
+from graphlab.record.routine import Reach
 from graphlab.record.scene import Scene
 from graphlab.record.tensors import tensors_in
 from graphlab.trace.events import Backward
@@ -52,10 +53,9 @@ class Pass:
 
         is_whole = event.action == "backward" and not inputs and not outer
         is_plain = is_whole and not event.retain_graph and not event.create_graph
-        routine = scene.routine.reach(outputs) if is_plain else None
-        self._uncopied = routine[0] if routine else None
-        if routine:
-            self._feeds = Feeds(scene, routine[1])
+        self._uncopied = scene.routine.reach(outputs) if is_plain else None
+        if self._uncopied is not None:
+            self._feeds = Feeds(scene, self._uncopied.leaves)
             return
         if scene.routine.engaged or not is_plain:
             scene.catch_up()
@@ -133,11 +133,11 @@ class Pass:
         scene.emit(event, error)
         scene.routine.end_round()
 
-    def _finish_routine(self, nodes: list[Any]) -> None:
+    def _finish_routine(self, reach: Reach) -> None:
         scene = self._scene
         scene.graph.last_backward = self.moment.time = self.event.time = tick()
         self._feeds.finish(self.event, self.source)
-        events = scene.routine.skip(nodes, self.moment)
+        events = scene.routine.skip(reach, self.moment)
         scene.routine.end_round()
         for listener in scene.listeners:
             listener.skip(events)

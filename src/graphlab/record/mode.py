@@ -79,17 +79,17 @@ class Mode(TorchFunctionMode):
     @private_compile.never_compile
     def take_off(self) -> int | None:
         """Leave this thread's stack. Returns how many modes lay above, or None if it was off."""
-        count = private.mode_count()
-        if not count:
-            return None
-        for above in range(count):
-            if private.mode_at(count - 1 - above) is self:
-                lifted = [private.pop_mode() for _ in range(above)] if above else ()
-                private.pop_mode()
-                for mode in reversed(lifted):
-                    private.push_mode(mode)
-                return above
-        return None
+        lifted: list[object] = []
+        above = None
+        while private.mode_count():
+            mode = private.pop_mode()
+            if mode is self:
+                above = len(lifted)
+                break
+            lifted.append(mode)
+        while lifted:
+            private.push_mode(lifted.pop())
+        return above
 
     @private_compile.never_compile
     def put_on(self, above: int | None = 0) -> None:

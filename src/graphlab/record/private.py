@@ -18,7 +18,6 @@ functions_disabled = _C.DisableTorchFunction
 push_mode = _C._push_on_torch_function_stack
 pop_mode = _C._pop_torch_function_stack
 mode_count = _C._len_torch_function_stack
-mode_at = _C._get_function_stack_at
 set_grad_enabled = _C._set_grad_enabled
 
 # The engine

@@ -13,6 +13,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -36,6 +37,15 @@ _SELECTIONS = {"max", "min", "topk", "sort"}
 # The first and the next sequence number, the time, site, module and action of a call, weak
 # references to its results, and the trails of its inputs.
 Note = tuple[int, int, int, Site, Module | None, str, list[weakref.ref[Tensor]], tuple[Any, ...]]
+
+
+@dataclass(slots=True)
+class Reach:
+    """The graph of a noted round."""
+
+    nodes: list[AutogradNode]  # that its backward runs
+    beside: list[AutogradNode]  # that live on without being run
+    leaves: list[Leaf]
 
 
 class Finished:
@@ -112,7 +122,7 @@ class Routine:
         self.omitted += is_routine
         return is_routine
 
-    def reach(self, outputs: Sequence[Any]) -> tuple[list[AutogradNode], list[Leaf]] | None:
+    def reach(self, outputs: Sequence[Any]) -> Reach | None:
         """What a backward will run, if that is this round's whole graph and nothing older."""
         if not (self.notes and self.repeats()) or not all(isinstance(x, Tensor) for x in outputs):
             return None
@@ -131,19 +141,24 @@ class Routine:
                         leaves.append(self._graph.leaves.of(parent.variable))
                     else:
                         nodes.append(parent)
-        for action, fn in self._live_results():
-            if fn not in seen and not (action in _SELECTIONS and _only_selects(fn, seen)):
-                return None
-        return nodes, leaves
+        beside = []
+        for note in self.notes:
+            for ref in note[6]:
+                result = ref()
+                if result is None or (fn := start_of(result)) in seen or not result.requires_grad:
+                    continue
+                if not (note[5] in _SELECTIONS and _only_selects(fn, seen)):
+                    return None
+                beside.append(fn)
+        return Reach(nodes, beside, leaves)
 
-    def skip(self, nodes: list[AutogradNode], backward: Moment) -> int:
+    def skip(self, reach: Reach, backward: Moment) -> int:
         """Close a round that was only noted, and return how many events it had."""
-        finished, beside = Finished(self.notes, backward), Finished(self.notes, None)
-        for node in nodes:
+        finished = Finished(self.notes, backward)
+        for node in reach.nodes:
             node.metadata[TAG] = finished
-        for _, fn in self._live_results():
-            if fn is not None:
-                fn.metadata.setdefault(TAG, beside)
+        for node in reach.beside:
+            node.metadata[TAG] = Finished(self.notes, None)
         self.stand_ins.finish(backward)
         count = len(self.notes) + len(self.held) + self.omitted + 1
         self.notes, self.held, self.omitted = [], [], 0
@@ -172,15 +187,6 @@ class Routine:
                     Op(origin.time, site.place, action, origin.module, tuple(origin.made))
                 )
         return sorted(events, key=lambda event: event.time)
-
-    def _live_results(self) -> list[tuple[str, AutogradNode]]:
-        """The action and the node of each noted result that the program still holds."""
-        return [
-            (note[5], start_of(result))
-            for note in self.notes
-            for ref in note[6]
-            if (result := ref()) is not None and result.requires_grad
-        ]
 
 
 def _only_selects(fn: AutogradNode, graph: set[AutogradNode]) -> bool:
