@@ -194,6 +194,20 @@ def test_complex_tensors(run, write, kind):
     both_ways(run, program, kind, "wave")
 
 
+def findings_of_two_ranks(script, folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
+    done = python(
+        *(*torchrun, f"--master-port={port}", "-m", "graphlab", "run", "--json", "r.json", script),
+        cwd=folder,
+        env={**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+    )
+    assert done.returncode == 0, done.stderr
+    reports = (folder / f"r.rank{rank}.json" for rank in (0, 1))
+    return [json.loads(report.read_text())["findings"] for report in reports]
+
+
 def test_two_ranks_under_torchrun(write_program, tmp_path):
     script = write_program(
         """
@@ -212,18 +226,59 @@ def test_two_ranks_under_torchrun(write_program, tmp_path):
         dist.destroy_process_group()
         """
     )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
-    done = python(
-        *(*torchrun, f"--master-port={port}", "-m", "graphlab", "run", "--json", "r.json", script),
-        cwd=tmp_path,
-        env={**os.environ, "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
-    )
-    assert done.returncode == 0, done.stderr
-    healthy, (finding,) = (
-        json.loads((tmp_path / f"r.rank{rank}.json").read_text())["findings"] for rank in (0, 1)
-    )
+    healthy, (finding,) = findings_of_two_ranks(script, tmp_path)
     assert healthy == []
     assert reported_lines(finding) == marked_lines(script)
     assert finding["tensor"]["name"] == "net.2.weight"
+
+
+def test_a_collective_that_overwrites_a_saved_tensor(write_program, tmp_path):
+    script = write_program(
+        """
+        import torch.distributed as dist
+        dist.init_process_group("gloo")
+        w = torch.ones(3, requires_grad=True)
+        for step in range(30):
+            scores = w.exp()  # saved
+            logged = scores.detach() if step == 20 else scores.detach().clone()
+            dist.all_reduce(logged)  # culprit
+            w.grad = None
+            scores.sum().backward()
+            assert torch.allclose(w.grad, w.exp()) == (step != 20)
+        dist.destroy_process_group()
+        """
+    )
+    for (finding,) in findings_of_two_ranks(script, tmp_path):
+        assert (finding["kind"], finding["count"]) == (SILENT, 1)
+        assert reported_lines(finding) == marked_lines(script)
+        assert finding["tensor"]["name"] == "scores"
+
+
+def test_sharded_training_has_only_its_own_fault(write_program, tmp_path):
+    script = write_program(
+        """
+        import torch.distributed as dist
+        from torch.distributed.device_mesh import init_device_mesh
+        from torch.distributed.fsdp import fully_shard
+        dist.init_process_group("gloo")
+        net = nn.Sequential(*(nn.Sequential(nn.Linear(8, 8), nn.Tanh()) for _ in range(3)))
+        mesh = init_device_mesh("cpu", (2,))
+        for part in (*net, net):
+            fully_shard(part, mesh=mesh)
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        for step in range(3):
+            first, second = net(torch.randn(4, 8)), net(torch.randn(4, 8))
+            gate = (first + second).sigmoid()  # saved
+            if step == 2:
+                gate += 1  # culprit
+            try:
+                gate.sum().backward()  # failed
+            except RuntimeError:
+                break
+            opt.step()
+            opt.zero_grad()
+        dist.destroy_process_group()
+        """
+    )
+    for (finding,) in findings_of_two_ranks(script, tmp_path):
+        assert reported_lines(finding) == marked_lines(script)

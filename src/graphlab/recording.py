@@ -68,8 +68,8 @@ class Recording:
         finally:
             subscription.stop()
         self.trace.sources = dict(sites.sources)
-        if subscription.fault:
-            self.trace.notice(subscription.fault)
+        for notice in subscription.notices:
+            self.trace.notice(notice)
 
     def __enter__(self) -> Trace:
         self.start()

@@ -1,7 +1,9 @@
 """Weights that change while checkpointing or hooks keep them from torch's version check."""
 
 import pytest
+import torch
 
+import graphlab
 from graphlab.record import private
 
 SETUP = """
@@ -85,3 +87,10 @@ def test_training_with_a_checkpoint_is_healthy(run, reentrant):
             h.sum().backward()
             opt.step()
     """).assert_healthy()
+
+
+def test_a_torch_that_hides_what_hooks_keep_says_so():
+    with graphlab.record() as trace, torch.autograd.graph.save_on_cpu():
+        torch.ones(2, requires_grad=True).exp().sum().backward()
+    expected = [] if private.SHOWS_RAW_SAVED else [True]
+    assert ["saved-tensor hooks" in notice for notice in trace.notices] == expected

@@ -69,6 +69,13 @@ def for_silent(use: Use) -> tuple[str, ...]:
             f" call at {where(write.place)} updates. Make the train-mode call first, or run the"
             " first call's backward before it.",
         )
+    if write.via == "collective":
+        return (
+            f"{write.action} writes its result into the tensor, and autograd knows nothing of it."
+            f" If the result is for logging, pass a .detach().clone() at {where(write.place)}."
+            " If gradients should flow through it, use a functional collective, which returns a"
+            " new tensor.",
+        )
     routes = {"data": ".data", "optimizer": "This optimizer"}
     route = routes.get(write.via, "This write")
     if use.saved.packed:

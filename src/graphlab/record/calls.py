@@ -24,6 +24,7 @@ class Kind(Enum):
     IN_PLACE = auto()  # writes to its first argument
     COMPOSITE = auto()  # runs unseen code, so only its arguments' versions tell what it wrote
     NORM = auto()  # may update running statistics
+    COLLECTIVE = auto()  # fills its first argument from other processes, and moves no counter
     BACKWARD = auto()
     SPECIAL = auto()  # changes a tensor's standing rather than its values
     SWITCH = auto()  # turns gradients on or off
@@ -50,6 +51,8 @@ _IN_PLACE_OPERATORS = {
     *(f"__i{op}__" for op in ("and", "or", "xor", "lshift", "rshift")),
 }
 _FUNCTIONALS = {"torch.nn.functional", "torch.functional", "torch._tensor"}
+_COLLECTIVES = "torch.distributed.distributed_c10d"
+_SENDS = {"send", "isend", "gather"}  # their first argument is only read
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 # Where each normalisation takes its running mean, and the flag that has it updated.
@@ -83,6 +86,8 @@ def classify(function: Callable[..., Any]) -> Call:
     if name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")):
         return Call(name, Kind.IN_PLACE)
     if isinstance(function, FunctionType):
+        if function.__module__ == _COLLECTIVES and name not in _SENDS:
+            return Call(name, Kind.COLLECTIVE)
         # Of torch's own functionals only the embeddings write without saying so (max_norm).
         is_plain = function.__module__ in _FUNCTIONALS and not name.startswith("embedding")
     else:
@@ -103,6 +108,8 @@ def declared_targets(
         return tensors_in([kwargs["out"]]), "out"
     if call.kind is Kind.IN_PLACE or kwargs.get("inplace"):
         return tensors_in(args[:1] or list(kwargs.values())[:1]), "tensor"
+    if call.kind is Kind.COLLECTIVE:
+        return tensors_in(args[:1]), "collective"
     if call.kind is Kind.NORM:
         mean_at, flag_at, flag, default = _NORMS[function]
         if args[flag_at] if len(args) > flag_at else kwargs.get(flag, default):

@@ -12,7 +12,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 
-from graphlab.record import frames, private
+from graphlab.record import frames
 from graphlab.record.graph import Origin, Tag
 from graphlab.record.scene import Scene
 from graphlab.record.tensors import base_of, tensors_in, version_of
@@ -27,12 +27,11 @@ def watch_call(
     fn: Any,
     inputs: list[Tensor],
     targets: list[Target],
-    frame: FrameType,
+    call: FrameType,
 ) -> None:
-    """After a call under saved-tensor hooks, which may be those of a non-reentrant checkpoint."""
-    call = next(filter(private.is_checkpoint_call, frames.outwards(frame)), None)
+    """After an operation inside `call`, the frame of a non-reentrant checkpoint."""
     tag = scene.graph.tag_of(fn)
-    if call is None or tag is None:
+    if tag is None:
         return
     place = scene.sites.here(call)[0].place
     kept = {id(tensor) for tensor in tensors_in(frames.variables(call).get("args", ()))}

@@ -144,7 +144,11 @@ def recheck(scene: Scene, nodes: list[Node], live: dict[Node, Any]) -> None:
     for node in nodes:
         for watch in scene.graph.watches_of(node):
             saved = watch.saved
-            if (saved.change and not saved.change.silent) or saved.packed or saved.version is None:
+            if saved.packed or saved.version is None:
+                continue
+            if saved.change and not saved.change.silent:
+                if (tensor := watch.ref()) is not None and version_of(tensor) == saved.version:
+                    saved.change = None  # the counter was put back, as sharded training does
                 continue
             tensor = reread(live[node], watch)
             if tensor is not None:

@@ -177,7 +177,9 @@ class Watches:
         tensor = watch.ref()
         if watch.original is None and watch.attribute is not None and tensor is not None:
             watch.original = fingerprint(tensor)
-            if watch.original is not None:
+            if watch.original is None:
+                watch.attribute = None  # emptied, say; whatever refills it is not what was saved
+            else:
                 self.fingerprinted[watch] = None
 
     def before_write(self, memory: Memory) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.record import checkpoints, hidden, private, severing, writes
+from graphlab.record import checkpoints, frames, hidden, private, severing, writes
 from graphlab.record.calls import Arguments, Call, Keywords, Kind, declared_targets, is_mere_lookup
 from graphlab.record.graph import Origin, describe_result, start_of
 from graphlab.record.memory import memory_of, tick
@@ -24,6 +24,10 @@ from graphlab.trace.graph import Module, Node
 
 # The targets of a call, by which route it writes, and whether it says so or only may.
 Expected = tuple[list[Target], str, bool]
+_HOOKS_ARE_OPAQUE = (
+    f"torch {torch.__version__} does not show what saved-tensor hooks keep, so a write to such a"
+    " tensor goes unnoticed. Torch 2.10 and later show it."
+)
 _ZEROING = {"zero_", "_foreach_zero_", "zeros_"}
 _SCALING = {"fill_", "mul_", "__imul__", "_foreach_mul_"}
 
@@ -35,12 +39,14 @@ def before(
     if private.in_transform() or is_mere_lookup(call, kwargs):
         return None
     targets, via = declared_targets(function, call, args, kwargs)
+    if via == "collective" and scene.passes:
+        return None  # sharded training gathers its weights again, into memory that it had emptied
     if via == "statistics":
         # Only a call in eval mode can mind, and such a call is never left to the routine.
         targets = [tensor for tensor in targets if _is_needed(tensor)]
         if not targets:
             return None
-    elif len(targets) == 1 and _is_sure_to_count(call, targets[0]):
+    elif len(targets) == 1 and via != "collective" and _is_sure_to_count(call, targets[0]):
         return [(targets[0], version_of(targets[0]))], via, True
     inputs = tensors_in((*args, *kwargs.values()))
     # After a round's backward, as when gradients are clipped, there is nothing to catch up on.
@@ -184,7 +190,10 @@ def _record_nodes(
             scene.routine.calls.clear()  # what it hides cannot be read later
             hidden.presume_saved(scene, inner, fn, action, values, outputs, targets)
     if origin.packed:
-        checkpoints.watch_call(scene, origin, fn, tensors_in(values), targets, frame)
+        if call := next(filter(private.is_checkpoint_call, frames.outwards(frame)), None):
+            checkpoints.watch_call(scene, origin, fn, tensors_in(values), targets, call)
+        elif not private.SHOWS_RAW_SAVED and private.running_node() is None:
+            scene.notices[_HOOKS_ARE_OPAQUE] = None
     if scene.leaves.unnamed:
         scene.leaves.unnamed = False
         scene.names.search_from(frame, site)

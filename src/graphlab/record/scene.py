@@ -57,7 +57,7 @@ class Scene:
         self.recording = recording  # or else it only looks at a graph after the fact
         self.last_error: object = None
         self.active = True
-        self.fault: str | None = None
+        self.notices: dict[str, None] = {}  # what could not be seen, in whole sentences
         self.thread = ThreadState()
         self.sites = Sites()
         self.leaves = Leaves()
@@ -132,11 +132,12 @@ class Scene:
 
     def _stand_aside(self, fault: Exception) -> None:
         self.active = False
-        self.fault = (
+        notice = (
             f"graphlab stopped watching after a fault of its own ({type(fault).__name__}: {fault});"
             " your program goes on unchanged."
         )
+        self.notices[notice] = None
         try:
-            warnings.warn(self.fault, GraphlabWarning, stacklevel=3)
+            warnings.warn(notice, GraphlabWarning, stacklevel=3)
         except GraphlabWarning:  # warnings are errors here, and this one must stop nothing
-            print(self.fault, file=sys.stderr)
+            print(notice, file=sys.stderr)

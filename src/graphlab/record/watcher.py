@@ -56,9 +56,9 @@ class Subscription:
             raise
 
     @property
-    def fault(self) -> str | None:
-        """Why the recorder stood aside, if it did."""
-        return self._watcher.scene.fault
+    def notices(self) -> list[str]:
+        """What this torch kept from the recorder, and why it stood aside if it did."""
+        return list(self._watcher.scene.notices)
 
     def follow_new_threads(self) -> None:
         """For a recording that lasts as long as the process: no other could take the mode off."""

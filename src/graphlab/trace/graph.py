@@ -41,7 +41,8 @@ class Write(Moment):
     buffer: Buffer
     before: int | None
     after: int | None
-    via: str = "tensor"  # or "view", "data", "out", "optimizer", "statistics", "kernel"
+    # Or "view", "data", "out", "optimizer", "statistics", "kernel" or "collective".
+    via: str = "tensor"
     name: str | None = None  # the variable that was written to, if it hit a saved tensor
     module: Module | None = None
 
