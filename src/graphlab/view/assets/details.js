@@ -18,7 +18,7 @@ export function detailsPane(store) {
         }, "✕")),
       html("dl", {}, factsOf(store, item).map(([term, value]) =>
         [html("dt", {}, term), html("dd", {}, value ?? "unknown")])),
-      item.type === "node" && (item.saved ?? []).map((saved) => savedFacts(store, saved)));
+      item.type === "node" && (item.saved ?? []).map((saved) => savedFacts(store, item, saved)));
   });
   return element;
 }
@@ -54,7 +54,7 @@ function factsOf({ scene, step, now, selected }, item) {
   return facts;
 }
 
-function savedFacts({ scene, step }, saved) {
+function savedFacts({ scene, step }, { region }, saved) {
   const tensor = scene.tensors[saved.tensor];
   const now = versionAt(scene, saved.tensor, step);
   const facts = [
@@ -68,7 +68,8 @@ function savedFacts({ scene, step }, saved) {
     saved.harmless && "changed only after backward had used it",
     saved.packed && "held by hooks, so torch checks no version",
     saved.donatable && "may be donated",
-    saved.origin != null && `computed at ${placeLabel(scene, saved.origin)}`,
+    saved.origin != null &&
+      `${region ? "computed" : "needed by the checkpoint"} at ${placeLabel(scene, saved.origin)}`,
   ];
   return html("p", { class: "saved" },
     html("b", {}, saved.name ?? saved.slot), " ",
