@@ -72,7 +72,9 @@ LOGGING = [
 MISUSES = [
     *("loss = torch.tensor(value)", "loss = torch.tensor(error)", "loss = apart.sum()"),
     *("loss = score", "loss = peek", "loss = best.float().mean()", "loss = apart.sum() + score"),
-    *("loss = which.float().mean()", "loss = top.sum()", "which.zero_(); loss = top.sum()"),
+    *("loss = which.float().mean()", "loss = top.sum()"),
+    # Before torch 2.10, a stale tensor of a dropped round cannot be told from another.
+    *(["which.zero_(); loss = top.sum()"] if private.SHOWS_RAW_SAVED else []),
     "loss = least.sum()",
     *("apart.add_(1)", "apart.numpy().fill(0)", "torch.autograd.grad(apart.sum() * gain, h)"),
     *("torch.autograd.grad(score * gain, b)", "del loss, b; loss = torch.tensor(value)"),

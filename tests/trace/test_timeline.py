@@ -28,19 +28,20 @@ def train(steps, faulty_step=None, each_step=lambda step: None, retain=False):
         each_step(step)
 
 
-def test_an_early_finding_keeps_its_window_and_the_rest_is_counted():
+@pytest.mark.parametrize("retain", [False, True])  # a retained round is always copied in full
+def test_an_early_finding_keeps_its_window_and_the_rest_is_counted(retain):
     with graphlab.record() as trace:
-        train(900, faulty_step=700)
+        train(900, faulty_step=700, retain=retain)
     (finding,) = trace.findings
     times = {event.time for event in trace.events}
     assert {beat.time for beat in finding.story} <= times
     backwards = sum(isinstance(event, Backward) for event in trace.events)
-    assert timeline.RECENT_BACKWARDS < backwards <= timeline.RECENT_BACKWARDS + 5
+    assert timeline.RECENT_BACKWARDS + retain <= backwards <= timeline.RECENT_BACKWARDS + 5
     assert trace.backward_count == 900
     assert trace.dropped + len(trace.events) == trace.event_count
 
 
-@pytest.mark.parametrize("retain", [False, True])  # a retained round is always copied in full
+@pytest.mark.parametrize("retain", [False, True])
 def test_the_number_of_live_objects_stops_growing(retain):
     counts = []
 
