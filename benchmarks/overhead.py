@@ -71,7 +71,9 @@ def training(watch, build, device, size, draws=False):
 def notebook(is_loaded, device):
     from IPython.core.interactiveshell import InteractiveShell
 
+    main = sys.modules["__main__"]
     shell = InteractiveShell.instance()
+    sys.modules["__main__"] = main  # IPython replaces it, and the next job is looked up there
     shell.user_ns["step"] = warm_step(workloads.mlp, device)
     if is_loaded:
         graphlab.load_ipython_extension(shell)

@@ -7,6 +7,7 @@ import weakref
 
 import pytest
 import torch
+from programs import python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -213,3 +214,24 @@ def test_an_ordinary_step_reads_no_values():
             model(torch.empty(4, 8, device="meta")).sum().backward()
             optimizer.step()
     assert (trace.backward_count, trace.notices) == (2, [])
+
+
+@pytest.mark.parametrize("rounds", [1, 5])  # the last of five is only noted
+def test_a_very_deep_graph_is_freed_without_a_crash(write_program, rounds):
+    script = write_program(f"""
+        import threading, graphlab
+        def train():
+            w = torch.ones(1, requires_grad=True)
+            with graphlab.record() as trace:
+                for _ in range({rounds}):
+                    y = w
+                    for _ in range(30_000):
+                        y = y + 1
+                    y.backward()
+            del y
+            print(w.grad.item(), trace.notices)
+        threading.stack_size(4 * 2**20)
+        threading.Thread(target=train).start()
+    """)
+    done = python(script)
+    assert (done.returncode, done.stdout) == (0, f"{rounds}.0 []\n")

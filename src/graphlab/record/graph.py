@@ -23,6 +23,7 @@ from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Place
 
 TAG = "graphlab"
+_EDGES = "graphlab edges"
 _SPANS_REMEMBERED = 256
 
 
@@ -106,7 +107,7 @@ class Graph:
             node.parents = tuple(
                 [
                     None if parent is None else self._find(parent, origin, unlinked)
-                    for parent, _ in fn.next_functions
+                    for parent, _ in held_edges(fn)
                 ]
             )
         return first
@@ -213,6 +214,17 @@ def start_of(tensor: Tensor | GradientEdge) -> AutogradNode | None:
         return tensor.node if isinstance(tensor, GradientEdge) else tensor.grad_fn
     except RuntimeError:  # a view that torch will refuse when the program uses it
         return None
+
+
+def held_edges(fn: AutogradNode) -> tuple[tuple[AutogradNode, int], ...]:
+    """`next_functions`, left in the node's metadata so that a deep graph can still be freed.
+
+    Torch frees a graph in a loop, but recurses through nodes that Python has seen, and a long
+    chain of those overflows the stack. Python frees nested containers with no such recursion.
+    Nothing lives longer for it, since a node holds its parents anyway.
+    """
+    edges = fn.metadata[_EDGES] = fn.next_functions
+    return edges
 
 
 def was_skipped(fn: AutogradNode) -> bool:

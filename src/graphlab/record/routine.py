@@ -18,7 +18,7 @@ from typing import Any
 
 from torch import Tensor
 
-from graphlab.record.graph import TAG, Graph, Origin, start_of, was_skipped
+from graphlab.record.graph import TAG, Graph, Origin, held_edges, start_of, was_skipped
 from graphlab.record.leaves import Leaf
 from graphlab.record.private import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.record.sites import Site
@@ -31,6 +31,7 @@ ROUNDS_IN_FULL = 8
 MAX_HELD = 10_000
 _CALLS_OF_A_LARGE_ROUND = 40  # a quarter as many of those are copied
 _LONGEST_ROUND = 200_000
+_SAFE_TO_RECURSE = 500
 # `_, predicted = scores.max(1)` leaves a node beside the graph, but one that saves only indices.
 _SELECTIONS = {"max", "min", "topk", "sort"}
 
@@ -141,6 +142,9 @@ class Routine:
                         leaves.append(self._graph.leaves.of(parent.variable))
                     else:
                         nodes.append(parent)
+        if len(nodes) > _SAFE_TO_RECURSE:
+            for node in nodes:
+                held_edges(node)
         beside = []
         for note in self.notes:
             for ref in note[6]:
