@@ -31,6 +31,7 @@ SIZES = {
     "resnet": (25, 2),
     "lstm": (30, 1),
 }
+MORE_ROUNDS = {"mlp": 3}  # times as many: its rounds are short, and the noisiest
 
 
 @contextmanager
@@ -130,10 +131,11 @@ def main():
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
     print(f"torch {torch.__version__}, {options.device}, one thread")
-    print(f"median (lowest to highest) of {options.rounds} rounds")
+    print(f"median (lowest to highest) of at least {options.rounds} rounds")
     measure = partial(Workers(5).ratios, rounds=options.rounds)
     for name in options.names or SIZES:
-        report_workload(measure, name, options.device)
+        rounds = options.rounds * MORE_ROUNDS.get(name, 1)
+        report_workload(partial(measure, rounds=rounds), name, options.device)
     if not options.names:
         report_growth(measure, options.device)
         if importlib.util.find_spec("IPython"):
