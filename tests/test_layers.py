@@ -10,15 +10,15 @@ import graphlab
 
 PACKAGE = Path(graphlab.__file__).parent
 BASE = {"errors", "files", "trace"}
-COURSE = {*BASE, "record", "compare", "lessons"}
+COURSE = {*BASE, "recorder", "gradients", "lessons"}
 MAY_IMPORT = {
     "trace": BASE,
-    "diagnose": {*BASE, "diagnose"},
+    "rules": {*BASE, "rules"},
     "view": {*BASE, "view"},
-    "record": {*BASE, "record", "torch"},
-    "compare": {*BASE, "record", "compare", "torch"},
+    "recorder": {*BASE, "recorder", "torch"},
+    "gradients": {*BASE, "recorder", "gradients", "torch"},
     "lessons": {*COURSE, "torch"},
-    "exercises": {*COURSE, "exercises", "recording", "traces", "torch"},
+    "exercises": {*COURSE, "exercises", "api", "torch"},
 }
 
 
@@ -38,7 +38,7 @@ def layers_imported(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_point_one_way(layer):
-    imported = {name for path in (PACKAGE / layer).glob("*.py") for name in layers_imported(path)}
+    imported = {name for path in (PACKAGE / layer).rglob("*.py") for name in layers_imported(path)}
     assert imported and imported <= MAY_IMPORT[layer]
 
 
@@ -54,5 +54,5 @@ def test_no_two_modules_import_each_other():
         }
         for module, path in modules.items()
     }
-    assert "graphlab.record.scene" in needs["graphlab.record.mode"]
+    assert "graphlab.recorder.scene" in needs["graphlab.recorder.intercept.mode"]
     graphlib.TopologicalSorter(needs).prepare()  # raises on a cycle

@@ -7,7 +7,7 @@ import pytest
 from course_support import COURSE, NOTEBOOKS, run_passes
 
 from graphlab import exercises, lessons
-from graphlab.record.private_compile import donation_flag_is_per_thread
+from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
 
 each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 WITH_INDUCTOR = COURSE / "08-donated-buffers.ipynb"

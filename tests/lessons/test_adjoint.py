@@ -9,7 +9,7 @@ import torch
 from torch._functorch import config
 
 from graphlab.lessons import adjoint, backward_on_engine_thread
-from graphlab.record.clean_slate import clean_slate
+from graphlab.recorder.compiled.clean_slate import clean_slate
 
 
 def test_the_default_is_lowered_by_the_call_and_never_on_import():

@@ -6,13 +6,13 @@ exercise of your own, build an ``Exercise``.
 
 from __future__ import annotations
 
+from graphlab.api.recording import Recording
+from graphlab.api.traces import Trace
 from graphlab.errors import GraphlabError
 from graphlab.exercises import adversarial, basics, clinic, compiled, silent, stages
 from graphlab.exercises._exercise import Exercise, Result
 from graphlab.lessons._devices import Device
 from graphlab.lessons._steps import Step, exact_step
-from graphlab.recording import Recording
-from graphlab.traces import Trace
 
 __all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "explore", "get", "names"]
 

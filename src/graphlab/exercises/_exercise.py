@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from graphlab.compare.measure import NothingMatches, measure
-from graphlab.compare.result import Comparison
 from graphlab.errors import GraphlabError
+from graphlab.gradients.measure import NothingMatches, measure
+from graphlab.gradients.result import Comparison
 from graphlab.lessons._devices import Device, choose_device
 from graphlab.lessons._steps import (
     Arguments,
@@ -25,7 +25,7 @@ from graphlab.lessons._steps import (
     run_step,
     step_source,
 )
-from graphlab.record.private_compile import graphs_compiled
+from graphlab.recorder.torch_internals.compiler import graphs_compiled
 
 _HEADLINES = {
     "raises": ("✕ Still raises", "#d1495b"),

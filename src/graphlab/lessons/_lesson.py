@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from graphlab.compare.measure import measure
-from graphlab.compare.result import Comparison
 from graphlab.errors import GraphlabError
+from graphlab.gradients.measure import measure
+from graphlab.gradients.result import Comparison
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
 from graphlab.lessons._steps import (

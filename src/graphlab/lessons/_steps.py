@@ -17,10 +17,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from graphlab.compare.capture import Run, capture, capture_reference
-from graphlab.compare.random_state import seeded
 from graphlab.errors import GraphlabError
-from graphlab.record.clean_slate import clean_slate
+from graphlab.gradients.capture import Run, capture, capture_reference
+from graphlab.gradients.random_state import seeded
+from graphlab.recorder.compiled.clean_slate import clean_slate
 
 Step = Callable[..., object]
 Arguments = dict[str, Any]

@@ -18,7 +18,7 @@ from torch._functorch import config
 from graphlab.lessons._lesson import CORRECT, RAISES, Lesson
 from graphlab.lessons._steps import exact_step
 from graphlab.lessons._threads import backward_on_engine_thread
-from graphlab.record.private_compile import donation_flag_is_per_thread
+from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
 
 SIZE, STEPS, DT = 4, 20, 0.05
 # The two directions pass different numbers of rows, which turns the compiled graph dynamic.

@@ -1,0 +1,1 @@
+"""The public `record`, `show`, `load` and `Trace`, which join the recorder, rules and views."""

@@ -1,0 +1,130 @@
+"""Joining the recorder to the rules and to a trace."""
+
+from __future__ import annotations
+
+import sys
+from types import TracebackType
+
+import torch
+
+from graphlab.api.traces import Trace
+from graphlab.errors import GraphlabError
+from graphlab.recorder import inspection
+from graphlab.recorder.lifecycle import Subscription
+from graphlab.recorder.source import frames, sites
+from graphlab.recorder.source.tracebacks import hide_recorder
+from graphlab.rules import diagnose
+from graphlab.trace.events import Event, Op
+from graphlab.trace.findings import Finding
+from graphlab.trace.messages import kind_of
+from graphlab.view import text
+
+
+class Recording:
+    """Fills `trace` between `start` and `stop`. Recordings may overlap."""
+
+    def __init__(self) -> None:
+        self.trace = Trace()
+        self.trace.torch_version = str(torch.__version__)
+        self.trace.sources = sites.sources
+        self._subscription: Subscription | None = None
+        self._last_raised: tuple[object, Finding] | None = None
+
+    def start(self, *, follow_threads: bool = False) -> None:
+        self._subscription = Subscription(self)
+        if follow_threads:
+            self._subscription.follow_new_threads()
+
+    def take(self, event: Event, error: BaseException | None) -> None:
+        self.trace.add(event)
+        if type(event) is Op and event.failure is None:
+            return
+        for finding in diagnose(event):
+            known = self.trace.report(finding)
+            if finding.raised and error is not None:
+                self._last_raised = error.args, known
+
+    def skip(self, events: int) -> None:
+        self.trace.skip_round(events)
+
+    def finding_for(self, error: BaseException | None) -> Finding | None:
+        """The finding that explains `error`, which then leads the trace's findings."""
+        seen = set()
+        while error is not None and id(error) not in seen:
+            seen.add(id(error))
+            if self._subscription is not None and not self._explains(error):
+                self._subscription.consider(error)
+            if self._last_raised and self._explains(error):
+                self.trace.lead_with(self._last_raised[1])
+                return self._last_raised[1]
+            error = error.__cause__  # a library may have wrapped it
+        return None
+
+    def stop(self) -> None:
+        subscription, self._subscription = self._subscription, None
+        if subscription is None:
+            return
+        try:
+            subscription.wrap_up(frames.outwards(sys._getframe()))
+        finally:
+            subscription.stop()
+        self.trace.sources = dict(sites.sources)
+        for notice in subscription.notices:
+            self.trace.notice(notice)
+
+    def __enter__(self) -> Trace:
+        self.start()
+        return self.trace
+
+    def __exit__(
+        self, _: type | None, error: BaseException | None, __: TracebackType | None
+    ) -> None:
+        try:
+            finding = self.finding_for(error)
+        finally:
+            self.stop()
+        if error is None:
+            return
+        hide_recorder(error)
+        if finding is not None:
+            explanation = "\ngraphlab: " + text.explain_finding(finding)
+            if sys.version_info >= (3, 11):
+                error.add_note(explanation)
+            else:
+                print(explanation, file=sys.stderr)
+
+    def _explains(self, error: BaseException) -> bool:
+        return self._last_raised is not None and self._last_raised[0] is error.args
+
+
+class _Block(Recording):
+    """A `with graphlab.record()` block. Only one may be open."""
+
+    is_open = False
+
+    def __enter__(self) -> Trace:
+        if _Block.is_open:
+            raise GraphlabError("graphlab.record() is already recording, and cannot be nested.")
+        trace = super().__enter__()
+        _Block.is_open = True
+        return trace
+
+    def stop(self) -> None:
+        _Block.is_open = False
+        super().stop()
+
+
+def record() -> Recording:
+    """Record a block: `with graphlab.record() as trace:`.
+
+    An error passes through, with its explanation added as a note.
+    """
+    return _Block()
+
+
+def explain_unrecorded(error: BaseException) -> Trace:
+    """What the live graph still shows of an error that was not recorded."""
+    recording = Recording()
+    if isinstance(error, RuntimeError) and kind_of(str(error)):
+        inspection.inspect_error(error, recording)
+    return recording.trace

@@ -1,0 +1,90 @@
+"""`graphlab lab`: give a student their own copy of the course, and open it."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sysconfig
+from pathlib import Path
+
+from graphlab.errors import GraphlabError
+from graphlab.files import write_whole
+
+FIRST_NOTEBOOK = "01-graphs.ipynb"
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the course inside the package; an editable install leaves it in the checkout.
+_COURSE_FOLDERS = (_PACKAGE / "course", _PACKAGE.parent.parent / "notebooks")
+
+
+def open_course(
+    folder: str, browser: bool = True, ip: str | None = None, port: int | None = None
+) -> int:
+    """Copy the course into `folder`, and serve it until JupyterLab is stopped."""
+    _check_address(ip, port)
+    try:
+        from jupyterlab.labapp import LabApp
+    except ImportError as error:
+        raise GraphlabError(
+            f"JupyterLab cannot be imported ({error}); install graphlab with its dependencies."
+        ) from None
+
+    root = Path(os.path.abspath(os.path.expanduser(folder)))
+    copied, kept = copy_course(root)
+    print(f"The course is in {root} ({len(copied)} copied, {len(kept)} kept).", flush=True)
+
+    # JupyterLab's terminals find `graphlab` and `python` even if the environment is not activated.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    arguments = [
+        f"--ServerApp.root_dir={root}",
+        f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}",
+        "--allow-root",  # in a container, root is often the only user
+    ]
+    if not browser:
+        arguments.append("--no-browser")
+    if ip is not None:
+        arguments.append(f"--ip={ip}")
+    if port is not None:
+        arguments.append(f"--port={port}")
+    try:
+        LabApp.launch_instance(arguments)
+    except OSError as error:
+        raise GraphlabError(f"JupyterLab cannot start on {ip or 'localhost'}: {error}.") from None
+    return 0
+
+
+def copy_course(folder: Path) -> tuple[list[str], list[str]]:
+    """Copy the files that `folder` lacks. Returns the names copied, and those left as they were."""
+    course = _course()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except FileExistsError:
+        raise GraphlabError(f"{folder} is not a folder; name a folder for the course.") from None
+    except OSError as error:
+        raise GraphlabError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+
+    copied, kept = [], []
+    for source in sorted([*course.glob("*.ipynb"), *course.glob("*.md")]):
+        if os.path.lexists(folder / source.name):
+            kept.append(source.name)
+        else:
+            write_whole(folder / source.name, source.read_text(encoding="utf-8"))
+            copied.append(source.name)
+    return copied, kept
+
+
+def _check_address(ip: str | None, port: int | None) -> None:
+    """Jupyter would answer a mistyped address with pages of tracebacks."""
+    if port is not None and not 0 <= port <= 65535:
+        raise GraphlabError(f"A port is a number from 0 to 65535, not {port}.")
+    if ip and ip != "*":
+        try:
+            socket.getaddrinfo(ip, None)
+        except (OSError, UnicodeError):
+            raise GraphlabError(f"{ip} is neither an IP address nor a known host.") from None
+
+
+def _course() -> Path:
+    for folder in _COURSE_FOLDERS:
+        if (folder / FIRST_NOTEBOOK).is_file():
+            return folder
+    raise GraphlabError("This installation has no notebooks; install graphlab again.")

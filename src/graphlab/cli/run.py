@@ -1,0 +1,82 @@
+"""`graphlab run`: record an unchanged program, and report however it ends."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from graphlab.api.traces import Trace
+from graphlab.cli import script
+from graphlab.cli.imports import after_import
+from graphlab.cli.reports import Outputs
+from graphlab.recorder.source.tracebacks import hide_recorder
+
+if TYPE_CHECKING:
+    from graphlab.api.recording import Recording
+
+_OWN_FILES = (__file__, script.__file__)
+
+
+def run(target: str, is_module: bool, outputs: Outputs) -> int:
+    recording: Recording | None = None
+    process = os.getpid()
+    reported = threading.Lock()
+
+    def start() -> None:
+        nonlocal recording
+        from graphlab.api.recording import Recording
+
+        if os.getpid() == process:
+            recording = Recording()
+            recording.start(follow_threads=True)
+
+    def report() -> None:
+        if os.getpid() == process and reported.acquire(blocking=False):
+            if recording:
+                recording.stop()
+            trace = recording.trace if recording else Trace()
+            outputs.write(trace)
+            prefix = "\ngraphlab: " if trace.findings else ""
+            print(f"{prefix}{trace}", file=sys.stderr, flush=True)
+
+    def terminate(number: int, _: FrameType | None) -> None:
+        report()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
+    def show_error(kind: type[BaseException], error: BaseException, _: object) -> None:
+        programs_hook(kind, error.with_traceback(traceback), traceback)
+
+    # At exit the traceback has been printed, and the program's threads have ended.
+    atexit.register(report)
+    if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: _drop_handler(terminate))
+    # Not before, since a script may set variables such as OMP_NUM_THREADS ahead of its import.
+    after_import("torch", start)
+    try:
+        script.execute(target, is_module)
+    except SystemExit:
+        raise
+    except BaseException as error:
+        if recording:
+            recording.finding_for(error)
+        hide_recorder(error)
+        traceback = error.__traceback__
+        while traceback and traceback.tb_frame.f_code.co_filename in _OWN_FILES:
+            traceback = traceback.tb_next
+        # The interpreter prints it and picks the exit code, as it would without graphlab.
+        programs_hook, sys.excepthook = sys.excepthook, show_error
+        raise
+    return 0
+
+
+def _drop_handler(handler: object) -> None:
+    if signal.getsignal(signal.SIGTERM) is handler:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

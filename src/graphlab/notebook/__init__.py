@@ -1,0 +1,1 @@
+"""What runs inside a notebook: the magics and the lessons' toggles."""

@@ -1,0 +1,57 @@
+"""What the magics display."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from IPython.display import display
+
+from graphlab.api.traces import Trace
+from graphlab.errors import GraphlabError, GraphlabWarning
+from graphlab.view.explanation import explanation_html
+
+
+def show_explanation(trace: Trace) -> None:
+    display({"text/plain": str(trace), "text/html": explanation_html(trace)}, raw=True)
+
+
+def show_explorer(trace: Trace) -> None:
+    try:
+        bundle = trace._repr_mimebundle_()
+    except Exception as fault:  # the explanation matters more than the picture
+        show_explanation(trace)
+        warnings.warn(f"graphlab could not draw this trace ({fault}).", GraphlabWarning, 1)
+    else:
+        display(bundle, raw=True)
+
+
+def cell_traceback(shell: Any, error: BaseException) -> list[str]:
+    """The traceback as IPython would draw it had the cell run with no magic."""
+    link = error.__traceback__
+    while link and link.tb_frame.f_globals.get("__name__", "").startswith(
+        "graphlab.notebook.magics"
+    ):
+        link = link.tb_next
+    return shell.InteractiveTB.structured_traceback(type(error), error, link, tb_offset=0)
+
+
+def render_as(error: BaseException, lines: list[str]) -> None:
+    """Have IPython print `lines` for `error`, once."""
+
+    def render() -> list[str]:
+        del vars(error)["_render_traceback_"]
+        return lines
+
+    vars(error).setdefault("_render_traceback_", render)
+
+
+@contextmanager
+def in_one_sentence() -> Iterator[None]:
+    try:
+        yield
+    except GraphlabError as error:
+        render_as(error, [f"graphlab: {error}"])
+        raise

@@ -1,0 +1,1 @@
+"""Where a graph was cut, and which tensors came from each cut."""

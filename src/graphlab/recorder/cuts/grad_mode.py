@@ -1,0 +1,52 @@
+"""Remembering which statement turned gradients off."""
+
+from __future__ import annotations
+
+from types import FrameType
+
+import torch
+
+from graphlab.recorder.scene import Scene, Switch
+from graphlab.recorder.torch_internals import autograd
+from graphlab.trace.places import Place
+
+
+def note(scene: Scene, enabled: bool, frame: FrameType) -> None:
+    """Called just before gradients are turned on or off."""
+    thread = scene.thread
+    entering = frame.f_code.co_name == "__enter__"
+    if enabled:
+        thread.switch = None
+    elif torch.is_grad_enabled():
+        thread.switch = Switch(scene.sites.here(frame)[0].place, "call")
+    else:
+        # `with set_grad_enabled(False)` switches once when built and once when entered.
+        switch = thread.switch
+        if not (entering and switch and switch.place is not None and switch.form == "call"):
+            return
+        here = scene.sites.here(frame)[0].place
+        if here is None or here.key != switch.place.key:
+            return
+    if thread.switch is not None:
+        caller: FrameType | None = frame
+        while caller and caller.f_globals.get("__name__", "").startswith("torch."):
+            if caller.f_globals["__name__"] == autograd.DECORATORS:
+                thread.switch.form = "decorator"
+                break
+            if caller.f_code.co_name == "__enter__":
+                thread.switch.form = "with"
+            caller = caller.f_back
+
+
+def line_in_scope(place: Place | None, switch: Switch) -> Place | None:
+    """The line to move out of the block, rather than one deep inside the model that it calls."""
+    if switch.form == "call" and switch.place is not None:
+        return switch.place
+    if place is None or switch.place is None:
+        return place
+    chain = (place, *place.callers)
+    depth = len(switch.place.callers) + 1 + (switch.form == "decorator")
+    if depth >= len(chain):
+        return place
+    line, *callers = chain[-depth:]
+    return Place(line.file, line.line, line.function, line.label, line.text, tuple(callers))

@@ -1,0 +1,1 @@
+"""Getting between a program and torch: the function mode, and the patches."""

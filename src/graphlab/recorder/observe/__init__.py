@@ -1,0 +1,1 @@
+"""A file for each thing that a program does: operations, writes, backwards, steps, errors."""

@@ -1,0 +1,105 @@
+"""Hooks on single nodes, for what can be seen only as a node is about to run."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from graphlab.recorder.compiled import regions
+from graphlab.recorder.scene import Scene
+from graphlab.recorder.state import formulas
+from graphlab.recorder.state.fingerprint import fingerprint
+from graphlab.recorder.state.nodes import live_nodes, start_of
+from graphlab.recorder.state.saved_tensors import reread
+from graphlab.recorder.state.storages import Watch, tick
+from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.trace.events import Backward, FlagReading, Use
+from graphlab.trace.graph import Node, Write
+from graphlab.trace.places import Moment
+
+
+class NodeHooks:
+    """They last for one backward. An ordinary one needs none."""
+
+    def __init__(self, scene: Scene, outputs: Sequence[Any], event: Backward) -> None:
+        self._scene, self._outputs, self._event = scene, outputs, event
+        self._handles: list[Any] = []
+        self._guarded: set[Watch] = set()
+        self._live: dict[Node, Any] | None = None
+
+    def watch_region(self, node: Node) -> None:
+        fn = self.torch_nodes().get(node)
+        if fn is not None:
+            self._hook(fn, partial(self._enter_region, node, compiler.function_of(fn)))
+
+    def remove(self) -> None:
+        while self._handles:
+            self._handles.pop().remove()
+
+    def guard_reads(self, wanted: set[Node]) -> None:
+        """Check each suspect tensor's bytes at the very moment that its node runs."""
+        current = autograd.running_node()
+        for watch in list(self._scene.watches.fingerprinted):
+            node = watch.node
+            if watch in self._guarded or node not in wanted or watch.attribute is None:
+                continue
+            self._guarded.add(watch)
+            fn = self.torch_nodes().get(node)
+            is_read = formulas.reads(node, watch.attribute[0], wanted)
+            if is_read and fn is not None and fn is not current:
+                self._hook(fn, partial(self._check_bytes, watch))
+
+    def torch_nodes(self) -> dict[Node, Any]:
+        if self._live is None:
+            self._live = live_nodes(self._scene.graph, map(start_of, self._outputs))
+        return self._live
+
+    def _hook(self, fn: Any, observer: Any) -> None:
+        self._handles.append(fn.register_prehook(partial(_prehook, self._scene, observer)))
+
+    def _check_bytes(self, watch: Watch) -> None:
+        tensor = reread(self.torch_nodes()[watch.node], watch)
+        if tensor is None or (watch.saved.change and not watch.saved.change.silent):
+            return
+        if not watch.saved.packed and tensor._version != watch.saved.version:
+            return  # torch is about to raise
+        if watch.note_change(fingerprint(tensor), tensor._version):
+            self._event.silent_reads += (Use(watch.node, watch.saved),)
+
+    def _enter_region(self, node: Node, function: type) -> None:
+        assert node.region is not None
+        if not compiler.is_compiled_graph(function):
+            return
+        flag = compiler.donation_flag()
+        self._event.flags += (FlagReading(node.region, flag, threading.current_thread().name),)
+        regions.compiled_graph(function, self._scene.sites).update(function)
+        if self._event.retain_graph:
+            # A kernel may overwrite them whatever the metadata says: only the bytes tell.
+            for watch in self._scene.graph.watches_of(node):
+                buffer = watch.saved.buffer
+                if buffer and buffer.role is None and (not flag or buffer.device == "cpu"):
+                    self._guarded.add(watch)
+                    self._scene.watches.take_fingerprint(watch)
+
+    def leave_region(self, node: Node, moment: Moment) -> None:
+        fn = self.torch_nodes().get(node)
+        if fn is None or not any(reading.region is node.region for reading in self._event.flags):
+            return
+        function = compiler.function_of(fn)
+        if compiler.is_compiled_graph(function):
+            graph = regions.compiled_graph(function, self._scene.sites)
+            graph.update(function, moment, "first backward")
+        moment.time = moment.time or tick()
+        for watch in self._scene.graph.watches_of(node) if self._event.retain_graph else ():
+            if watch.original is not None and watch.memory and not watch.memory.exposed:
+                time, place, action = moment.time, moment.place, moment.action
+                version = watch.saved.version
+                buffer = watch.memory.buffer
+                watch.suspect(Write(time, place, action, buffer, version, version, "kernel"))
+
+
+@compiler.never_compile
+def _prehook(scene: Scene, observer: Any, _gradients: object) -> None:
+    scene.observe(observer)

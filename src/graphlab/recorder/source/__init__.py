@@ -1,0 +1,1 @@
+"""The user's lines, frames and variable names."""

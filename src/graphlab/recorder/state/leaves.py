@@ -1,0 +1,78 @@
+"""Leaf tensors, and which backward calls made up each one's `.grad`."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from graphlab.recorder.state.storages import memory_of, tick
+from graphlab.recorder.state.tensors import label, shape_of
+from graphlab.recorder.state.weak_table import WeakTable
+from graphlab.recorder.torch_internals.autograd import tensor_ref
+from graphlab.trace.graph import LEAF, Node
+from graphlab.trace.places import UNOBSERVED, Moment
+
+_FEEDS_REMEMBERED = 256
+
+
+class Leaf:
+    __slots__ = ("feeds", "node", "ref")
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.ref = tensor_ref(tensor)
+        self.node = Node(LEAF, -1, tick(), None)
+        self.feeds: tuple[Moment, ...] = ()
+        self.describe(tensor)
+
+    def describe(self, tensor: Tensor) -> None:
+        node, memory = self.node, memory_of(tensor)
+        node.shape, node.dtype = shape_of(tensor), label(tensor.dtype)
+        node.device = label(tensor.device)
+        node.buffer = memory.buffer if memory else None
+
+    def feed(self, backward: Moment) -> None:
+        if backward not in self.feeds[-1:]:
+            self.feeds += (backward,)
+        if len(self.feeds) > _FEEDS_REMEMBERED:
+            self.feeds = (UNOBSERVED, *self.feeds[2:])
+
+
+class Leaves:
+    def __init__(self) -> None:
+        self.by_node: dict[Node, Leaf] = {}
+        self.unnamed = False  # a leaf has appeared since names were last looked for
+        self.zeroed_at = 0  # when anything was last filled with zeros
+        self._by_tensor: WeakTable[Leaf] = WeakTable()
+
+    def known(self, tensor: Tensor) -> Leaf | None:
+        return self._by_tensor.get(tensor)
+
+    def of(self, tensor: Tensor) -> Leaf:
+        leaf = self._by_tensor.get(tensor)
+        if leaf is None:
+            leaf = Leaf(tensor)
+            self._by_tensor.put(tensor, leaf)
+            self.by_node[leaf.node] = leaf
+            self.unnamed = True
+            if len(self.by_node) > 2 * len(self._by_tensor.entries) + 64:
+                alive = (entry.value for entry in self._by_tensor.entries.values())
+                self.by_node = {each.node: each for each in alive}
+        return leaf
+
+    def settle(self, leaf: Leaf, grad: Tensor | None) -> None:
+        """Bring `leaf.feeds` up to date with its `.grad` having been dropped or zeroed."""
+        if grad is None:
+            leaf.feeds = ()
+            return
+        feeds = leaf.feeds or (UNOBSERVED,)
+        if self.zeroed_at > feeds[0].time and (memory := memory_of(grad)) and memory.zeroed_at:
+            feeds = tuple(feed for feed in feeds if feed.time > memory.zeroed_at)
+        leaf.feeds = feeds
+
+    def forget(self, tensor: Tensor) -> None:
+        if leaf := self.known(tensor):
+            self.by_node.pop(leaf.node, None)
+            self._by_tensor.discard(tensor)
+
+    def clear(self) -> None:
+        self.by_node.clear()
+        self._by_tensor.clear()

@@ -1,0 +1,231 @@
+"""Storages, the saved tensors that depend on them, and what writes do to those."""
+
+from __future__ import annotations
+
+from collections import deque
+from itertools import count, islice
+
+import torch
+from torch import Tensor
+
+from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
+from graphlab.recorder.state.tensors import base_of, label, shape_of, version_of
+from graphlab.recorder.state.weak_table import WeakTable
+from graphlab.recorder.torch_internals.autograd import tensor_ref
+from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write
+
+_WRITES_REMEMBERED = 16
+_SUSPECTS_REMEMBERED = 32
+
+# One clock and one table serve all recordings: a tensor may outlive the one that first saw it.
+tick = count(1).__next__
+_by_storage: WeakTable[Memory] = WeakTable()
+
+
+class Memory:
+    """What is known of one storage. It lives as long as the storage does."""
+
+    __slots__ = (
+        "aliased",
+        "buffer",
+        "exposed",
+        "parts",
+        "split_at",
+        "watches",
+        "writes",
+        "zeroed_at",
+    )
+
+    def __init__(self, buffer: Buffer, exposed: bool) -> None:
+        self.buffer = buffer
+        self.exposed = exposed  # to writes that torch never sees, as through NumPy
+        self.aliased = False  # by `.data`, which has a version counter of its own
+        self.watches: dict[Watch, None] = {}  # the unspoiled saved tensors that live here
+        self.writes: deque[Write] | None = None  # the latest that moved the version counter
+        self.parts: dict[range, tuple[str, Shape]] | None = None  # parameters packed into it
+        self.split_at = 0  # when views that may not be written to were last made of it
+        self.zeroed_at = 0
+
+    def write_from(self, version: int, current: int) -> Write | None:
+        """The write that moved the counter off `version`, if all writes since were observed."""
+        for write in reversed(self.writes or ()):
+            if write.after != current or write.before is None:
+                return None
+            if write.before == version:
+                return write
+            current = write.before
+        return None
+
+
+def memory_of(tensor: Tensor) -> Memory | None:
+    try:
+        storage = tensor.untyped_storage()
+    except RuntimeError:
+        return _memory_without_storage(tensor)
+    memory = _by_storage.get(storage)
+    if memory is None:
+        device = label(tensor.device)
+        buffer = Buffer(shape_of(base_of(tensor)), label(tensor.dtype), device, storage.nbytes())
+        memory = Memory(buffer, device == "cpu" and not storage.resizable())
+        _by_storage.put(storage, memory)
+    return memory
+
+
+def memory_behind(buffer: Buffer) -> Memory | None:
+    memories = (entry.value for entry in list(_by_storage.entries.values()))
+    return next((memory for memory in memories if memory.buffer is buffer), None)
+
+
+def _memory_without_storage(tensor: Tensor) -> Memory | None:
+    """A sparse tensor stands for its own memory. A wrapper from torch.func has none."""
+    if tensor.layout == torch.strided:
+        return None
+    memory = _by_storage.get(tensor)
+    if memory is None:
+        buffer = Buffer(shape_of(tensor), label(tensor.dtype), label(tensor.device), 0)
+        _by_storage.put(tensor, memory := Memory(buffer, exposed=False))
+    return memory
+
+
+class Watch:
+    """Follows one saved tensor, weakly, until it is released."""
+
+    __slots__ = ("attribute", "memory", "node", "original", "ref", "saved", "suspects")
+
+    def __init__(self, node: Node, saved: Saved, tensor: Tensor, memory: Memory | None) -> None:
+        self.node = node
+        self.saved = saved
+        self.ref = tensor_ref(tensor)
+        self.memory = memory
+        # Where the node keeps it. None if torch does not show it, or backward ignores its values.
+        self.attribute: tuple[str, str, int | None] | None = None
+        self.original: Fingerprint | None = None  # taken only once there is cause
+        self.suspects: tuple[tuple[Write | None, Fingerprint | None], ...] = ()
+
+    def suspect(self, write: Write | None) -> None:
+        """Note the bytes after `write`; None stands for whatever went unobserved until now."""
+        tensor = self.ref()
+        if tensor is None or len(self.suspects) >= _SUSPECTS_REMEMBERED:
+            return
+        latest = self.suspects[-1][1] if self.suspects else self.original
+        now = fingerprint(tensor)
+        if type(now) is not int:
+            self.suspects += ((write, now),)  # comparing now would wait for the device
+        elif now != latest:
+            self.suspects += ((write, now),)
+            self.note_change(now, version_of(tensor))
+
+    def note_change(self, now: Fingerprint | None, version: int | None) -> bool:
+        """Set `saved.change` to how the bytes came to be `now`. False if they are as saved."""
+        if not differ(self.original, now):
+            self.saved.change = None
+            return False
+        culprit: Write | None = None
+        changed = False
+        for write, after in self.suspects:
+            differs = differ(self.original, after)
+            if differs and not changed:
+                culprit = write
+            changed = differs
+        if not changed:
+            culprit = None
+        if self.saved.change is None or self.saved.change.write is not culprit:
+            self.saved.change = Change(culprit.time if culprit else tick(), culprit, version, True)
+        return True
+
+
+class Watches:
+    """All the saved tensors that one recording follows."""
+
+    def __init__(self) -> None:
+        self.fingerprinted: dict[Watch, None] = {}
+        self.any_packed = False  # some were held by hooks, where torch checks no version
+        self._memories: dict[Memory, None] = {}
+
+    def add(self, watch: Watch) -> None:
+        memory = watch.memory
+        if memory is not None:
+            memory.watches[watch] = None
+            self._memories[memory] = None
+            self.any_packed |= watch.saved.packed
+            if memory.exposed:
+                self.take_fingerprint(watch)
+
+    def remove(self, watch: Watch) -> None:
+        memory = watch.memory
+        if memory is not None:
+            memory.watches.pop(watch, None)
+            if not memory.watches:
+                self._memories.pop(memory, None)
+        if watch.original is not None:
+            self.fingerprinted.pop(watch, None)
+
+    def clear(self) -> None:
+        for memory in self._memories:
+            memory.watches.clear()
+        self._memories.clear()
+        self.fingerprinted.clear()
+
+    def is_empty(self) -> bool:
+        return not self._memories
+
+    def newest(self, limit: int) -> list[Watch]:
+        """One watch on each of the memories most recently saved."""
+        return [next(iter(memory.watches)) for memory in islice(reversed(self._memories), limit)]
+
+    def take_fingerprint(self, watch: Watch) -> None:
+        tensor = watch.ref()
+        if watch.original is None and watch.attribute is not None and tensor is not None:
+            watch.original = fingerprint(tensor)
+            if watch.original is None:
+                watch.attribute = None  # emptied, say; whatever refills it is not what was saved
+            else:
+                self.fingerprinted[watch] = None
+
+    def before_write(self, memory: Memory) -> None:
+        """Prepare for a write that may leave the version counter alone."""
+        for watch in memory.watches:
+            if watch.original is None:
+                self.take_fingerprint(watch)
+            elif memory.exposed:
+                watch.suspect(None)
+
+    def after_write(self, memory: Memory, write: Write) -> bool:
+        """Settle what `write` did to the tensors saved in `memory`. True if it may have hit one."""
+        counted = write.before != write.after
+        if counted:
+            if memory.writes is None:
+                memory.writes = deque(maxlen=_WRITES_REMEMBERED)
+            memory.writes.append(write)
+        if not memory.watches:
+            return False
+        for watch in list(memory.watches):
+            saved, tensor = watch.saved, watch.ref()
+            version = version_of(tensor) if tensor is not None else write.after
+            if saved.packed or version in (saved.version, None):
+                if watch.original is not None:
+                    watch.suspect(write)
+                continue
+            is_first = counted and (write.before, write.after) == (saved.version, version)
+            if is_first or tensor is not None:
+                saved.change = Change(write.time, write if is_first else None, version)
+                self.remove(watch)
+            if memory.parts and tensor is not None:
+                name_part(saved, tensor, memory)
+        return True
+
+    def move(self, tensor: Tensor, old: Memory, new: Memory) -> None:
+        """Follow `tensor.data = other`, which takes along whatever saved `tensor` itself."""
+        for watch in [watch for watch in old.watches if watch.ref() is tensor]:
+            del old.watches[watch]
+            watch.memory = new
+            self.add(watch)
+        if not old.watches:
+            self._memories.pop(old, None)
+
+
+def name_part(saved: Saved, tensor: Tensor, memory: Memory) -> None:
+    """Name a saved tensor after the one of several parameters in a storage that it shows."""
+    for extent, (name, shape) in (memory.parts or {}).items():
+        if tensor.storage_offset() in extent:
+            saved.name, saved.owner_shape = name, shape

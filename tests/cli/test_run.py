@@ -1,0 +1,183 @@
+"""`graphlab run` behaves as `python` does, and reports however the script ends."""
+
+import json
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from programs import graphlab_run, marked_lines, python, reported_lines
+
+import graphlab
+from graphlab.cli import main
+
+FAULT = """
+    w, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (w * x).sum()  # saved
+    x.data.add_(1)  # culprit
+    loss.backward()
+"""
+
+
+def findings(path):
+    return json.loads(path.read_text(encoding="utf-8"))["findings"]
+
+
+def test_a_failing_script_keeps_its_traceback_and_gets_all_three_files(write_program, tmp_path):
+    script = write_program(
+        """
+        import os; os.chdir("..")
+        def step(h):
+            h += 1  # culprit
+        h = torch.ones(2, requires_grad=True).exp()  # saved
+        step(h)
+        h.sum().backward()  # failed
+        """
+    )
+    outputs = ("--json", "r.json", "--html", "r.html", "--trace", "t.json")
+    plain, done = python(script), graphlab_run(*outputs, script, cwd=tmp_path)
+    assert done.returncode == plain.returncode == 1
+    traceback, explanation = done.stderr.split("\ngraphlab: ")
+    assert traceback == plain.stderr
+    assert explanation.startswith("h [2] was changed")
+    (finding,) = findings(tmp_path / "r.json")
+    assert reported_lines(finding) == marked_lines(script)
+    assert [caller["text"] for caller in finding["culprit"]["callers"]] == ["step(h)"]
+    assert graphlab.load(tmp_path / "t.json").findings[0].to_dict() == finding
+    assert "h [2] was changed" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+
+def test_a_script_as_people_write_and_save_it(tmp_path):
+    folder = tmp_path / "mes expériences"
+    folder.mkdir()
+    (folder / "sibling.py").write_text("GREETING = 'héllo'", encoding="utf-8")
+    source = """
+        import argparse, multiprocessing, pickle, sys
+        import sibling
+        class Settings: pass
+        def work(number):
+            print("child", number)
+        if __name__ == "__main__":
+            import torch
+            parser = argparse.ArgumentParser()
+            parser.add_argument("--json"); parser.add_argument("-m")
+            parser.add_argument("rest", nargs="*")
+            print(parser.parse_args(), sys.argv, sys.path[0])
+            print(__file__, __spec__, sibling.GREETING, flush=True)
+            pickle.loads(pickle.dumps(Settings()))
+            child = multiprocessing.get_context("spawn").Process(target=work, args=(1,))
+            child.start(); child.join()
+            poids = torch.ones(2, requires_grad=True)
+            perte = poids.square().sum()  # é
+            poids.data.add_(1)
+            perte.backward()
+            sys.exit(3)
+    """
+    script = folder / "entraîner.py"
+    script.write_text(textwrap.dedent(source).lstrip(), encoding="utf-8-sig", newline="\r\n")
+    arguments = ("mes expériences/entraîner.py", "--json", "theirs", "-m", "x", "--", "-a b")
+    plain = python(*arguments, cwd=tmp_path)
+    done = graphlab_run("--json", "r.json", *arguments, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (3, plain.stdout)
+    assert "child 1" in done.stdout
+    (finding,) = findings(tmp_path / "r.json")
+    assert finding["saved"]["text"] == "perte = poids.square().sum()  # é"
+
+
+def test_a_module_with_a_thread_that_outlives_it(write_program, tmp_path):
+    script = write_program(
+        """
+        import sys, threading
+        print(__name__, sys.argv[1:])
+        def work():
+            threading.main_thread().join()
+            h = torch.ones(2, requires_grad=True).exp()  # saved
+            h.add_(1)  # culprit
+            h.sum().backward()  # failed
+        threading.Thread(target=work).start()
+        """
+    )
+    done = graphlab_run("--json", "r.json", "-m", "train", "--html", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "__main__ ['--html']\n")
+    assert reported_lines(findings(tmp_path / "r.json")[0]) == marked_lines(script)
+
+
+def test_another_error_passes_through_and_the_report_is_empty(write_program, tmp_path):
+    script = write_program("\nF.mse_loss(torch.ones(2), torch.ones(2), reduction='typo')")
+    plain, done = python(script), graphlab_run("--json", tmp_path / "r.json", script)
+    assert (done.returncode, findings(tmp_path / "r.json")) == (1, [])
+    assert done.stderr.startswith(plain.stderr)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_still_writes_the_report(write_program, tmp_path, number):
+    script = write_program(
+        FAULT
+        + """
+    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
+    print("training", flush=True)
+    for _ in range(10**6):
+        w.exp().sum().backward()
+"""
+    )
+    command = [sys.executable, "-m", "graphlab", "run", "--json", tmp_path / "r.json", script]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        _, said = process.communicate(timeout=120)
+    assert process.returncode == -number
+    assert reported_lines(findings(tmp_path / "r.json")[0]) == marked_lines(script)
+    assert b"fault of its own" not in said
+
+
+def test_the_script_imports_torch_itself(tmp_path):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import importlib.util, os\n"
+        "assert importlib.util.find_spec('torch')\n"
+        "os.environ['OMP_NUM_THREADS'] = os.environ['MKL_NUM_THREADS'] = '2'\n"
+        "from torch.nn import Linear\n"
+        "import torch\n"
+        "print(torch.get_num_threads())\n"
+        "Linear(1, 1).bias.add_(1)\n"
+    )
+    done = graphlab_run(script)
+    assert done.stdout == python(script).stdout
+    assert "is a leaf that requires grad" in done.stderr
+
+
+def test_only_torch_is_needed(write_program, tmp_path):
+    script = write_program(
+        FAULT
+        + """
+    import sys
+    drawing = {"IPython", "anywidget", "ipywidgets", "matplotlib", "pygraphviz", "torchviz"}
+    import graphlab.cli.check, graphlab.view.page
+    print(drawing.intersection(sys.modules))
+"""
+    )
+    assert graphlab_run(script).stdout == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sentence"),
+    [
+        (["missing.py"], "Cannot run missing.py: there is no such file."),
+        (["-m", "no_such_module"], "there is no such module"),
+        ([], "Name a script"),
+        (["--json", "nowhere/r.json", "train.py"], "its folder does not exist"),
+        (["--json", "train.py", "train.py"], "would overwrite the script"),
+        (["--json", "train.py", "--epochs", "3"], "--epochs"),
+        (["--json", "r", "--trace", "r", "train.py"], "would overwrite the --json file"),
+    ],
+)
+def test_bad_input_gets_one_sentence(write_program, monkeypatch, capsys, arguments, sentence):
+    monkeypatch.chdir(write_program("").parent)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", list(sys.argv))
+    with pytest.raises(SystemExit, match="2"):
+        sys.exit(main(["run", *arguments]))
+    (line,) = capsys.readouterr().err.splitlines()
+    assert sentence in line

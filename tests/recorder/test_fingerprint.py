@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from graphlab.recorder.state.fingerprint import differ, fingerprint, weighted_sum
+
+CHANGES = [torch.neg, lambda x: x.flip(0), lambda x: x.t(), lambda x: x.nextafter(x + 1)]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("take", [fingerprint, lambda x: weighted_sum(x.contiguous())])
+def test_any_change_shows_and_a_copy_does_not(take, change):
+    x = torch.arange(16.0).view(4, 4)
+    assert differ(take(x), take(change(x)))
+    assert not differ(take(x), take(x.t().clone().t()))
+
+
+def test_nan_equals_itself():
+    x = torch.tensor([float("nan")])
+    assert not differ(fingerprint(x), fingerprint(x.clone()))
+
+
+@pytest.mark.gpu
+def test_a_fused_step_is_caught_on_a_gpu(run):
+    run("""
+        net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)).cuda()
+        opt = torch.optim.Adam(net.parameters(), fused=True)
+        loss = net(torch.ones(2, 3, device="cuda")).sum()  # saved
+        loss.backward(retain_graph=True)
+        opt.step()  # culprit
+        loss.backward()
+    """).finding("silent-overwrite")
