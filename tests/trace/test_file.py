@@ -1,3 +1,4 @@
+import dataclasses
 import json
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import pytest
 from programs import python
 
 import graphlab
-from graphlab.trace import file
+from graphlab.trace import file, tables
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
 PROGRAM = """
@@ -41,7 +42,58 @@ def test_a_loaded_trace_is_the_saved_one(saved, tmp_path):
 def test_format_1_opens_whole(tmp_path):
     """The file has a row in every table. Never regenerate it: add one for each new format."""
     graphlab.load(FORMAT_1).save(tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(FORMAT_1.read_text())
+    released = json.loads(FORMAT_1.read_text())
+    assert json.loads((tmp_path / "again.json").read_text()) == released | {"version": 2}
+
+
+def test_the_names_and_defaults_of_the_format_are_pinned():
+    """Add a line for a new field. Changing or removing a line would break the saved traces."""
+    names = {
+        f"{table}.{field.name}"
+        + ("" if field.default is dataclasses.MISSING else f" = {field.default!r}")
+        for table, record in tables.RECORDS.items()
+        for field in dataclasses.fields(record)
+    }
+    assert names == set(Path(__file__).with_name("format-names.txt").read_text().splitlines())
+
+
+def test_warnings_are_saved_apart_from_findings(saved):
+    trace, path = saved
+    trace.warnings.append(trace.findings.pop())
+    trace.save(path)
+    assert len(json.loads(path.read_text())["warnings"]) == 1
+    loaded = graphlab.load(path)
+    assert loaded.findings == []
+    assert [each.to_dict() for each in loaded.warnings] == [trace.warnings[0].to_dict()]
+
+
+def test_what_a_later_release_adds_is_ignored(saved):
+    _, path = saved
+    known = json.loads(path.read_text())
+    later, new = json.loads(path.read_text()), {"Later": 0}
+    for rows in later["tables"].values():
+        for row in rows:
+            row.update(colour={"any": ["shape"]}, link=new)
+    later["tables"]["Later"] = [{"node": {"Node": 0}}]
+    later["tables"]["Backward"][0]["nodes"].append(new)
+    later["tables"]["Backward"][0]["failure"] = new
+    later["events"].append([later["event_count"], new])
+    later["findings"].append(new)
+    later["machine"] = "a cluster node"
+    path.write_text(json.dumps(later))
+    graphlab.load(path).save(path)
+    assert json.loads(path.read_text()) == known
+
+
+def test_a_parent_from_an_unknown_table_keeps_its_position(saved):
+    _, path = saved
+    document = json.loads(path.read_text())
+    (root,) = document["tables"]["Backward"][0]["roots"]
+    document["tables"]["Later"] = [{}]
+    document["tables"]["Node"][root["Node"]]["parents"].insert(0, {"Later": 0})
+    path.write_text(json.dumps(document))
+    unknown, parent = graphlab.load(path).events[-1].roots[0].parents
+    assert (unknown, parent.kind) == (None, "AddmmBackward0")
 
 
 def test_a_trace_opens_after_an_editor_has_saved_it(saved):
@@ -72,7 +124,9 @@ def edited(change):
         (lambda text: "", "cut short"),
         (lambda text: "[" * 1_000_000, "nested"),
         (lambda text: '{"findings": []}', "not a graphlab trace"),
-        (edited(lambda d: d.update(version=2)), "format 2.*upgrade"),
+        (edited(lambda d: d.update(version=3)), "format 3.*upgrade"),
+        (edited(lambda d: d.update(version=0)), "damaged.*version"),
+        (edited(lambda d: d["findings"].append({"Absent": 0})), "damaged.*Absent"),
         (edited(lambda d: d.pop("tables")), "damaged.*tables"),
         (edited(lambda d: d["tables"]["Node"][0].update(kind=3)), "damaged"),
         (edited(lambda d: d["tables"]["Node"][0].update(parents=[{"Node": 0}])), "damaged"),

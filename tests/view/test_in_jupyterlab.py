@@ -20,7 +20,8 @@ optimizer.step()
 score.sum().backward()"""
 SIDE_BY_SIDE = """from ipywidgets import HBox
 from graphlab.view.widget import explorer
-HBox([explorer(trace), explorer(trace)])"""
+from graphlab.api.traces import timeline_of
+HBox([explorer(timeline_of(trace)), explorer(timeline_of(trace))])"""
 CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, "trace"]
 
 

@@ -17,6 +17,7 @@ from graphlab.rules import diagnose
 from graphlab.trace.events import Event, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.messages import kind_of
+from graphlab.trace.timeline import Timeline
 from graphlab.view import text
 
 
@@ -24,9 +25,10 @@ class Recording:
     """Fills `trace` between `start` and `stop`. Recordings may overlap."""
 
     def __init__(self) -> None:
-        self.trace = Trace()
-        self.trace.torch_version = str(torch.__version__)
-        self.trace.sources = sites.sources
+        self.timeline = Timeline()
+        self.trace = Trace(self.timeline)
+        self.timeline.torch_version = str(torch.__version__)
+        self.timeline.sources = sites.sources
         self._subscription: Subscription | None = None
         self._last_raised: tuple[object, Finding] | None = None
 
@@ -36,16 +38,16 @@ class Recording:
             self._subscription.follow_new_threads()
 
     def take(self, event: Event, error: BaseException | None) -> None:
-        self.trace.add(event)
+        self.timeline.add(event)
         if type(event) is Op and event.failure is None:
             return
         for finding in diagnose(event):
-            known = self.trace.report(finding)
+            known = self.timeline.report(finding)
             if finding.raised and error is not None:
                 self._last_raised = error.args, known
 
     def skip(self, events: int) -> None:
-        self.trace.skip_round(events)
+        self.timeline.skip_round(events)
 
     def finding_for(self, error: BaseException | None) -> Finding | None:
         """The finding that explains `error`, which then leads the trace's findings."""
@@ -55,7 +57,7 @@ class Recording:
             if self._subscription is not None and not self._explains(error):
                 self._subscription.consider(error)
             if self._last_raised and self._explains(error):
-                self.trace.lead_with(self._last_raised[1])
+                self.timeline.lead_with(self._last_raised[1])
                 return self._last_raised[1]
             error = error.__cause__  # a library may have wrapped it
         return None
@@ -68,9 +70,9 @@ class Recording:
             subscription.wrap_up(frames.outwards(sys._getframe()))
         finally:
             subscription.stop()
-        self.trace.sources = dict(sites.sources)
+        self.timeline.sources = dict(sites.sources)
         for notice in subscription.notices:
-            self.trace.notice(notice)
+            self.timeline.notice(notice)
 
     def __enter__(self) -> Trace:
         self.start()
@@ -122,9 +124,9 @@ def record() -> Recording:
     return _Block()
 
 
-def explain_unrecorded(error: BaseException) -> Trace:
+def explain_unrecorded(error: BaseException) -> Timeline:
     """What the live graph still shows of an error that was not recorded."""
     recording = Recording()
     if isinstance(error, RuntimeError) and kind_of(str(error)):
         inspection.inspect_error(error, recording)
-    return recording.trace
+    return recording.timeline

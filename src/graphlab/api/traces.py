@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
 from graphlab.trace import file
+from graphlab.trace.events import Event
+from graphlab.trace.findings import Finding
 from graphlab.trace.timeline import Timeline
 from graphlab.view import text
 
@@ -17,33 +19,81 @@ if TYPE_CHECKING:
 FilePath = str | os.PathLike[str]
 
 
-class Trace(Timeline):
+class Trace:
     """What a program did, and what was wrong with it. In a notebook it shows as the explorer."""
+
+    def __init__(self, timeline: Timeline | None = None) -> None:
+        self._timeline = timeline or Timeline()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The rules of autograd that were broken. The one whose error ended the run is first."""
+        return self._timeline.findings
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """Training that ran, and very likely did not do what was meant."""
+        return self._timeline.warnings
+
+    @property
+    def notices(self) -> list[str]:
+        """Sentences on what graphlab could not see."""
+        return self._timeline.notices
+
+    @property
+    def events(self) -> list[Event]:
+        """The operations, backward calls and steps that were kept, in order."""
+        return self._timeline.events
+
+    @property
+    def dropped(self) -> int:
+        """How many events were let go to keep the trace small."""
+        return self._timeline.dropped
+
+    @property
+    def event_count(self) -> int:
+        """How many events the run had, kept or dropped."""
+        return self._timeline.event_count
+
+    @property
+    def backward_count(self) -> int:
+        """How many times the program called `backward` or `grad`."""
+        return self._timeline.backward_count
+
+    @property
+    def sources(self) -> dict[str, list[str]]:
+        """The lines of the source files, by path."""
+        return self._timeline.sources
+
+    @property
+    def torch_version(self) -> str:
+        """The release of torch that ran the program."""
+        return self._timeline.torch_version
 
     def save(self, path: FilePath) -> None:
         """Write the trace as versioned JSON, with the source files that it refers to."""
-        file.save(self, path)
+        file.save(self._timeline, path)
 
     def to_html(self, path: FilePath) -> None:
         """Write the explorer as one page that works offline."""
         from graphlab.view.page import page_html
 
-        write_whole(path, page_html(self))
+        write_whole(path, page_html(self._timeline))
 
     def to_svg(self, path: FilePath) -> None:
         """Write the graph as the explorer first shows it."""
         from graphlab.view.export import to_svg
 
-        write_whole(path, to_svg(self))
+        write_whole(path, to_svg(self._timeline))
 
     def to_dot(self, path: FilePath) -> None:
         """Write the same graph for Graphviz."""
         from graphlab.view.export import to_dot
 
-        write_whole(path, to_dot(self))
+        write_whole(path, to_dot(self._timeline))
 
     def __str__(self) -> str:
-        return text.explain(self)
+        return text.explain(self._timeline)
 
     def __repr__(self) -> str:
         return f"<graphlab.Trace: {self.event_count} events, {len(self.findings)} findings>"
@@ -51,14 +101,17 @@ class Trace(Timeline):
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         from graphlab.view.page import mimebundle
 
-        return mimebundle(self)
+        return mimebundle(self._timeline)
+
+
+def timeline_of(trace: Trace) -> Timeline:
+    """The data behind a trace, which is what the views take."""
+    return trace._timeline
 
 
 def load(path: FilePath) -> Trace:
     """Open a trace written by `Trace.save` or `graphlab run --trace`."""
-    trace = Trace()
-    file.load_into(trace, path)
-    return trace
+    return Trace(file.load(path))
 
 
 def show(tensor: Tensor, name: str | None = None) -> Trace:
@@ -69,12 +122,12 @@ def show(tensor: Tensor, name: str | None = None) -> Trace:
     from graphlab.recorder.source import sites
 
     require_tensor(tensor)
-    trace = Trace()
-    trace.torch_version = str(torch.__version__)
+    timeline = Timeline()
+    timeline.torch_version = str(torch.__version__)
     if look := inspection.look(tensor, name):
-        trace.add(look)
-    trace.sources = dict(sites.sources)
-    return trace
+        timeline.add(look)
+    timeline.sources = dict(sites.sources)
+    return Trace(timeline)
 
 
 def require_tensor(value: object) -> None:

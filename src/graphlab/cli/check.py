@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import argparse
 import json
 import math
 import textwrap
-from typing import Any
-
-import torch
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from graphlab.files import write_whole
-from graphlab.lessons import NAMES, Lesson, Measurement, choose_device, get
+
+if TYPE_CHECKING:
+    import torch
+
+    from graphlab.lessons import Lesson, Measurement
 
 _DETAIL_WIDTH = 72
+
+
+def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser("check", help="measure every fix of the lessons")
+    parser.add_argument("lessons", nargs="*", metavar="LESSON", help="default: all")
+    parser.add_argument("--device", metavar="D", help="default: cuda where there is one")
+    parser.add_argument("--json", metavar="F", help="write the verdicts to F")
+    parser.set_defaults(prepare=_prepare)
+
+
+def _prepare(options: argparse.Namespace) -> int:
+    return run_check(options.lessons, options.device, options.json)
 
 
 def run_check(lessons: list[str], device: str | None, json_path: str | None) -> int:
@@ -20,6 +36,10 @@ def run_check(lessons: list[str], device: str | None, json_path: str | None) -> 
 
     The code is 1 if any verdict differs from the one that its lesson teaches, and otherwise 0.
     """
+    import torch
+
+    from graphlab.lessons import NAMES, choose_device, get
+
     chosen = [get(name) for name in dict.fromkeys(lessons or NAMES)]
     where = choose_device(device)
     print(f"torch {torch.__version__} on {where}, in float64")

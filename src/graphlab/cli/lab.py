@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import os
 import socket
 import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 
 from graphlab.errors import GraphlabError
@@ -14,6 +16,21 @@ FIRST_NOTEBOOK = "01-graphs.ipynb"
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the course inside the package; an editable install leaves it in the checkout.
 _COURSE_FOLDERS = (_PACKAGE / "course", _PACKAGE.parent.parent / "notebooks")
+
+
+def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser("lab", help="copy the course into a folder and open JupyterLab")
+    parser.add_argument(
+        "folder", nargs="?", default="graphlab-course", metavar="DIR", help="default: %(default)s"
+    )
+    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument("--ip", help="the address to listen on; default: localhost")
+    parser.add_argument("--port", type=int, help="default: 8888, or the next free one")
+    parser.set_defaults(prepare=_prepare)
+
+
+def _prepare(options: argparse.Namespace) -> int:
+    return open_course(options.folder, not options.no_browser, options.ip, options.port)
 
 
 def open_course(

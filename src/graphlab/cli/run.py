@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import argparse
 import atexit
 import os
 import signal
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -14,12 +17,40 @@ from graphlab.api.traces import Trace
 from graphlab.cli import script
 from graphlab.cli.imports import after_import
 from graphlab.cli.reports import Outputs
+from graphlab.errors import GraphlabError
 from graphlab.recorder.source.tracebacks import hide_recorder
 
 if TYPE_CHECKING:
     from graphlab.api.recording import Recording
 
 _OWN_FILES = (__file__, script.__file__)
+
+
+def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
+    parser = add_parser(
+        "run",
+        help="run a script as python would, and explain its autograd faults",
+        usage="%(prog)s [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--json", metavar="F", help="write the findings to F")
+    parser.add_argument("--html", metavar="F", help="write the explorer to F, as an offline page")
+    parser.add_argument("--trace", metavar="F", help="write the whole trace to F")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
+    parser.set_defaults(prepare=_prepare)
+
+
+def _prepare(options: argparse.Namespace) -> Callable[[], int]:
+    is_module = options.module is not None
+    words = (options.module or []) + options.program
+    words = words[1:] if words[:1] == ["--"] else words
+    if not words:
+        raise GraphlabError("Name a script to run, or a module after -m.")
+    outputs = Outputs.checked(words[0], json=options.json, html=options.html, trace=options.trace)
+    script.prepare(words[0], words[1:], is_module)
+    # An error from the program itself, even a GraphlabError, is the program's to report.
+    return partial(run, words[0], is_module, outputs)
 
 
 def run(target: str, is_module: bool, outputs: Outputs) -> int:

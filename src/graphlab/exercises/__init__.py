@@ -61,5 +61,5 @@ def explore(name: str, step: Step, device: Device = None) -> Trace:
     recording = Recording()
     result = get(name).check(step, device, within=recording)
     if not recording.trace.event_count and not result:
-        recording.trace.notice(result.summary)
+        recording.timeline.notice(result.summary)
     return recording.trace

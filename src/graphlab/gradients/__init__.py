@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.capture import capture, capture_reference
-from graphlab.gradients.measure import measure
+from graphlab.gradients import capture, measure
 from graphlab.gradients.random_state import seeded
 from graphlab.gradients.result import Comparison, NetworkResult, ParameterResult
 
@@ -38,7 +37,7 @@ def compare(
     if tolerance is not None and not tolerance >= 0:
         raise GraphlabError(f"The tolerance must be zero or more, not {tolerance}.")
     with seeded(seed):
-        expected = capture_reference(reference)
+        expected = capture.capture_reference(reference)
     with seeded(seed):
-        actual = capture(candidate)
-    return measure(actual, expected, tolerance)
+        actual = capture.capture(candidate)
+    return measure.measure(actual, expected, tolerance)

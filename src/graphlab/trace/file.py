@@ -15,7 +15,8 @@ from graphlab.trace.tables import Reader, Writer
 from graphlab.trace.timeline import Timeline
 
 FORMAT = "graphlab-trace"
-VERSION = 1
+# Format 2 is format 1 with room for new fields and tables, which format 1's reader refused.
+VERSION = 2
 MAX_BYTES = 256 * 2**20
 _HEADER = {"torch_version": str, "event_count": int, "backward_count": int, "notices": list[str]}
 
@@ -32,12 +33,14 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
         "findings": [writer.write(finding) for finding in timeline.findings],
         "tables": writer.tables,
     }
+    if timeline.warnings:
+        document["warnings"] = [writer.write(warning) for warning in timeline.warnings]
     sources = timeline.sources
     document["sources"] = {file: sources[file] for file in sorted(writer.files) if file in sources}
     write_whole(path, json.dumps(document, separators=(",", ":")))
 
 
-def load_into(timeline: Timeline, path: str | os.PathLike[str]) -> None:
+def load(path: str | os.PathLike[str]) -> Timeline:
     document = _parse(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise GraphlabError(f"{path} is not a graphlab trace.")
@@ -48,9 +51,9 @@ def load_into(timeline: Timeline, path: str | os.PathLike[str]) -> None:
             " so upgrade graphlab to open it."
         )
     try:
-        if version != VERSION:
+        if version not in range(1, VERSION + 1):
             raise ValueError("no valid format version")
-        _fill(timeline, document)
+        return _timeline(document)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         detail = f"{error} is missing" if type(error) is KeyError else error
         raise GraphlabError(f"{path} is a damaged trace ({detail}).") from None
@@ -73,13 +76,16 @@ def _parse(path: str | os.PathLike[str]) -> Any:
         raise GraphlabError(f"{path} is cut short, or is not a JSON trace ({error}).") from None
 
 
-def _fill(timeline: Timeline, document: dict[str, Any]) -> None:
-    reader = Reader(document["tables"])
+def _timeline(document: dict[str, Any]) -> Timeline:
+    timeline, reader = Timeline(), Reader(document["tables"])
     for name, kind in _HEADER.items():
         setattr(timeline, name, reader.read(document[name], kind))
     for position, event in document["events"]:
-        timeline.pin(reader.read(position, int), reader.read(event, Event))
+        if reader.knows(event):
+            timeline.pin(reader.read(position, int), reader.read(event, Event))
     timeline.findings = reader.read(document["findings"], list[Finding])
+    timeline.warnings = reader.read(document.get("warnings", []), list[Finding])
     timeline.sources = {
         file: reader.read(lines, list[str]) for file, lines in document["sources"].items()
     }
+    return timeline

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import fields, is_dataclass
 from functools import cache
-from types import UnionType
+from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from graphlab.trace import events, findings, graph, places
 
-_RECORDS: dict[str, type] = {
+RECORDS: dict[str, type] = {
     record.__name__: record
     for record in (
         *(places.Line, places.Place, places.Moment),
@@ -70,35 +70,65 @@ def _referents(record: Any) -> Iterator[Any]:
 
 
 class Reader:
-    """Builds only the known records, and checks every value against its declared type."""
+    """Builds only the known records, and checks every value against its declared type.
+
+    A later release may add fields and tables. They are read as if they had not been written.
+    """
 
     def __init__(self, tables: dict[str, list[dict[str, Any]]]) -> None:
+        self._unknown = tables.keys() - RECORDS.keys()
         self._rows: dict[str, list[Any]] = {
-            name: [object.__new__(_RECORDS[name]) for _ in rows] for name, rows in tables.items()
+            name: [object.__new__(RECORDS[name]) for _ in rows]
+            for name, rows in tables.items()
+            if name in RECORDS
         }
-        for name, rows in tables.items():
+        for name, records in self._rows.items():
             kinds = _field_types(name)
-            for record, row in zip(self._rows[name], rows, strict=True):
-                record.__init__(**{key: self.read(value, kinds[key]) for key, value in row.items()})
-        for index, row in enumerate(tables.get("Node", ())):
-            if any(parent and parent["Node"] >= index for parent in row.get("parents", ())):
-                raise ValueError("a node comes before its parent")
+            for record, row in zip(records, tables[name], strict=True):
+                record.__init__(**self._read_row(row, kinds))
+        nodes = self._rows.get("Node", ())
+        row_of = {node: index for index, node in enumerate(nodes)}
+        if any(each and row_of[each] >= row_of[node] for node in nodes for each in node.parents):
+            raise ValueError("a node comes before its parent")
+
+    def knows(self, value: Any) -> bool:
+        """False for a reference to a table that this release does not have."""
+        return not isinstance(value, dict) or self._unknown.isdisjoint(value)
 
     def read(self, value: Any, kind: Any) -> Any:
-        options = get_args(kind) if isinstance(kind, UnionType) else (kind,)
+        options = _options(kind)
         if isinstance(value, list):
             for option in options:
                 if (container := get_origin(option)) in (tuple, list):
-                    return container(self.read(item, get_args(option)[0]) for item in value)
+                    item_kind = get_args(option)[0]
+                    items = (item for item in value if self._can_read(item, item_kind))
+                    return container(self.read(item, item_kind) for item in items)
+        elif not self.knows(value):
+            return self.read(None, kind)
         elif isinstance(value, dict):
             ((name, index),) = value.items()
-            if index >= 0 and any(option in _RECORDS[name].__mro__ for option in options):
+            if index >= 0 and any(option in RECORDS[name].__mro__ for option in options):
                 return self._rows[name][index]
         elif type(value) in options:
             return value
         raise TypeError(f"a {type(value).__name__} stands where {kind} belongs")
 
+    def _read_row(self, row: dict[str, Any], kinds: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: self.read(value, kinds[key])
+            for key, value in row.items()
+            if key in kinds and self._can_read(value, kinds[key])
+        }
+
+    def _can_read(self, value: Any, kind: Any) -> bool:
+        """An unknown reference reads as None where that is allowed, and is otherwise left out."""
+        return self.knows(value) or NoneType in _options(kind)
+
+
+def _options(kind: Any) -> tuple[Any, ...]:
+    return get_args(kind) if isinstance(kind, UnionType) else (kind,)
+
 
 @cache
 def _field_types(name: str) -> dict[str, Any]:
-    return get_type_hints(_RECORDS[name])
+    return get_type_hints(RECORDS[name])

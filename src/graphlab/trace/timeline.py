@@ -20,6 +20,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
+        self.warnings: list[Finding] = []
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences
         self.torch_version = ""

@@ -9,20 +9,22 @@ from typing import Any
 
 from IPython.display import display
 
-from graphlab.api.traces import Trace
+from graphlab.api.traces import Trace, timeline_of
 from graphlab.errors import GraphlabError, GraphlabWarning
+from graphlab.trace.timeline import Timeline
 from graphlab.view.explanation import explanation_html
+from graphlab.view.text import explain
 
 
-def show_explanation(trace: Trace) -> None:
-    display({"text/plain": str(trace), "text/html": explanation_html(trace)}, raw=True)
+def show_explanation(timeline: Timeline) -> None:
+    display({"text/plain": explain(timeline), "text/html": explanation_html(timeline)}, raw=True)
 
 
 def show_explorer(trace: Trace) -> None:
     try:
         bundle = trace._repr_mimebundle_()
     except Exception as fault:  # the explanation matters more than the picture
-        show_explanation(trace)
+        show_explanation(timeline_of(trace))
         warnings.warn(f"graphlab could not draw this trace ({fault}).", GraphlabWarning, 1)
     else:
         display(bundle, raw=True)

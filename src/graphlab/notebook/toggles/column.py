@@ -35,7 +35,7 @@ class Column:
             if measurement.verdict == "wrong-gradient" and not recording.trace.findings:
                 title += " It breaks no rule of autograd: only the measurement shows it is wrong."
             caption = widgets.HTML(markup.paragraphs(title))
-            self._replace_explorer(caption, explorer(recording.trace))
+            self._replace_explorer(caption, explorer(recording.timeline))
         self.measurement = measurement
 
     def clear(self) -> None:
