@@ -13,9 +13,10 @@ from graphlab.recorder import inspection
 from graphlab.recorder.lifecycle import Subscription
 from graphlab.recorder.source import frames, sites
 from graphlab.recorder.source.tracebacks import hide_recorder
-from graphlab.rules import diagnose
-from graphlab.trace.events import Event, Op
+from graphlab.rules import Rules
+from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
+from graphlab.trace.light_events import LightEvent, RunEnded
 from graphlab.trace.messages import kind_of
 from graphlab.trace.timeline import Timeline
 from graphlab.view import text
@@ -29,6 +30,7 @@ class Recording:
         self.trace = Trace(self.timeline)
         self.timeline.torch_version = str(torch.__version__)
         self.timeline.sources = sites.sources
+        self._rules = Rules(self.timeline)
         self._subscription: Subscription | None = None
         self._last_raised: tuple[object, Finding] | None = None
 
@@ -39,12 +41,14 @@ class Recording:
 
     def take(self, event: Event, error: BaseException | None) -> None:
         self.timeline.add(event)
-        if type(event) is Op and event.failure is None:
-            return
-        for finding in diagnose(event):
-            known = self.timeline.report(finding)
-            if finding.raised and error is not None:
-                self._last_raised = error.args, known
+        if isinstance(event, (Op, Backward)) and event.failure:
+            finding = self._rules.explain(event, event.failure)
+            if finding is not None and error is not None:
+                self._last_raised = error.args, finding
+        self._rules.hear(event)
+
+    def take_light(self, event: LightEvent) -> None:
+        self._rules.hear(event)
 
     def skip(self, events: int) -> None:
         self.timeline.skip_round(events)
@@ -70,6 +74,7 @@ class Recording:
             subscription.wrap_up(frames.outwards(sys._getframe()))
         finally:
             subscription.stop()
+        self._rules.hear(RunEnded())
         self.timeline.sources = dict(sites.sources)
         for notice in subscription.notices:
             self.timeline.notice(notice)

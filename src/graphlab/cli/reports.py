@@ -34,7 +34,10 @@ class Outputs:
         return cls(**paths)
 
     def write(self, trace: Trace) -> None:
-        report = {"findings": [finding.to_dict() for finding in trace.findings]}
+        report = {
+            "findings": [finding.to_dict() for finding in trace.findings],
+            "warnings": [warning.to_dict() for warning in trace.warnings],
+        }
         writers = (
             (self.json, lambda path: write_whole(path, json.dumps(report, indent=2) + "\n")),
             (self.trace, trace.save),

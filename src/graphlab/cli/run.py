@@ -72,7 +72,7 @@ def run(target: str, is_module: bool, outputs: Outputs) -> int:
                 recording.stop()
             trace = recording.trace if recording else Trace()
             outputs.write(trace)
-            prefix = "\ngraphlab: " if trace.findings else ""
+            prefix = "\ngraphlab: " if trace.findings or trace.warnings else ""
             print(f"{prefix}{trace}", file=sys.stderr, flush=True)
 
     def terminate(number: int, _: FrameType | None) -> None:

@@ -9,17 +9,6 @@ from graphlab.trace.events import Use
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Line, Place
 
-KINDS = (
-    "modified-in-place",
-    "silent-overwrite",
-    "graph-freed",
-    "donated-buffer",
-    "leaf-in-place",
-    "view-in-place",
-    "no-grad-path",
-    "double-backward-compiled",
-)
-
 
 @dataclass(slots=True)
 class NamedTensor:

@@ -20,7 +20,7 @@ class Timeline:
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
-        self.warnings: list[Finding] = []
+        self.warnings: list[Finding] = []  # training that runs, but likely not as meant
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences
         self.torch_version = ""
@@ -40,6 +40,11 @@ class Timeline:
     @property
     def events(self) -> list[Event]:
         return [event for _, event in self.numbered_events()]
+
+    @property
+    def faults(self) -> list[Finding]:
+        """The findings, then the warnings."""
+        return [*self.findings, *self.warnings]
 
     @property
     def dropped(self) -> int:
@@ -91,6 +96,18 @@ class Timeline:
             del self.findings[MAX_FINDINGS:]
             self.notice(f"Only {MAX_FINDINGS} different findings are kept.")
         return finding
+
+    def warn(self, warning: Finding) -> None:
+        """Add a warning, or count it if it is a repeat."""
+        warning.raised = False
+        identity = _identity(warning)
+        for known in self.warnings:
+            if _identity(known) == identity:
+                known.count += warning.count
+                return
+        if len(self.warnings) < MAX_FINDINGS:
+            self.warnings.append(warning)
+            self._pin_window(warning)
 
     def lead_with(self, finding: Finding) -> None:
         """Put first the finding whose error ended the run."""

@@ -15,7 +15,7 @@ _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
 
 def explanation_html(timeline: Timeline) -> str:
     """`tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths."""
-    parts = [_finding(finding) for finding in timeline.findings]
+    parts = [_finding(finding) for finding in timeline.faults]
     if not parts:
         parts = [f'<div style="{_BOX.format("#888")}">{escape(text.summary(timeline))}</div>']
     parts += [f"<p><em>{escape(notice)}</em></p>" for notice in timeline.notices]

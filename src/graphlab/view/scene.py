@@ -51,7 +51,7 @@ class _SceneBuilder:
         anchors = {node for finding in timeline.findings if (node := _node_at_fault(finding))}
         anchors.update(_first_obstacle(look) if look else ())
         sheets = [self.items.add_sheet(sheet, anchors) for sheet in self.sheets]
-        findings = [self._finding(finding) for finding in timeline.findings]
+        findings = [self._finding(finding) for finding in timeline.faults]
         shown = [node for sheet in self.sheets for node in sheet.nodes]
         self.tensors.add_marks(shown, self.items.item_of)
         return {
@@ -127,6 +127,7 @@ class _SceneBuilder:
             "notes": finding.notes,
             "advice": finding.advice,
             "raised": finding.raised,
+            "silent": not finding.raised and finding.failed is None,
             "count": finding.count,
             "step": step,
             "item": next(iter(self._numbers([node] if node else [])), None),

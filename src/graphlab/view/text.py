@@ -13,10 +13,13 @@ _CODE_WIDTH = 44
 
 
 def explain(timeline: Timeline) -> str:
-    parts = [explain_finding(finding) for finding in timeline.findings] or [summary(timeline)]
-    if len(parts) > 1:
-        parts = [f"Finding {n} of {len(parts)}: {part}" for n, part in enumerate(parts, 1)]
-    return "\n\n".join((*parts, *timeline.notices))
+    findings = [explain_finding(finding) for finding in timeline.findings]
+    warnings = [explain_finding(warning) for warning in timeline.warnings]
+    if len(findings) > 1:
+        findings = [f"Finding {n} of {len(findings)}: {part}" for n, part in enumerate(findings, 1)]
+    kinds = (warning.kind for warning in timeline.warnings)
+    warnings = [f"Warning ({kind}): {part}" for kind, part in zip(kinds, warnings, strict=True)]
+    return "\n\n".join((*(findings + warnings or [summary(timeline)]), *timeline.notices))
 
 
 def summary(timeline: Timeline) -> str:

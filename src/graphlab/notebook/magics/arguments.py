@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 
 from graphlab.errors import GraphlabError
-from graphlab.trace.findings import KINDS
+from graphlab.rules import all_rules
 
 
 def cell_options(line: str) -> tuple[str | None, str | None]:
@@ -15,9 +15,9 @@ def cell_options(line: str) -> tuple[str | None, str | None]:
     if "--expect" in words:
         at = words.index("--expect")
         expected = "".join(words[at + 1 : at + 2])
-        if expected not in KINDS:
+        if expected not in all_rules():
             given = f", not {expected!r}" if expected else ""
-            raise GraphlabError(f"--expect takes one of {', '.join(KINDS)}{given}.")
+            raise GraphlabError(f"--expect takes one of {', '.join(all_rules())}{given}.")
         del words[at : at + 2]
     return trace_name(" ".join(words), "%%graphlab [--expect KIND] [NAME]"), expected
 

@@ -49,7 +49,7 @@ class Commands:
             self._findings_shown = self._ambient_findings()
         output.show_explorer(recording.trace)
         if expected and not _has(recording.trace, expected):
-            found = ", ".join(dict.fromkeys(each.kind for each in recording.trace.findings))
+            found = ", ".join(_kinds(recording.trace))
             raise GraphlabError(
                 f"This cell should show {expected}, but showed {found or 'no fault'}."
             )
@@ -138,7 +138,11 @@ class Commands:
 
 
 def _has(trace: Trace, kind: str | None) -> bool:
-    return any(finding.kind == kind for finding in trace.findings)
+    return kind in _kinds(trace)
+
+
+def _kinds(trace: Trace) -> list[str]:
+    return list(dict.fromkeys(each.kind for each in (*trace.findings, *trace.warnings)))
 
 
 def _has_explanation(error: BaseException) -> bool:

@@ -39,11 +39,10 @@ function banner(tone, sign, text, ...badges) {
       badges.filter(Boolean).map((badge) => [html("span", { class: "badge" }, badge), " "])));
 }
 
-function findingWords({ kind, headline, notes, raised, count }, jumps) {
-  const silent = kind === "silent-overwrite";
+function findingWords({ kind, headline, notes, silent, count }, jumps) {
   return [
     banner(silent ? "warning" : "error", silent ? "▲" : "✕", headline, kind,
-      silent && !raised && "no error from torch", count > 1 && counted(count, "time")),
+      silent && "no error from torch", count > 1 && counted(count, "time")),
     notes.length > 0 && html("p", { class: "notes" }, notes.join(" ")),
     jumps.length > 0 && html("div", { class: "jumps", role: "group", "aria-label": "Jump to" }, jumps),
   ];

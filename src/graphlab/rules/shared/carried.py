@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.rules.phrases import where
+from graphlab.rules.shared.phrases import where
 from graphlab.trace.events import Backward
 from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.places import Moment

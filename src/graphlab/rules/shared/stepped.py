@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from graphlab.rules import carried
-from graphlab.rules.phrases import quoted, same_line
+from graphlab.rules.shared import carried
+from graphlab.rules.shared.phrases import quoted, same_line
 from graphlab.trace.events import Backward
 from graphlab.trace.graph import LEAF, Node, Write, ancestry
 from graphlab.trace.places import Line, Place

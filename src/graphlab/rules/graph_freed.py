@@ -1,9 +1,16 @@
-"""The rule for a backward through a graph that an earlier one freed."""
+"""A backward runs through a graph that an earlier one freed."""
 
 from __future__ import annotations
 
-from graphlab.rules import carried
-from graphlab.rules.phrases import beat, named, place_of, same_line, where
+from graphlab.rules.shared import carried
+from graphlab.rules.shared.phrases import (
+    beat,
+    named,
+    place_of,
+    same_line,
+    where,
+)
+from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.graph import Node
@@ -16,33 +23,38 @@ _UNKNOWN_CAUSE = (
 )
 
 
-def freed(event: Op | Backward, failure: Failure) -> list[Finding]:
-    node = failure.node
-    earlier = node.freed if node else None
-    link = carried.link_to(node, event) if node and isinstance(event, Backward) else None
-    tensor = named(link.name, link.shape) if link and link.name else None
-    whose = f"The graph behind {tensor.name}" if tensor else "Part of this graph"
-    story = [Beat("needed", failure.place, event.time, "reached the freed part")]
-    if node:
-        by = f"by an earlier {earlier.action}" if earlier and earlier.action else "not observed"
-        story[:0] = [
-            beat("saved", node, f"kept by {node.kind}"),
-            beat("freed", earlier, by),
-        ]
-    finding = Finding(
-        "graph-freed",
-        tensor,
-        place_of(node),
-        place_of(earlier),
-        failure.place,
-        f"{whose} was freed by an earlier backward, and this one needs it again.",
-        ("A backward frees the tensors that each node saved, as soon as it has used them.",),
-        tuple(story),
-        _advice(node, link, event),
-        node=node,
-        uses=tuple(Use(node, saved) for saved in node.saved) if node else (),
-    )
-    return [finding]
+class GraphFreed(Rule):
+    kind = "graph-freed"
+    sign = '"backward through the graph a second time"'
+    blames = "The earlier `backward` or `grad`"
+
+    def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
+        node = failure.node
+        earlier = node.freed if node else None
+        link = carried.link_to(node, event) if node and isinstance(event, Backward) else None
+        tensor = named(link.name, link.shape) if link and link.name else None
+        whose = f"The graph behind {tensor.name}" if tensor else "Part of this graph"
+        story = [Beat("needed", failure.place, event.time, "reached the freed part")]
+        if node:
+            by = f"by an earlier {earlier.action}" if earlier and earlier.action else "not observed"
+            story[:0] = [
+                beat("saved", node, f"kept by {node.kind}"),
+                beat("freed", earlier, by),
+            ]
+        finding = Finding(
+            self.kind,
+            tensor,
+            place_of(node),
+            place_of(earlier),
+            failure.place,
+            f"{whose} was freed by an earlier backward, and this one needs it again.",
+            ("A backward frees the tensors that each node saved, as soon as it has used them.",),
+            tuple(story),
+            _advice(node, link, event),
+            node=node,
+            uses=tuple(Use(node, saved) for saved in node.saved) if node else (),
+        )
+        return [finding]
 
 
 def _advice(node: Node | None, link: Node | None, event: Op | Backward) -> tuple[str, ...]:

@@ -1,0 +1,83 @@
+"""A compiled backward that reuses its saved tensors' memory is asked to keep them."""
+
+from __future__ import annotations
+
+from graphlab.rules.shared.overwritten import (
+    WITHOUT_THE_FLAG,
+)
+from graphlab.rules.shared.phrases import (
+    beat,
+    named,
+    place_of,
+)
+from graphlab.rules.shared.rule import Rule
+from graphlab.trace.events import Backward, Failure, Op, Use
+from graphlab.trace.findings import Beat, Finding
+
+_FLAG_WARNING = (
+    "torch._functorch.config.donated_buffer = False is safe only before anything is compiled and"
+    " with an empty Inductor cache. Over a kernel that is already compiled or cached it removes"
+    " the check but not the overwriting, and gradients go silently wrong."
+)
+_WHY = {
+    "first backward": "its first backward did not retain the graph",
+    "dynamic shapes": "dynamic shapes make torch compile it during the forward call",
+    "cache hit": "it came ready from the disk cache, during the forward call",
+    "forward call": "torch compiled it during the forward call",
+}
+
+
+class DonatedBuffer(Rule):
+    kind = "donated-buffer"
+    sign = '"compiled with non-empty donated buffers"'
+    blames = "The call that compiled the backward"
+
+    def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
+        node = failure.node
+        region = node.region if node else None
+        compiled = region.compiled if region else None
+        why = _WHY.get((region and region.why) or "")
+        uses = [Use(node, saved) for saved in node.saved if saved.donatable] if node else []
+        notes = [
+            "A compiled backward may reuse the memory of saved tensors, so each forward allows one."
+        ]
+        if region and region.donates is False:
+            notes = ["It was compiled while donated_buffer was off, and the flag is on again now."]
+        elif why:
+            notes.append(f"Donation was locked in because {why}.")
+        notes += [
+            f"This torch does not show {detail}."
+            for detail in (region.unavailable if region else ())
+        ]
+        creates = isinstance(event, Backward) and event.create_graph
+        advice = [WITHOUT_THE_FLAG]
+        if creates:
+            advice = [
+                "create_graph=True cannot work through compiled code:"
+                " call the uncompiled model here."
+            ]
+        elif region and region.why == "dynamic shapes":
+            advice.append(
+                "Or pass dynamic=False to torch.compile, and retain in the first backward."
+            )
+        story = [
+            beat("compiled", compiled, why or "not observed"),
+            beat("saved", node, f"donated buffers: {len(uses)}"),
+        ]
+        story.sort(key=lambda each: each.time or 0)
+        needs = "create_graph=True" if creates else "retain_graph=True"
+        story.append(Beat("needed", failure.place, event.time, f"{needs} needs them kept"))
+        finding = Finding(
+            self.kind,
+            named(uses[0].saved.label or uses[0].saved.slot, uses[0].saved.shape) if uses else None,
+            place_of(node),
+            place_of(compiled),
+            failure.place,
+            "This backward was compiled with donated buffers, so its graph cannot be retained.",
+            tuple(notes),
+            tuple(story),
+            (*advice, _FLAG_WARNING),
+            node=node,
+            uses=tuple(uses),
+        )
+        return [finding]

@@ -1,0 +1,48 @@
+"""What every rule is made from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from graphlab.trace.events import Backward, Failure, Op, Step
+from graphlab.trace.findings import Finding
+from graphlab.trace.light_events import BackwardRan, GradientsCleared, RunEnded, StepTaken
+
+
+class Rule:
+    """One kind of fault. Each recording makes its own instance, so a rule may keep state.
+
+    A subclass overrides the methods that it needs, and calls `self.report(finding)` in them. A
+    report with the kind and the lines of an earlier one only adds to that one's count.
+    """
+
+    kind: ClassVar[str]
+    is_warning: ClassVar[bool] = False  # its reports go to `trace.warnings`, not `trace.findings`
+    # The rule's row in the docs' index.
+    sign: ClassVar[str] = ""  # what torch says, or what was seen
+    blames: ClassVar[str] = ""  # which line is the culprit
+
+    report: Callable[[Finding], object]
+
+    def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
+        """Torch raised this kind's error. The finding that it raised on comes first."""
+        return []
+
+    # Light events: a rule hears every one of them, however long the run.
+
+    def on_backward(self, event: BackwardRan) -> None: ...
+
+    def on_step(self, event: StepTaken) -> None: ...
+
+    def on_zero_grad(self, event: GradientsCleared) -> None: ...
+
+    def on_end(self, event: RunEnded) -> None: ...
+
+    # Full events, with the graph: rounds that only repeat a healthy one have none.
+
+    def on_recorded_op(self, event: Op) -> None: ...
+
+    def on_recorded_backward(self, event: Backward) -> None: ...
+
+    def on_recorded_step(self, event: Step) -> None: ...

@@ -1,0 +1,109 @@
+"""A saved tensor was written to, torch did not notice, and a backward read the new values."""
+
+from __future__ import annotations
+
+from graphlab.rules.shared import stepped
+from graphlab.rules.shared.overwritten import (
+    WITHOUT_THE_FLAG,
+    by_write,
+    saved_beat,
+    saved_place,
+    spoiled_with,
+    tensor_of,
+)
+from graphlab.rules.shared.phrases import (
+    operation,
+    subject,
+    where,
+)
+from graphlab.rules.shared.rule import Rule
+from graphlab.trace.events import Backward, Use
+from graphlab.trace.findings import Beat, Finding
+
+
+class SilentOverwrite(Rule):
+    kind = "silent-overwrite"
+    sign = "Nothing"
+    blames = "The write that changed the bytes"
+
+    def on_recorded_backward(self, event: Backward) -> None:
+        for group in by_write(event.silent_reads):
+            self.report(_silent(group, event))
+
+
+def _silent(group: list[Use], event: Backward) -> Finding:
+    use = group[0]
+    change, tensor = use.saved.change, tensor_of(use)
+    assert change is not None
+    write = change.write
+    notes = ["Torch raised no error, and the gradient may be wrong.", *spoiled_with(group, tensor)]
+    if write:
+        how = "no version bump"
+        if use.saved.packed:
+            hider = "the checkpoint" if use.saved.origin else "hooks"
+            how = f"{hider} hid it from the version check"
+        by = "the compiled backward" if write.via == "kernel" else operation(write.action)
+        changed = Beat("changed", write.place, write.time, f"{how}, by {by}")
+    else:
+        changed = Beat("changed", None, None, "no version bump; the write was not observed")
+        notes.append(f"The write lies between {where(saved_place(use))} and {where(event.place)}.")
+    unnamed = f"The compiled buffer {use.saved.slot}" if use.node.region else "A saved tensor"
+    return Finding(
+        SilentOverwrite.kind,
+        tensor,
+        saved_place(use),
+        write.place if write else None,
+        None,
+        f"{subject(tensor, unnamed)} was overwritten, and backward then used the new values.",
+        tuple(notes),
+        (saved_beat(use), changed, Beat("needed", event.place, event.time, "read the new values")),
+        _for_silent(use),
+        raised=False,
+        time=event.time,
+        node=use.node,
+        uses=tuple(group),
+    )
+
+
+def _for_silent(use: Use) -> tuple[str, ...]:
+    write = use.saved.change.write if use.saved.change else None
+    saved_at = where(use.node.place, "the line that uses it")
+    if write is None:
+        return (
+            "Its memory is shared with code that torch cannot see, such as a NumPy array."
+            f" Give {saved_at} a copy (torch.tensor(array), or .clone()), or write to the array"
+            " only after the backward.",
+        )
+    if write.via == "kernel":
+        return (
+            "Turning donated_buffer off removed torch's check, but this kernel was compiled or"
+            " cached with donation and still reuses its buffers.",
+            WITHOUT_THE_FLAG,
+            "If you do turn the flag off, do it before anything is compiled, in a new process,"
+            " with an empty Inductor cache (point TORCHINDUCTOR_CACHE_DIR at a new folder).",
+        )
+    if write.via == "statistics":
+        return (
+            f"The eval-mode call at {saved_at} needs the running statistics that the train-mode"
+            f" call at {where(write.place)} updates. Make the train-mode call first, or run the"
+            " first call's backward before it.",
+        )
+    if write.via == "collective":
+        return (
+            f"{write.action} writes its result into the tensor, and autograd knows nothing of it."
+            f" If the result is for logging, pass a .detach().clone() at {where(write.place)}."
+            " If gradients should flow through it, use a functional collective, which returns a"
+            " new tensor.",
+        )
+    routes = {"data": ".data", "optimizer": "This optimizer"}
+    route = routes.get(write.via, "This write")
+    if use.saved.packed:
+        route = "Checkpointing" if use.saved.origin else "The saved-tensor hook"
+        saved_at = where(use.saved.origin, saved_at)
+    is_second_loss = use.node.first_run is not None and use.node.first_run.time < write.time
+    return (
+        f"{route} hides the change from torch's check; it does not make it safe."
+        f" Move {where(write.place, 'the write')} after the backward, or run {saved_at} again"
+        " after it. If the old values are the ones you mean, use a .clone() of them there.",
+        *([stepped.LEAK] if write.buffer.role == "parameter" and is_second_loss else []),
+    )

@@ -1,0 +1,65 @@
+"""Torch refused a write to a view whose history it cannot follow."""
+
+from __future__ import annotations
+
+from graphlab.rules.shared.phrases import (
+    beat,
+    operation,
+    place_of,
+    subject,
+    subject_of,
+)
+from graphlab.rules.shared.rule import Rule
+from graphlab.trace.events import Backward, Failure, Op
+from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.messages import blames_earlier_write
+
+
+class ViewInPlace(Rule):
+    kind = "view-in-place"
+    sign = '"is a view and is being modified inplace"'
+    blames = "The in-place operation"
+
+    def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
+        tensor, write = subject_of(failure), failure.write
+        if blames_earlier_write(failure.message):
+            culprit = place_of(write)
+            by = f"by {operation(write.action)}" if write else "not observed"
+            headline = (
+                f"{subject(tensor, 'A tensor')} is a view whose memory was written to in place."
+            )
+            story: tuple[Beat, ...] = (
+                beat("changed", write, by),
+                Beat("needed", failure.place, event.time, "uses the view"),
+            )
+        else:
+            culprit = failure.place
+            headline = (
+                f"{subject(tensor, 'A tensor')} is a view that may not be written to in place."
+            )
+            story = (Beat("refused", culprit, event.time, operation(event.action)),)
+        finding = Finding(
+            self.kind,
+            tensor,
+            None,
+            culprit,
+            failure.place,
+            headline,
+            (_origin(failure.message),),
+            story,
+            (
+                "Make the operation out of place (inplace=False, or a = a + b for a += b),"
+                " or .clone() the view as soon as it is made.",
+            ),
+        )
+        return [finding]
+
+
+def _origin(message: str) -> str:
+    if "BackwardHookFunction" in message:
+        return "A full backward hook on a module turns its inputs and outputs into such views."
+    if "custom Function" in message:
+        return "A custom Function returned it, and the write would bypass that Function's backward."
+    if "no_grad" in message or "inference mode" in message:
+        return "It was made with gradients off, so torch cannot tell whether to track the write."
+    return "It is one of several views from one call (split, chunk, unbind), which share one node."
