@@ -5,13 +5,14 @@ TORCH = torch==2.13.0
 ARGS =
 
 PY = .venv/bin/python
+JS = scripts/javascript
 
 .PHONY: help lab test lint site check-launch torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
 	@echo 'make test            run the tests'
-	@echo 'make lint            run ruff and mypy'
+	@echo 'make lint            check the Python (ruff, mypy) and the JavaScript (Biome, tsc; needs Node)'
 	@echo 'make site            run the course and write a readable copy to site/'
 	@echo 'make check-launch    try Binder, conda, the wheel and a git URL (needs micromamba)'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
@@ -23,10 +24,12 @@ lab: .venv/.has-course
 test: .venv/.has-tools
 	$(PY) -m pytest -n 2 --dist loadscope -ra $(ARGS)
 
-lint: .venv/.has-tools
+lint: .venv/.has-tools $(JS)/node_modules/.has-tools
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
+	$(PY) $(JS)/payload_types.py > $(JS)/payload.d.ts
+	npm --prefix $(JS) run --silent lint
 
 site: .venv/.has-course
 	$(PY) scripts/build_site.py $(ARGS)
@@ -59,3 +62,8 @@ endif
 .venv/.has-tools: .venv/.has-torch pyproject.toml
 	$(PY) -m pip install --editable '.[test]'
 	@touch .venv/.has-course $@
+
+$(JS)/node_modules/.has-tools: $(JS)/package-lock.json
+	@command -v npm >/dev/null || { echo 'make lint needs Node 18 or newer, with npm.'; exit 1; }
+	npm --prefix $(JS) ci --no-audit --no-fund
+	@touch $@

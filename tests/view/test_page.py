@@ -10,7 +10,9 @@ from browser_support import Tab, chromium  # noqa: F401
 from view.handmade import SOURCE, gan, unrolled
 
 import graphlab
+from graphlab.api.traces import timeline_of
 from graphlab.trace.timeline import Timeline
+from graphlab.view.export import to_dot
 from graphlab.view.page import fragment_html, page_html
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -32,12 +34,13 @@ COLLISIONS = """(graph) => {
 
 @pytest.fixture
 def visit(chromium, tmp_path):  # noqa: F811
-    """Opens a timeline or some HTML. No page may log an error or ask for anything."""
+    """Opens a trace, a timeline or some HTML. No page may log an error or ask for anything."""
     with ExitStack() as stack:
         tabs = []
 
         def visit(content, **options):
             path = tmp_path / f"{len(tabs)}.html"
+            content = timeline_of(content) if isinstance(content, graphlab.Trace) else content
             path.write_text(content if isinstance(content, str) else page_html(content), "utf-8")
             tabs.append(stack.enter_context(Tab(chromium, **options)))
             tabs[-1].page.goto(path.as_uri())
@@ -168,9 +171,9 @@ def test_one_can_switch_among_findings(visit):
     expect(page.get_by_role("slider")).to_have_value("0")
 
 
-def test_exports_are_of_the_graph_as_folded_and_stepped(visit):
-    pygraphviz = pytest.importorskip("pygraphviz")
-    page = visit(gan(critic='c"<b>\\'))
+def test_the_svg_is_the_graph_as_folded_and_stepped_and_the_dot_is_that_of_to_dot(visit):
+    timeline = gan(critic='c"<b>\\')
+    page = visit(timeline)
     card(page, "generator").click()
     page.locator(".jump[data-role=saved]").click()
 
@@ -179,12 +182,11 @@ def test_exports_are_of_the_graph_as_folded_and_stepped(visit):
             page.get_by_role("button", name=f"Export as {kind}").click()
         return Path(download.value.path()).read_text("utf-8")
 
-    drawn_from_dot = pygraphviz.AGraph(string=export("DOT")).draw(format="svg", prog="dot")
-    for svg in (export("SVG"), drawn_from_dot):
-        text = "".join(ElementTree.fromstring(svg).itertext())
-        assert "TanhBackward0" in text
-        assert 'c"<b>\\.2.weight' in text
-        assert "stale" not in text
+    text = "".join(ElementTree.fromstring(export("SVG")).itertext())
+    assert "TanhBackward0" in text
+    assert 'c"<b>\\.2.weight' in text
+    assert "stale" not in text
+    assert export("DOT") == to_dot(timeline)
 
 
 @pytest.mark.parametrize(("theme", "paper"), [("light", "255, 255, 255"), ("dark", "22, 24, 28")])

@@ -52,7 +52,7 @@ def test_the_lane_has_every_save_read_and_write_with_its_version():
     scene = build_scene(gan())
     (lane,) = (scene["tensors"][number] for number in scene["findings"][0]["lanes"])
     assert (lane["name"], lane["view"]) == ("critic.2.weight", "[5, 1]")
-    assert [mark[:3] for mark in lane["marks"]] == [
+    assert [list(mark[:3]) for mark in lane["marks"]] == [
         [1, "save", 0],
         [4, "read", 0],
         [5, "write", 1],

@@ -10,6 +10,8 @@ from importlib.resources import files
 STYLES = ("theme.css", "frame.css", "graph.css", "lanes.css")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
+# Every output carries the scripts, so their comments, types and indentation stay behind.
+_COMMENT = re.compile(r"/\*[* ].*?\*/|^ *// [^\n]*", re.MULTILINE | re.DOTALL)
 
 
 @cache
@@ -33,4 +35,6 @@ def _add_script(name: str, scripts: dict[str, str]) -> None:
 
 
 def _read(name: str) -> str:
-    return (files("graphlab.view") / "assets" / name).read_text(encoding="utf-8")
+    source = (files("graphlab.view") / "assets" / name).read_text(encoding="utf-8")
+    lines = (line.strip() for line in _COMMENT.sub("", source).splitlines())
+    return "".join(f"{line}\n" for line in lines if line)

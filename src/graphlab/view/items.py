@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection
-from typing import Any
 
 from graphlab.trace.graph import LEAF, Node, Region, Saved
 from graphlab.trace.state import history
 from graphlab.view.lanes import Tensors
 from graphlab.view.outline import Box, Entry, Summary, outline
+from graphlab.view.payload import Item, RegionEntry, SavedEntry, SheetEntry, without_none
 from graphlab.view.sheets import Sheet
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
 from graphlab.view.wording import counted, listed, shape_text
 
-Item = dict[str, Any]
 OPEN_BUDGET = 12  # with no fault to show the way to, boxes open while no more than this is in view
 TOO_FEW = 3  # but so few things say nothing, and open regardless
 LOOSE_LEAVES = 3  # a node with more, such as a compiled call, has its leaves in a box
@@ -36,7 +35,7 @@ class Items:
         self._places = places
         self._tensors = tensors
 
-    def add_sheet(self, sheet: Sheet, anchors: Collection[Node]) -> dict[str, Any]:
+    def add_sheet(self, sheet: Sheet, anchors: Collection[Node]) -> SheetEntry:
         """Add a sheet's items. Returns its outermost box, what starts open and where to look."""
         tree = outline(sheet.nodes, anchors)
         root = self._add(self._box(tree), None)
@@ -70,7 +69,7 @@ class Items:
     def _add(self, item: Item, parent: int | None) -> int:
         number = len(self.table)
         item["parent"] = parent
-        self.table.append({key: value for key, value in item.items() if value is not None})
+        self.table.append(without_none(item))
         if parent is not None:
             self.table[parent]["children"].append(number)
         return number
@@ -103,7 +102,8 @@ class Items:
 
     def _add_leaf(self, leaf: Node, box: int, born: int) -> int:
         buffer = leaf.buffer
-        item = self._output(leaf) | {
+        item: Item = {
+            **self._output(leaf),
             "type": "leaf",
             "label": leaf.name or (buffer and buffer.name) or "unnamed leaf",
             "born": born,
@@ -149,32 +149,33 @@ class Items:
             "count": len(nodes),
             "about": listed(f"{count:,} × {kind}" for kind, count in kinds),
             "born": self._steps.within(nodes[0].time),
-            "saved": [{"states": states, "count": count} for states, count in histories.items()],
+            "saved": [{"states": [*states], "count": count} for states, count in histories.items()],
         }
 
     def _node(self, node: Node) -> Item:
         module = node.module
-        return self._output(node) | {
+        return {
+            **self._output(node),
             "type": "node",
             "label": node.kind,
             "name": node.name,
-            "module": module and (module.path or module.kind),
+            "module": (module.path or module.kind) if module else None,
             "kind": module.kind if module and module.path else None,
             "born": self._steps.within(node.time),
             "place": self._places.number(node.place),
             "saved": [self._saved(node, saved) for saved in node.saved] or None,
-            "region": node.region and self._region(node.region),
+            "region": self._region(node.region) if node.region else None,
             "opaque": node.opaque or None,
         }
 
     def _output(self, node: Node) -> Item:
         return {"shape": shape_text(node.shape), "dtype": node.dtype, "device": node.device}
 
-    def _saved(self, node: Node, saved: Saved) -> Item:
+    def _saved(self, node: Node, saved: Saved) -> SavedEntry:
         owner = saved.owner_shape or (
             saved.buffer.shape if saved.buffer and not saved.name else None
         )
-        entry = {
+        entry: SavedEntry = {
             "slot": saved.slot,
             "name": saved.label,
             "shape": shape_text(saved.shape),
@@ -184,12 +185,12 @@ class Items:
             "tensor": self._tensors.number(saved.buffer),
             "states": self._states(node, saved),
             "origin": self._places.number(saved.origin),
+            "view": saved.view or None,
+            "packed": saved.packed or None,
+            "donatable": saved.donatable or None,
+            "harmless": self._is_harmless(node, saved) or None,
         }
-        flags = [flag for flag in ("view", "packed", "donatable") if getattr(saved, flag)]
-        known = {key: value for key, value in entry.items() if value is not None}
-        if self._is_harmless(node, saved):
-            flags.append("harmless")
-        return known | dict.fromkeys(flags, True)
+        return without_none(entry)
 
     def _is_harmless(self, node: Node, saved: Saved) -> bool:
         """Changed only after a backward had used it, and never wanted again."""
@@ -205,14 +206,13 @@ class Items:
             later[-1] = (later[-1][0] + 1, later[-1][1])
         return [(born, "live"), *((max(born, at), name) for at, name in later if name != "live")]
 
-    def _region(self, region: Region) -> Item:
+    def _region(self, region: Region) -> RegionEntry:
         compiled = region.compiled
         return {
-            "step": compiled and self._steps.at(compiled.time),
-            "place": compiled and self._places.number(compiled.place),
+            "step": self._steps.at(compiled.time) if compiled else None,
+            "place": self._places.number(compiled.place) if compiled else None,
             "why": region.why,
             "donates": region.donates,
-            "refuses": region.refuses_retain,
             "unavailable": region.unavailable,
         }
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import accumulate
-from typing import Any
 
 from graphlab.trace.events import Backward, Op, Step
 from graphlab.trace.graph import Buffer, Node, Saved, Write
 from graphlab.trace.state import history
 from graphlab.view.captions import nodes_run
+from graphlab.view.payload import FeedEntry, OptimizerEntry, TensorEntry
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
 from graphlab.view.wording import shape_text
@@ -25,7 +25,7 @@ class Tensors:
     """
 
     def __init__(self, steps: Steps) -> None:
-        self.table: list[dict[str, Any]] = []
+        self.table: list[TensorEntry] = []
         self._steps = steps
         self._numbers: dict[Buffer, int] = {}
         self._marks: list[dict[tuple[int, str], tuple[int, int | None, int | None]]] = []
@@ -62,7 +62,7 @@ class Tensors:
                         self._mark_write(write)
         for tensor, marks in zip(self.table, self._marks, strict=True):
             in_order = sorted(marks.items(), key=lambda mark: (mark[1][0], mark[0][1] in RELEASED))
-            tensor["marks"] = [[*where, version, item] for where, (_, version, item) in in_order]
+            tensor["marks"] = [(*where, version, item) for where, (_, version, item) in in_order]
 
     def _mark(
         self, buffer: Buffer | None, time: int, kind: str, version: int | None, item: int | None
@@ -111,15 +111,15 @@ class Tensors:
                 self._mark(saved.buffer, event.time, "needed", saved.version, item_of.get(stopped))
 
 
-def gradient_lanes(steps: Steps, places: Places) -> list[dict[str, Any]]:
+def gradient_lanes(steps: Steps, places: Places) -> list[OptimizerEntry]:
     """For each optimizer, its steps, each with the backward calls that fed it."""
-    lanes: dict[object, dict[str, Any]] = {}
+    lanes: dict[object, OptimizerEntry] = {}
     for index, stop in enumerate(steps.stops):
         for event in stop.events:
             if not isinstance(event, Step):
                 continue
             calls = Counter(moment for gradient in event.gradients for moment in gradient.fed_by)
-            fed = [
+            fed: list[FeedEntry] = [
                 {
                     "step": steps.within(moment.time) if moment.action else None,
                     "place": places.number(moment.place),

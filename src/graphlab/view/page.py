@@ -10,10 +10,11 @@ from typing import Any
 from graphlab.errors import GraphlabError
 from graphlab.trace.timeline import Timeline
 from graphlab.view.bundle import explorer_script
+from graphlab.view.dot import scene_dot
 from graphlab.view.explanation import explanation_html
-from graphlab.view.export import scene_dot
 from graphlab.view.graphviz_layout import dot_to_svg
-from graphlab.view.scene import Scene, build_scene, scene_json
+from graphlab.view.payload import Scene
+from graphlab.view.scene import build_scene, scene_json
 from graphlab.view.text import explain
 
 _PAGE = """<!DOCTYPE html>

@@ -5,28 +5,30 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from graphlab.trace.events import Backward, Event, Look, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.graph import LEAF, Buffer, Node, ancestry, in_engine_order
 from graphlab.trace.timeline import Timeline
 from graphlab.view.captions import caption, nodes_run
+from graphlab.view.dot import scene_dot
 from graphlab.view.items import Items
 from graphlab.view.lanes import Tensors, bytes_held, gradient_lanes
+from graphlab.view.payload import FindingEntry, Scene, StepEntry
 from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
 from graphlab.view.text import mixed_gradients
 from graphlab.view.wording import counted
 
-Scene = dict[str, Any]
 LANES_AT_FIRST = 3
 VIEW_DEPTH = 3  # how far above a node the leaf that it saved a view of is looked for
 
 
 def build_scene(timeline: Timeline) -> Scene:
-    return _SceneBuilder(timeline).build()
+    scene = _SceneBuilder(timeline).build()
+    scene["dot"] = scene_dot(scene, scene["findings"][0]["headline"] if scene["findings"] else "")
+    return scene
 
 
 def scene_json(scene: Scene) -> str:
@@ -63,22 +65,23 @@ class _SceneBuilder:
             "lanes": self._busiest_lanes(),
             "optimizers": gradient_lanes(self.steps, self.places),
             "findings": findings,
-            "forecast": look and {"text": look.forecast, "raises": look.retain_raises},
+            "forecast": {"text": look.forecast, "raises": look.retain_raises} if look else None,
             "backwards": timeline.backward_count,
             "remarks": mixed_gradients(timeline),
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,
             "files": self.places.files(timeline.sources),
+            "dot": "",
         }
 
-    def _steps(self) -> list[dict[str, Any]]:
+    def _steps(self) -> list[StepEntry]:
         held = bytes_held((node for sheet in self.all_sheets for node in sheet.nodes), self.steps)
         steps = []
         sheet = len(self.sheets) - 1
         # A gap shows the sheet that follows it.
         for stop, (size, more) in reversed(list(zip(self.steps.stops, held, strict=True))):
             sheet = sheet if stop.sheet is None else stop.sheet
-            step = {
+            step: StepEntry = {
                 "kind": _kind(stop),
                 "place": self.places.number(stop.place),
                 "text": caption(stop),
@@ -86,11 +89,11 @@ class _SceneBuilder:
                 "bytes": None if stop.sheet is None else size,  # what was left out held memory too
                 "more": more,
             }
-            steps.append(step | (self._outcome(stop.events[-1]) if stop.events else {}))
+            steps.append(step | self._outcome(stop.events[-1]) if stop.events else step)
         return steps[::-1]
 
-    def _outcome(self, event: Event) -> dict[str, Any]:
-        outcome: dict[str, Any] = {}
+    def _outcome(self, event: Event) -> StepEntry:
+        outcome: StepEntry = {}
         if isinstance(event, Backward):
             outcome["ran"] = self._numbers(nodes_run(event))
             outcome["misread"] = self._numbers(use.node for use in event.silent_reads)
@@ -114,7 +117,7 @@ class _SceneBuilder:
             numbers += [number, *(source for source in inputs if source in copies)]
         return list(dict.fromkeys(numbers or copies))
 
-    def _finding(self, finding: Finding) -> dict[str, Any]:
+    def _finding(self, finding: Finding) -> FindingEntry:
         step = self.steps.within(finding.time)
         events = self.steps.stops[step].events
         event = events[-1] if events else None
@@ -126,12 +129,11 @@ class _SceneBuilder:
             "headline": finding.headline,
             "notes": finding.notes,
             "advice": finding.advice,
-            "raised": finding.raised,
             "silent": not finding.raised and finding.failed is None,
             "count": finding.count,
             "step": step,
             "item": next(iter(self._numbers([node] if node else [])), None),
-            "slot": use and use.saved.slot,
+            "slot": use.saved.slot if use else None,
             "path": self._numbers(_way_to_fault(event, node, buffers)),
             "lanes": [self.tensors.number(buffer) for buffer in buffers[:LANES_AT_FIRST]],
             "story": [

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from graphlab.trace.places import Line, Place
+from graphlab.view.payload import FileEntry, PlaceEntry
 
 WHOLE_FILE = 120  # a file up to this long is shown whole
 CONTEXT = 6
@@ -15,7 +15,7 @@ class Places:
     """Numbers each distinct place, so that a scene names it once."""
 
     def __init__(self) -> None:
-        self.table: list[dict[str, Any]] = []
+        self.table: list[PlaceEntry] = []
         self._numbers: dict[tuple[object, ...], int] = {}
         self._files: dict[str, int] = {}
         self._lines: list[list[Line]] = []
@@ -27,7 +27,7 @@ class Places:
         library = place.library if isinstance(place, Place) else None
         key = (place.key, library and library.key, *(caller.key for caller in callers))
         if key not in self._numbers:
-            entry: dict[str, Any] = {
+            entry: PlaceEntry = {
                 "file": self._file_number(place),
                 "line": place.line,
                 "label": str(place),
@@ -39,7 +39,7 @@ class Places:
             self.table.append(entry)
         return self._numbers[key]
 
-    def files(self, sources: Mapping[str, Sequence[str]]) -> list[dict[str, Any]]:
+    def files(self, sources: Mapping[str, Sequence[str]]) -> list[FileEntry]:
         """For each file, its short name and its lines by number. Full paths stay out."""
         return [
             {"label": used[0].label, "lines": _excerpt(sources.get(file, ()), used)}

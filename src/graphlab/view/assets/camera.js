@@ -5,9 +5,20 @@ const BORDER = 10;
 const DRAG_THRESHOLD = 4;
 
 export class Camera {
-  /** `onmove` is called after each pan or zoom. */
+  x = 0;
+  y = 0;
+  scale = 1;
+  dragged = false;
+  moved = false; // by the user, so a resize leaves the view alone
+
+  /**
+   * `onmove` is called after each pan or zoom.
+   * @param {HTMLElement} surface @param {SVGElement} world @param {() => void} onmove
+   */
   constructor(surface, world, onmove) {
-    Object.assign(this, { surface, world, onmove, x: 0, y: 0, scale: 1, dragged: false, moved: false });
+    this.surface = surface;
+    this.world = world;
+    this.onmove = onmove;
     surface.addEventListener("pointerdown", (event) => this.drag(event));
     surface.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
   }
@@ -16,23 +27,29 @@ export class Camera {
     return { width: this.surface.clientWidth, height: this.surface.clientHeight };
   }
 
+  /** @param {number} x @param {number} y @param {number} [scale] */
   moveTo(x, y, scale = this.scale) {
     Object.assign(this, { x, y, scale });
     this.world.setAttribute("transform", `translate(${x} ${y}) scale(${scale})`);
     this.onmove();
   }
 
+  /** @param {Size} size */
   scaleToFit({ width, height }) {
     const room = this.size;
     const fitting = Math.min((room.width - 2 * BORDER) / width, (room.height - 2 * BORDER) / height);
     return Math.max(SCALES.least, Math.min(1.1, fitting));
   }
 
+  /** @param {Size} whole */
   fit(whole) {
     this.frame(whole, [], this.scaleToFit(whole));
   }
 
-  /** Arrows for the sides on which `whole` runs out of view. */
+  /**
+   * Arrows for the sides on which `whole` runs out of view.
+   * @param {Size} whole
+   */
   hiddenSides(whole) {
     const { width, height } = this.size;
     const beyond = {
@@ -41,19 +58,24 @@ export class Camera {
       "↓": this.y + whole.height * this.scale - height,
       "→": this.x + whole.width * this.scale - width,
     };
-    return Object.keys(beyond).filter((side) => beyond[side] > BORDER);
+    return Object.entries(beyond).filter(([, distance]) => distance > BORDER).map(([side]) => side);
   }
 
+  /** @param {Size} whole */
   scaleToRead(whole) {
     const fitting = this.scaleToFit(whole);
     return fitting >= SCALES.legible ? fitting : SCALES.readable;
   }
 
-  /** Shows all of `whole` if that stays readable. If not, shows `areas`, of which the last wins. */
+  /**
+   * Shows all of `whole` if that stays readable. If not, shows `areas`, of which the last wins.
+   * @param {Size} whole @param {Area[]} areas @param {number} [scale]
+   */
   frame(whole, areas, scale = this.scaleToRead(whole)) {
     const { width, height } = this.size;
     const last = areas.at(-1);
     if (last) scale = Math.min(scale, this.scaleToFit({ width: last.width, height: 1 }));
+    /** @type {(room: number, extent: number, start: number, length: number) => number} */
     const place = (room, extent, start, length) => {
       if (extent * scale <= room || start == null) return (room - extent * scale) / 2;
       const centred = room / 2 - (start + length / 2) * scale;
@@ -65,8 +87,12 @@ export class Camera {
     this.moved = false;
   }
 
-  /** Pans no further than it takes to bring `area` into view. */
+  /**
+   * Pans no further than it takes to bring `area` into view.
+   * @param {Area} area
+   */
   reveal(area) {
+    /** @type {(offset: number, start: number, length: number, room: number) => number} */
     const shift = (offset, start, length, room) => {
       const before = offset + start * this.scale - BORDER;
       const after = offset + (start + length) * this.scale + BORDER - room;
@@ -76,6 +102,7 @@ export class Camera {
     this.moveTo(shift(this.x, area.x, area.width, width), shift(this.y, area.y, area.height, height));
   }
 
+  /** @param {Area} area */
   shows({ x, y, width, height }) {
     const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];
     const room = this.size;
@@ -83,6 +110,7 @@ export class Camera {
       && top < room.height && top + height * this.scale > 0;
   }
 
+  /** @param {number} factor @param {number} [x] @param {number} [y] */
   zoom(factor, x = this.size.width / 2, y = this.size.height / 2) {
     const scale = Math.max(SCALES.least, Math.min(SCALES.most, this.scale * factor));
     const ratio = scale / this.scale;
@@ -90,6 +118,7 @@ export class Camera {
     this.moved = true;
   }
 
+  /** @param {WheelEvent} event */
   wheel(event) {
     // A plain wheel scrolls the notebook. A pinch arrives as a wheel with Ctrl held.
     if (!event.ctrlKey && !event.metaKey) return;
@@ -99,6 +128,7 @@ export class Camera {
     this.zoom(Math.exp(-amount / 150), event.clientX - left, event.clientY - top);
   }
 
+  /** @param {PointerEvent} start */
   drag(start) {
     if (start.button !== 0) return;
     const { x, y, surface } = this;

@@ -1,4 +1,4 @@
-// What a card of the graph says at a step. The picture and the DOT export both read this.
+// What a card of the graph says at a step.
 //
 // A row is a list of spans, each [text, class]. Rows keep their number from step to step.
 
@@ -11,6 +11,7 @@ const MAX_ROWS = 6;
 const MAX_REGION_ROWS = 40;
 
 export class Card {
+  /** @param {Scene} scene @param {number} number @param {boolean} unfolded */
   constructor(scene, number, unfolded) {
     this.scene = scene;
     this.number = number;
@@ -29,7 +30,8 @@ export class Card {
   /** The saved tensors that get a row: all if they are few, else those that something befalls. */
   toList() {
     const limit = this.item.region ? MAX_REGION_ROWS : MAX_ROWS;
-    const eventful = ({ states }) => states.some(([, s]) => s !== "live" && s !== "freed");
+    /** @type {(saved: SavedEntry) => number} */
+    const eventful = ({ states }) => +states.some(([, s]) => s !== "live" && s !== "freed");
     const first = new Set(this.saved.toSorted((a, b) => eventful(b) - eventful(a)).slice(0, limit));
     return this.saved.filter((saved) => first.has(saved));
   }
@@ -51,6 +53,7 @@ export class Card {
     return [...new Set([last, this.item.region?.step ?? last, ...changes, ...this.alarms.keys()])];
   }
 
+  /** @returns {Row} */
   title() {
     const { type, label, name, module } = this.item;
     const arrow = this.foldable ? (this.unfolded ? "▾ " : "▸ ") : "";
@@ -61,15 +64,20 @@ export class Card {
     return { left, right: evident ? [] : [[clipped(this.inContext(module), 24), "quiet"]] };
   }
 
-  /** A long dotted name, without the part that the box around it already shows. */
+  /**
+   * A long dotted name, without the part that the box around it already shows.
+   * @param {string} name
+   */
   inContext(name) {
     const box = this.scene.items[this.item.parent].label;
     return name.length > SHORT_NAME && name.startsWith(`${box}.`) ? name.slice(box.length + 1) : name;
   }
 
+  /** @param {number} step @returns {Row[]} */
   rows(step) {
     const { region, opaque } = this.item;
     const rows = [this.title()];
+    /** @param {string} text @param {string} className */
     const plain = (text, className) => rows.push({ left: [[text, className]], right: [] });
     if (region) {
       const [how, why] = regionLines(this.scene, region, step);
@@ -89,6 +97,7 @@ export class Card {
     return rows;
   }
 
+  /** @param {SavedEntry} saved @param {number} step @returns {Row} */
   savedRow(saved, step) {
     const facts = [saved.shape];
     if (saved.packed) facts.push("(held by hooks)");
@@ -108,6 +117,7 @@ export class Card {
   }
 }
 
+/** @param {Span[]} spans */
 export function spanText(spans) {
   return spans.map(([text]) => text).join("");
 }

@@ -4,6 +4,7 @@ import { button, html, setChildren } from "./dom.js";
 import { membersOf, regionLines, stateAt, stateText, versionAt } from "./moment.js";
 import { bytesText, counted, placeLabel } from "./words.js";
 
+/** @param {Store} store */
 export function detailsPane(store) {
   const element = html("section", { class: "details", "aria-label": "Selection", tabindex: 0 });
   store.subscribe(() => {
@@ -13,7 +14,7 @@ export function detailsPane(store) {
     setChildren(element,
       html("div", { class: "bar" }, html("b", {}, item.label),
         button("Clear the selection", () => {
-          element.closest(".explorer").focus({ preventScroll: true });
+          /** @type {HTMLElement} */ (element.closest(".explorer")).focus({ preventScroll: true });
           store.select(null);
         }, "✕")),
       html("dl", {}, factsOf(store, item).map(([term, value]) =>
@@ -23,6 +24,7 @@ export function detailsPane(store) {
   return element;
 }
 
+/** @param {Store} store @param {Item} item @returns {string[][]} */
 function factsOf({ scene, step, now, selected }, item) {
   if (item.type === "summary") return [["holds", item.about]];
   if (item.type === "box") {
@@ -30,8 +32,9 @@ function factsOf({ scene, step, now, selected }, item) {
     return [["holds", counted(nodes.length, "node")], ...(item.kind ? [["module", item.kind]] : [])];
   }
   const tensor = scene.tensors[item.tensor];
+  /** @param {"shape" | "dtype" | "device"} fact */
   const known = (fact) => item[fact] ?? tensor?.[fact] ?? `${fact} unknown`;
-  const output = ["shape", "dtype", "device"].map(known).join(" · ");
+  const output = `${known("shape")} · ${known("dtype")} · ${known("device")}`;
   if (item.type === "leaf") {
     const version = versionAt(scene, item.tensor, step);
     return [["leaf", `${tensor?.role ?? "tensor"}; backward adds to its .grad`], ["tensor", output],
@@ -54,6 +57,7 @@ function factsOf({ scene, step, now, selected }, item) {
   return facts;
 }
 
+/** @param {Store} store @param {Item} item @param {SavedEntry} saved */
 function savedFacts({ scene, step }, { region }, saved) {
   const tensor = scene.tensors[saved.tensor];
   const now = versionAt(scene, saved.tensor, step);

@@ -2,43 +2,69 @@
 
 const SVG_NAMESPACE = "http://www.w3.org/2000/svg";
 
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {Attributes} attributes
+ * @param {Child[]} children
+ */
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value != null && value !== false) element.setAttribute(name, value);
+    if (typeof value === "function") element.addEventListener(name.slice(2), /** @type {EventListener} */ (value));
+    else if (value != null && value !== false) element.setAttribute(name, `${value}`);
   }
   setChildren(element, ...children);
   return element;
 }
 
+/** @param {Element} element @param {...Child} children */
 export function setChildren(element, ...children) {
+  /** @type {(child: Child) => child is Node | string} */
   const present = (child) => child != null && child !== false && child !== "";
   element.replaceChildren(...children.flat(2).filter(present));
 }
 
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Attributes} [attributes]
+ * @param {...Child} children
+ */
 export function html(tag, attributes = {}, ...children) {
   return fill(document.createElement(tag), attributes, children);
 }
 
+/** @param {string} tag @param {Attributes} [attributes] @param {...Child} children */
 export function svg(tag, attributes = {}, ...children) {
   return fill(document.createElementNS(SVG_NAMESPACE, tag), attributes, children);
 }
 
+/**
+ * @param {string} label
+ * @param {() => void} onclick
+ * @param {Child} [face]
+ * @param {string} [className]
+ */
 export function button(label, onclick, face = label, className = null) {
   const attributes = { type: "button", "aria-label": label, title: label, class: className };
   return html("button", { ...attributes, onclick }, face);
 }
 
+/** @param {string} path */
 export function icon(path) {
   return svg("svg", { viewBox: "0 0 16 16", class: "icon", "aria-hidden": "true" },
     svg("path", { d: path }));
 }
 
-/** Touches the element only if the value differs, which keeps a step cheap on a large graph. */
+/**
+ * Touches the element only if the value differs, which keeps a step cheap on a large graph.
+ * @param {Element} element @param {string} text
+ */
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/** @param {Element} element @param {...(string | false)} names */
 export function setClasses(element, ...names) {
   const value = names.filter(Boolean).join(" ");
   if (element.getAttribute("class") !== value) element.setAttribute("class", value);

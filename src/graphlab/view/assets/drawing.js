@@ -11,13 +11,18 @@ const MARGIN = 8;
 const STACK = 3; // how far the card behind a folded box sticks out
 
 export class Drawing {
+  /** @param {Store} store */
   constructor(store) {
     const { scene, open } = store;
     this.store = store;
     this.sheet = store.now.sheet;
     const layout = layOutSheet(scene, scene.sheets[this.sheet].root, open, (number, isOpen) =>
       measureCard(new Card(scene, number, open.has(number)), isOpen));
-    Object.assign(this, layout);
+    this.cells = layout.cells;
+    this.edges = layout.edges;
+    this.drawnAs = layout.drawnAs;
+    this.width = layout.width;
+    this.height = layout.height;
     const cells = [...this.cells.values()];
     this.litLayer = svg("g");
     this.edgeLayer = svg("g", {}, this.edges.map(drawEdge));
@@ -26,7 +31,10 @@ export class Drawing {
       this.edgeLayer, this.litLayer, cells.map(drawCell));
   }
 
-  /** `progress` is how far the step's backward has travelled, from 0 to 1. */
+  /**
+   * `progress` is how far the step's backward has travelled, from 0 to 1.
+   * @param {number} [progress]
+   */
   update(progress = 1) {
     const { step, now, finding, selected, scene } = this.store;
     const ran = now.ran ?? [];
@@ -58,6 +66,7 @@ export class Drawing {
       writeRows(cell, cell.isOpen ? [card.title()] : card.rows(shownStep));
     }
     for (const edge of this.edges) {
+      /** @param {Set<number>} set */
       const within = (set) => edge.pairs.some(([from, to]) => set.has(from) && set.has(to));
       edge.lit = within(lit);
       const ran = within(reached);
@@ -69,20 +78,24 @@ export class Drawing {
   }
 }
 
+/** @param {Card} card @param {boolean} isOpen */
 function measureCard(card, isOpen) {
   const versions = isOpen ? [[card.title()]] : card.turningPoints().map((step) => card.rows(step));
+  /** @param {Row} row */
   const length = ({ left, right }) => spanText(left).length + (right.length ? spanText(right).length + 2 : 0);
   const width = Math.ceil(Math.max(...versions.flat().map(length)) * CHARACTER) + 2 * MARGIN;
-  const padding = { leaf: 3, box: 7 + STACK }[card.item.type] ?? 7;
+  const padding = { leaf: 3, box: 7 + STACK, node: 7, summary: 7 }[card.item.type];
   return { card, width, height: versions[0].length * ROW + padding };
 }
 
+/** @param {Cell} cell */
 function drawFrame(cell) {
   const { x, y, width, height } = cell;
   cell.frame = svg("rect", { x, y, width, height, rx: 8, class: "frame" });
   return cell.frame;
 }
 
+/** @param {Cell} cell */
 function drawCell(cell) {
   const { card, isOpen, width } = cell;
   const { type, label, name } = card.item;
@@ -106,11 +119,13 @@ function drawCell(cell) {
   return cell.element;
 }
 
+/** @param {Cell} cell @param {Row[]} rows */
 function writeRows(cell, rows) {
   const written = JSON.stringify(rows.map(({ left, right }) => [left, right]));
   if (written === cell.written) return;
   cell.written = written;
   const top = cell.isOpen || cell.card.item.type === "leaf" ? 14 : 16;
+  /** @param {Span[]} spans @param {Attributes} attributes */
   const line = (spans, attributes) => spans.length > 0 && svg("text", attributes,
     spans.map(([text, className]) => svg("tspan", { class: className || null }, text)));
   setChildren(cell.text, rows.map(({ left, right }, index) => {
@@ -124,6 +139,7 @@ function writeRows(cell, rows) {
   }));
 }
 
+/** @param {Edge} edge */
 function drawEdge(edge) {
   const points = edge.points.map((point) => point.map((value) => Math.round(value * 10) / 10));
   const path = points.map(([x, y], index) => {
@@ -132,6 +148,7 @@ function drawEdge(edge) {
     const middle = (fromY + y) / 2;
     return fromX === x ? `V${y}` : `C${fromX} ${middle} ${x} ${middle} ${x} ${y}`;
   });
+  /** @param {Point} tip @param {number} length @param {string} className */
   const head = ([x, y], length, className) =>
     svg("path", { d: `M${x} ${y}l-4 ${length}h8z`, class: className });
   edge.element = svg("g", {}, svg("path", { d: path.join(""), class: "line" }),

@@ -11,13 +11,17 @@ import { advicePane, storyPane } from "./story.js";
 import { followTheme } from "./theme.js";
 import { stepByKey, transport } from "./transport.js";
 
-/** Shows `scene` in place of what `element` holds. Returns a function that cleans up. */
+/**
+ * Shows `scene` in place of what `element` holds. Returns a function that cleans up.
+ * @param {Element} element @param {Scene} scene
+ */
 export function mountExplorer(element, scene) {
   const store = new Store(scene);
   const source = new SourcePane(store);
   const graph = new GraphPane(store);
   const lanes = new Lanes(store);
 
+  /** @param {KeyboardEvent} event */
   function onkeydown(event) {
     // Keys pressed in here are not for the notebook, where "d d" deletes the cell.
     event.stopPropagation();

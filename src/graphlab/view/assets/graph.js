@@ -2,7 +2,7 @@
 
 import { Camera } from "./camera.js";
 import { button, html, setChildren, setText, svg } from "./dom.js";
-import { download, drawingAsDot, drawingAsSvg } from "./download.js";
+import { download, drawingAsSvg } from "./download.js";
 import { Drawing } from "./drawing.js";
 import { searchBox } from "./search.js";
 
@@ -10,6 +10,7 @@ const TRAVEL_MS = { perNode: 90, most: 1400 };
 const ZOOM = 1.3;
 
 export class GraphPane {
+  /** @param {Store} store */
   constructor(store) {
     this.store = store;
     this.world = svg("g");
@@ -54,8 +55,8 @@ export class GraphPane {
       button("Fit the whole graph", () => this.fit(), "Fit"),
       button("Export as SVG", () =>
         download("graph.svg", "image/svg+xml", drawingAsSvg(this.drawing, background())), "SVG"),
-      button("Export as DOT", () =>
-        download("graph.dot", "text/vnd.graphviz", drawingAsDot(this.drawing)), "DOT"));
+      button("Export as DOT, as the graph first opened", () =>
+        download("graph.dot", "text/vnd.graphviz", this.store.scene.dot), "DOT"));
   }
 
   fit() {
@@ -63,6 +64,7 @@ export class GraphPane {
     this.camera.moved = true;
   }
 
+  /** @param {number} number */
   cellOf(number) {
     return this.drawing.cells.get(number) ?? this.drawing.drawnAs.get(number);
   }
@@ -83,6 +85,7 @@ export class GraphPane {
       !isOpen && card.members.some((member) => scene.items[member].born === step));
   }
 
+  /** @param {Change} change */
   update(change) {
     const { store, camera } = this;
     const turned = this.drawing?.sheet !== store.now.sheet;
@@ -107,11 +110,14 @@ export class GraphPane {
     }
   }
 
-  /** The box that was folded or opened stays under the pointer. */
+  /**
+   * The box that was folded or opened stays under the pointer.
+   * @param {number} keep
+   */
   redraw(keep) {
     const { camera } = this;
     const before = this.drawing?.cells.get(keep);
-    const focused = this.world.contains(this.surface.getRootNode().activeElement);
+    const focused = this.world.matches(":focus-within");
     this.drawing = new Drawing(this.store);
     setChildren(this.world, this.drawing.element);
     if (focused) this.surface.focus({ preventScroll: true });
@@ -134,9 +140,10 @@ export class GraphPane {
     advance();
   }
 
+  /** @param {Pointing} event */
   click(event) {
     if (this.camera.dragged) return;
-    const number = event.target.closest("[data-item]")?.dataset.item;
+    const number = event.target.closest("[data-item]")?.getAttribute("data-item");
     if (number == null) return this.store.select(null);
     const { card, element } = this.drawing.cells.get(+number);
     // A compiled call is a node as well as a box, so only its title folds it.
@@ -147,10 +154,12 @@ export class GraphPane {
     }
   }
 
+  /** @param {KeyboardEvent} event */
   key(event) {
     const { store, camera } = this;
     const order = [...this.drawing.cells.keys()];
     const current = this.cellOf(store.selected);
+    /** @param {number} by */
     const choose = (by) => {
       const from = current ?? this.cellOf(store.finding?.item);
       const index = Math.max(0, order.indexOf(from?.number)) + (current ? by : 0);

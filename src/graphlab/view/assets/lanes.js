@@ -7,6 +7,7 @@ const LANE = { height: 40, track: 14, words: 35, edge: 16, radius: 8, character:
 const MAX_LANES = { selected: 3, optimizers: 4 };
 
 // In order of weight: of the marks at one step the first is drawn, and the first get their words.
+/** @type {Record<string, { sign: string, alone?: boolean, short?: string, words: (version: number, donated: boolean) => string }>} */
 const MARKS = {
   needed: { sign: "✕", alone: true, words: (v, donated) => (v == null || donated ? "needed" : `needed v${v}`) },
   misread: { sign: "✕", alone: true, words: () => "read wrong values" },
@@ -21,6 +22,9 @@ const MARKS = {
 const MARK_ORDER = Object.keys(MARKS);
 
 export class Lanes {
+  key = ""; // of what is drawn
+
+  /** @param {Store} store */
   constructor(store) {
     this.store = store;
     this.element = html("section", { class: "lanes", "aria-label": "Version counters and gradients" });
@@ -47,10 +51,11 @@ export class Lanes {
       this.draw(basic, chosen, width);
     }
     if (!this.cursor) return;
-    this.cursor.setAttribute("x", this.xs[step] - 1);
-    this.future.setAttribute("x", Math.min(this.xs[step] + 9, this.width));
+    this.cursor.setAttribute("x", `${this.xs[step] - 1}`);
+    this.future.setAttribute("x", `${Math.min(this.xs[step] + 9, this.width)}`);
   }
 
+  /** @param {number[]} basic @param {number[]} chosen @param {number} fullWidth */
   draw(basic, chosen, fullWidth) {
     const { scene } = this.store;
     const tensors = [...new Set([...basic, ...chosen])];
@@ -68,6 +73,7 @@ export class Lanes {
     const gaps = scene.steps.map(({ kind, text }, step) => kind === "gap" &&
       svg("rect", { class: "gap", x: this.xs[step] - 4, y: -2, width: 8, height: height + 4 },
         svg("title", {}, text)));
+    /** @param {"track" | "marks"} part */
     const layer = (part) => lanes.map((lane, index) =>
       svg("g", { transform: `translate(0 ${index * LANE.height})` }, lane[part]));
     const unlisted = scene.optimizers.length - optimizers.length;
@@ -80,7 +86,10 @@ export class Lanes {
       unlisted > 0 && html("small", { class: "unlisted" }, `${counted(unlisted, "more optimizer")} not shown`));
   }
 
-  /** Where each step lies. Those at which something is marked get more room, the story's most. */
+  /**
+   * Where each step lies. Those at which something is marked get more room, the story's most.
+   * @param {number[]} tensors
+   */
   axis(tensors) {
     const { scene, finding } = this.store;
     const count = scene.steps.length;
@@ -95,14 +104,19 @@ export class Lanes {
     }
     const unit = (this.width - 2 * LANE.edge) / weights.reduce((sum, weight) => sum + weight);
     let x = LANE.edge;
-    return weights.map((weight) => (x += weight * unit) - (weight * unit) / 2);
+    return weights.map((weight) => {
+      x += weight * unit;
+      return x - (weight * unit) / 2;
+    });
   }
 
+  /** @param {number} number @param {boolean} chosen */
   tensorLane(number, chosen) {
     const { scene, finding } = this.store;
     const tensor = scene.tensors[number];
     const donated = tensor.marks.some(([, kind]) => kind === "donated");
     const story = new Set(finding?.story.map((beat) => beat.step));
+    /** @type {Map<number, TensorEntry["marks"]>} */
     const byStep = new Map();
     for (const mark of tensor.marks) byStep.set(mark[0], [...(byStep.get(mark[0]) ?? []), mark]);
     const marks = [...byStep].map(([step, all]) => {
@@ -121,10 +135,15 @@ export class Lanes {
       track: this.versionBands(tensor), marks: this.drawMarks(marks) };
   }
 
-  /** A band for each value of the counter, from when it was seen until it changed or a gap came. */
+  /**
+   * A band for each value of the counter, from when it was seen until it changed or a gap came.
+   * @param {TensorEntry} tensor
+   */
   versionBands({ marks }) {
     const { steps } = this.store.scene;
+    /** @type {{ version: number, start: number, end: number }[]} */
     const bands = [];
+    /** @type {(typeof bands)[0]} */
     let band = null;
     steps.forEach(({ kind }, step) => {
       const seen = marks.findLast((mark) => mark[0] === step && ["save", "write"].includes(mark[1]));
@@ -135,7 +154,7 @@ export class Lanes {
       if (band) bands.push(band);
     });
     const stops = marks.map(([step]) => this.xs[step]);
-    return [this.baseline(), bands.map(({ version, start, end }, index) => {
+    return [this.baseline(), bands.flatMap(({ version, start, end }, index) => {
       const room = Math.min(end, ...stops.filter((x) => x > start)) - start;
       return [
         svg("rect", { class: `band parity-${index % 2}`, x: start, y: LANE.track - 8,
@@ -143,15 +162,17 @@ export class Lanes {
         room > 22 + `v${version}`.length * LANE.character &&
           svg("text", { class: "version", x: start + 12, y: LANE.track + 4 }, `v${version}`),
       ];
-    }).flat()];
+    })];
   }
 
   baseline() {
     return svg("path", { class: "baseline", d: `M0 ${LANE.track}H${this.width}` });
   }
 
+  /** @param {OptimizerEntry} optimizer */
   gradientLane({ name, updates }) {
     const { scene } = this.store;
+    /** @param {FeedEntry} call */
     const lineOf = ({ place }) => (place == null ? "an unseen call" : `line ${scene.places[place].line}`);
     const marks = updates.flatMap(({ step, fed }) => {
       const lines = fed.map(lineOf);
@@ -172,15 +193,22 @@ export class Lanes {
     });
     const flows = updates.flatMap(({ step, fed }) => fed.filter((call) => call.step != null).map((call) =>
       svg("path", { class: "flow", d: `M${this.xs[call.step]} ${LANE.track}H${this.xs[step]}` })));
-    return { name, about: "gradients that it used", track: [this.baseline(), flows], marks: this.drawMarks(marks) };
+    return { name, about: "gradients that it used", chosen: false,
+      track: [this.baseline(), flows], marks: this.drawMarks(marks) };
   }
 
-  /** Signs and words go to the weightiest marks first. A mark with no room left is a tick. */
+  /**
+   * Signs and words go to the weightiest marks first. A mark with no room left is a tick.
+   * @param {LaneMark[]} marks
+   */
   drawMarks(marks) {
+    /** @type {{ centre: number, half: number }[]} */
     const taken = [];
+    /** @type {number[]} */
     const signed = [];
     const drawn = marks.sort((a, b) => a.weight - b.weight || b.step - a.step).map((mark) => {
       const x = this.xs[mark.step];
+      /** @param {...Child} shapes */
       const group = (...shapes) => svg("g",
         { class: `mark mark-${mark.kind}`, "data-step": mark.step, "data-item": mark.item },
         svg("title", {}, mark.title), shapes);
@@ -203,8 +231,9 @@ export class Lanes {
     return drawn.reverse();
   }
 
+  /** @param {Pointing} event */
   click(event) {
-    const mark = event.target.closest(".mark")?.dataset;
+    const mark = /** @type {SVGElement} */ (event.target.closest(".mark"))?.dataset;
     if (mark?.item) return this.store.seek(+mark.item, +mark.step);
     const x = event.clientX - event.currentTarget.getBoundingClientRect().left;
     const distances = this.xs.map((at) => Math.abs(at - x));

@@ -9,7 +9,10 @@ const CELL_GAP = 16;
 const TRUNK_GAP = 11;
 const SWEEPS = 6;
 
-/** Gives each cell `x` and `y` and each link `points`, and returns the size of the whole. */
+/**
+ * Gives each cell `x` and `y` and each link `points`, and returns the size of the whole.
+ * @param {Layered[]} cells @param {Link[]} links
+ */
 export function layOutLayers(cells, links) {
   const ranks = rankCells(cells, links);
   threadLinks(links, ranks);
@@ -20,6 +23,7 @@ export function layOutLayers(cells, links) {
   return { width, height };
 }
 
+/** @param {Layered[]} cells @param {Link[]} links @returns {Rank[]} */
 function rankCells(cells, links) {
   for (const cell of cells) Object.assign(cell, { rank: 1, next: [], above: [], below: [] });
   const waiting = new Map(cells.map((cell) => [cell, 0]));
@@ -41,14 +45,18 @@ function rankCells(cells, links) {
   }
   // The first and the last rank hold only the places where links enter and leave.
   const depth = Math.max(0, ...cells.map((cell) => cell.rank)) + 2;
-  const ranks = Array.from({ length: depth }, () => []);
+  const ranks = Array.from({ length: depth }, () => /** @type {Rank} */ ([]));
   for (const cell of cells) ranks[cell.rank].push(cell);
   return ranks;
 }
 
-/** Reserves a slot for each link in every rank that it passes, so no line crosses a cell. */
+/**
+ * Reserves a slot for each link in every rank that it passes, so no line crosses a cell.
+ * @param {Link[]} links @param {Rank[]} ranks
+ */
 function threadLinks(links, ranks) {
   const slots = new Map();
+  /** @type {(source: number, rank: number) => Layered} */
   const slotAt = (source, rank) => {
     const key = `${source}/${rank}`;
     if (!slots.has(key)) {
@@ -74,13 +82,21 @@ function threadLinks(links, ranks) {
   }
 }
 
+/** @param {number[]} values */
 function mean(values) {
   return values.reduce((sum, value) => sum + value, 0) / values.length;
 }
 
-/** Sorts each rank by where its neighbours are, which removes most crossings. */
+/**
+ * Sorts each rank by where its neighbours are, which removes most crossings.
+ * @param {Rank[]} ranks
+ */
 function orderRanks(ranks) {
-  const number = (rank) => rank.forEach((cell, index) => (cell.order = (index + 0.5) / rank.length));
+  /** @param {Rank} rank */
+  const number = (rank) => {
+    for (const [index, cell] of rank.entries()) cell.order = (index + 0.5) / rank.length;
+  };
+  /** @param {Neighbour} neighbour */
   const orderOf = ({ cell, at }) => cell.order + (cell.slot ? 0 : at / cell.width - 0.5) / 100;
   ranks.forEach(number);
   for (let sweep = 0; sweep < SWEEPS; sweep++) {
@@ -95,6 +111,7 @@ function orderRanks(ranks) {
   }
 }
 
+/** @param {Rank[]} ranks */
 function placeAcross(ranks) {
   for (const rank of ranks) pack(rank, rank.map((cell) => -cell.width / 2));
   for (let sweep = 0; sweep < 2 * SWEEPS; sweep++) {
@@ -109,13 +126,18 @@ function placeAcross(ranks) {
   return all.reduce((most, cell) => Math.max(most, cell.x + cell.width), 0);
 }
 
+/** @param {Layered} cell @param {"above" | "below"} side */
 function wishOf(cell, side) {
   const neighbours = cell[side].length ? cell[side] : [...cell.above, ...cell.below];
   return neighbours.length ? mean(neighbours.map(({ cell, shift }) => cell.x + shift)) : cell.x;
 }
 
-/** Puts cells as near their wishes as their order and gaps allow, by pooling those that collide. */
+/**
+ * Puts cells as near their wishes as their order and gaps allow, by pooling those that collide.
+ * @param {Rank} rank @param {number[]} wishes
+ */
 function pack(rank, wishes) {
+  /** @type {{ cells: Layered[], weight: number, sum: number }[]} */
   const pools = [];
   let offset = 0;
   rank.forEach((cell, index) => {
@@ -138,6 +160,7 @@ function pack(rank, wishes) {
   }
 }
 
+/** @param {Rank[]} ranks */
 function placeDown(ranks) {
   let y = 0;
   ranks.forEach((rank, index) => {
@@ -153,6 +176,7 @@ function placeDown(ranks) {
   return y;
 }
 
+/** @param {Link} link @param {Rank[]} ranks @returns {Point[]} */
 function pointsOf({ chain }, ranks) {
   return chain.flatMap(({ cell, at }, index) => {
     const { top, bottom } = ranks[cell.rank];

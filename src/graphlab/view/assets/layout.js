@@ -9,9 +9,15 @@ const BOX_PADDING = 10;
 /**
  * `measure(number)` gives a card's size, or the least width of an open box. The result has `cells`
  * in reading order, `edges` with their points, and `drawnAs`, the cell that stands for each item.
+ * @param {Scene} scene
+ * @param {number} root
+ * @param {Set<number>} open
+ * @param {(number: number, isOpen: boolean) => Size & { card: Card }} measure
  */
 export function layOutSheet(scene, root, open, measure) {
+  /** @type {Map<number, Cell>} */
   const cells = new Map();
+  /** @type {Map<number, Cell>} */
   const drawnAs = new Map();
   for (const pending = [root]; pending.length; ) {
     const number = pending.pop();
@@ -42,7 +48,9 @@ export function layOutSheet(scene, root, open, measure) {
   return { cells, edges, drawnAs, width, height };
 }
 
+/** @param {Scene} scene @param {Map<number, Cell>} drawnAs */
 function visibleEdges(scene, drawnAs) {
+  /** @type {Map<string, Edge>} */
   const edges = new Map();
   for (const [number, to] of drawnAs) {
     for (const input of scene.items[number].inputs ?? []) {
@@ -56,7 +64,10 @@ function visibleEdges(scene, drawnAs) {
   return [...edges.values()];
 }
 
-/** An edge leaves the boxes around its source, crosses the box they share, and enters the rest. */
+/**
+ * An edge leaves the boxes around its source, crosses the box they share, and enters the rest.
+ * @param {Scene} scene @param {Map<number, Cell>} cells @param {Edge} edge
+ */
 function legsOf(scene, cells, { from, to }) {
   const up = [from.number, ...boxesAround(scene, from.number)];
   const down = [to.number, ...boxesAround(scene, to.number)];
@@ -64,6 +75,7 @@ function legsOf(scene, cells, { from, to }) {
     up.pop();
     down.pop();
   }
+  /** @type {(boxNumber: number, start: number, end: number) => Link} */
   const leg = (boxNumber, start, end) => {
     const box = cells.get(boxNumber);
     const key = `${from.number}>${end}`;
@@ -77,6 +89,12 @@ function legsOf(scene, cells, { from, to }) {
   return [...leaving, leg(up.at(-1), up.at(-2), down.at(-2)), ...entering.reverse()];
 }
 
+/**
+ * @param {Scene} scene
+ * @param {Map<number, Cell>} cells
+ * @param {Cell} box
+ * @param {boolean} framed
+ */
 function layOutBox(scene, cells, box, framed) {
   const links = [...box.links.values()];
   for (const link of links) {
@@ -89,6 +107,7 @@ function layOutBox(scene, cells, box, framed) {
   box.insetX = (box.width - inner.width) / 2;
   box.insetY = framed ? BOX_TITLE : 0;
   box.height = box.insetY + inner.height + 2;
+  /** @type {(side: "from" | "to", end: number) => Map<number, number>} */
   const ports = (side, end) => new Map(links.filter((link) => !link[side]).map((link) =>
     [link.source, link.points.at(end)[0] + box.insetX]));
   box.entries = ports("from", 0);
@@ -96,8 +115,12 @@ function layOutBox(scene, cells, box, framed) {
   spreadArrivals(links);
 }
 
-/** Arrows into one card land apart, each as nearly below its source as the card allows. */
+/**
+ * Arrows into one card land apart, each as nearly below its source as the card allows.
+ * @param {Link[]} links
+ */
 function spreadArrivals(links) {
+  /** @type {Map<Cell, Link[]>} */
   const arrivals = new Map();
   for (const link of links.filter(({ to }) => to && !to.isOpen)) {
     arrivals.set(link.to, [...(arrivals.get(link.to) ?? []), link]);

@@ -15,9 +15,12 @@ const READING = [
     "and 0 fits. Esc clears the selection. Drag to pan; Ctrl and the wheel zoom."],
 ];
 
+/** @param {Scene} scene */
 export function legend({ notices }) {
   const states = Object.entries(STATES);
+  /** @param {Child} term @param {string} text */
   const entry = (term, text) => [html("dt", {}, term), html("dd", {}, text)];
+  /** @param {string} state @param {string} sign */
   const signed = (state, sign) => html("span", { class: state }, `${sign} ${state}`);
   return html("footer", {},
     notices.map((notice) => html("p", { class: "notice" }, notice)),

@@ -6,11 +6,15 @@ const KEYWORDS = "and as assert break class continue def del elif else except Fa
   "from if import in is lambda None not or pass raise return True try while with yield";
 const TOKEN = new RegExp(`(#.*)|("[^"]*"|'[^']*')|\\b(${KEYWORDS.replaceAll(" ", "|")})\\b`, "g");
 
-/** Lets a long line wrap after a bracket rather than inside a name. */
+/**
+ * Lets a long line wrap after a bracket rather than inside a name.
+ * @param {string} code
+ */
 export function breakable(code) {
   return code.split(/(?<=\()(?!\))/).flatMap((part) => [part, html("wbr")]);
 }
 
+/** @param {string} code */
 function highlighted(code) {
   const parts = [];
   let end = 0;
@@ -23,6 +27,7 @@ function highlighted(code) {
 }
 
 export class SourcePane {
+  /** @param {Store} store */
   constructor(store) {
     this.store = store;
     this.heading = html("div", { class: "bar where" });
@@ -43,12 +48,14 @@ export class SourcePane {
     this.resizing.disconnect();
   }
 
+  /** @param {Change} change */
   update(change) {
     const { scene, now, line } = this.store;
     const current = scene.places[now.place];
     const shown = scene.places[line] ?? current;
     const file = shown?.file ?? this.file ?? (scene.files.length ? 0 : null);
     if (file != null && (file !== this.file || change.finding)) this.list(file);
+    /** @param {PlaceEntry} place */
     const lineIn = (place) => (place?.file === file ? place.line : null);
     const callers = (current?.callers ?? []).map((caller) => lineIn(scene.places[caller]));
     for (const [number, row] of this.rows) {
@@ -63,12 +70,14 @@ export class SourcePane {
     this.scrollToLine();
   }
 
+  /** @param {PlaceEntry} place */
   head(place) {
     const { store } = this;
     if (!place) {
       const text = store.now.kind === "gap" ? "Lines left out" : "Line unknown";
       return setChildren(this.heading, html("span", {}, text));
     }
+    /** @param {number} number */
     const caller = (number) => {
       const { label } = store.scene.places[number];
       return button(`Called from ${label}`, () => store.goTo(store.step, { line: number }), `called from ${label}`, "link");
@@ -77,11 +86,13 @@ export class SourcePane {
       place.library && html("span", { title: place.library }, `in ${place.library}`));
   }
 
+  /** @param {number} file */
   list(file) {
     const { scene, finding } = this.store;
     this.file = file;
     this.rows.clear();
     const lines = Object.entries(scene.files[file].lines);
+    /** @param {string} text */
     const indentOf = (text) => (text ? text.length - text.trimStart().length : Infinity);
     const shared = Math.min(...lines.map(([, text]) => indentOf(text)));
     const rows = lines.map(([key, text], index) => {
@@ -101,16 +112,22 @@ export class SourcePane {
     setChildren(this.listing, rows);
   }
 
-  /** Goes to the nearest step at that line, and selects the last node that it made. */
+  /**
+   * Goes to the nearest step at that line, and selects the last node that it made.
+   * @param {number} line
+   */
   goToLine(line) {
     const { store } = this;
     const { places, steps, items } = store.scene;
     if (String(getSelection())) return;
+    /** @param {number} number */
     const here = (number) => places[number]?.file === this.file && places[number].line === line;
+    /** @param {(place: number) => boolean} test */
     const at = (test) => [...steps.keys()].filter((index) => test(steps[index].place));
     const own = at(here);
     const found = own.length ? own : at((place) => places[place]?.callers.some(here));
     if (!found.length) return;
+    /** @param {number} index */
     const distance = (index) =>
       Math.abs(index - store.step) + (steps[index].sheet === store.now.sheet ? 0 : steps.length);
     const step = found.reduce((best, index) => (distance(index) < distance(best) ? index : best));
@@ -120,7 +137,10 @@ export class SourcePane {
     store.goTo(step, { reveal: store.selected });
   }
 
-  /** Scrolls only if the line is out of view, or when the pane first has a size. */
+  /**
+   * Scrolls only if the line is out of view, or when the pane first has a size.
+   * @param {boolean} [regardless]
+   */
   scrollToLine(regardless = false) {
     const { listing, shownRow } = this;
     if (!shownRow) return;

@@ -5,16 +5,20 @@ import { boxesAround, sheetOf } from "./moment.js";
 const OPEN_REGION_ROWS = 12;
 
 export class Store {
+  /** @param {Scene} scene */
   constructor(scene) {
     this.scene = scene;
     this.step = scene.start;
     this.finding = scene.findings[0] ?? null;
+    /** @type {number} */
     this.selected = null; // an item's number
+    /** @type {number} */
     this.line = null; // a place to show instead of the step's own
     this.open = new Set(scene.sheets.flatMap((sheet) => [sheet.root, ...sheet.open]));
     scene.items.forEach((item, number) => {
       if (item.region && item.saved?.length <= OPEN_REGION_ROWS) this.open.add(number);
     });
+    /** @type {((change: Change) => void)[]} */
     this.listeners = [];
   }
 
@@ -22,15 +26,20 @@ export class Store {
     return this.scene.steps[this.step];
   }
 
-  /** Listeners are told what kind of change it was: { stepped, folded, reveal, … }. */
+  /**
+   * Listeners are told what kind of change it was: { stepped, folded, reveal, … }.
+   * @param {(change: Change) => void} listener
+   */
   subscribe(listener) {
     this.listeners.push(listener);
   }
 
+  /** @param {Change} change */
   announce(change) {
     for (const listener of this.listeners) listener(change);
   }
 
+  /** @param {number} step @param {Change} [change] */
   goTo(step, change = {}) {
     const from = this.step;
     this.step = Math.max(0, Math.min(this.scene.steps.length - 1, step));
@@ -41,24 +50,30 @@ export class Store {
     this.announce({ stepped: true, forward: this.step === from + 1, ...change });
   }
 
+  /** @param {BeatEntry} beat */
   jumpTo(beat) {
     this.selected = null;
     this.goTo(beat.step ?? this.step, { line: beat.place, reveal: this.finding.item });
   }
 
+  /** @param {FindingEntry} finding */
   showFinding(finding) {
     this.finding = finding;
     this.selected = null;
     this.goTo(finding.step, { finding: true, ...this.uncover(finding.item) });
   }
 
+  /** @param {number} number @param {Change} [change] */
   select(number, change = {}) {
     this.selected = number;
     this.line = this.scene.items[number]?.place ?? null;
     this.announce(change);
   }
 
-  /** Selects an item wherever it is: on another sheet, inside folded boxes, or not made yet. */
+  /**
+   * Selects an item wherever it is: on another sheet, inside folded boxes, or not made yet.
+   * @param {number} number @param {number} [step]
+   */
   seek(number, step = null) {
     const item = this.scene.items[number];
     const sheet = sheetOf(this.scene, number);
@@ -73,6 +88,7 @@ export class Store {
     });
   }
 
+  /** @param {number} number */
   uncover(number) {
     if (number == null) return {};
     const closed = boxesAround(this.scene, number).filter((box) => !this.open.has(box));
@@ -80,6 +96,7 @@ export class Store {
     return { folded: closed.length > 0, reveal: number };
   }
 
+  /** @param {number} number */
   toggle(number) {
     if (!this.open.delete(number)) this.open.add(number);
     this.announce({ folded: true, keep: number });

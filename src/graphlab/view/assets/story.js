@@ -4,10 +4,12 @@ import { html, setChildren } from "./dom.js";
 import { breakable } from "./source.js";
 import { clipped, counted, placeLabel } from "./words.js";
 
+/** @param {Store} store */
 export function storyPane(store) {
   const { scene } = store;
   const body = html("div");
   const element = html("header", { class: "story" }, findingChooser(store), body, forecastOf(scene));
+  /** @type {HTMLElement[]} */
   let jumps = [];
   store.subscribe((change) => {
     const { finding, step, line } = store;
@@ -17,21 +19,29 @@ export function storyPane(store) {
     }
     finding?.story.forEach((beat, index) => {
       const here = beat.step == null ? line != null && line === beat.place : beat.step === step;
-      jumps[index].setAttribute("aria-current", here);
+      jumps[index].setAttribute("aria-current", `${here}`);
     });
   });
   return element;
 }
 
+/** @param {Store} store */
 function findingChooser(store) {
   const { findings } = store.scene;
   if (findings.length < 2) return null;
-  const onchange = (event) => store.showFinding(findings[event.target.value]);
+  /** @param {{ target: HTMLSelectElement }} event */
+  const onchange = (event) => store.showFinding(findings[event.target.selectedIndex]);
   return html("label", { class: "chooser" }, counted(findings.length, "finding"),
     html("select", { "aria-label": "Finding", onchange }, findings.map((finding, index) =>
       html("option", { value: index }, `${index + 1}. ${clipped(finding.headline, 140)}`))));
 }
 
+/**
+ * @param {string} tone
+ * @param {string} sign
+ * @param {string} text
+ * @param {...(string | false)} badges
+ */
 function banner(tone, sign, text, ...badges) {
   return html("div", { class: `banner ${tone}` },
     html("span", { class: "sign", "aria-hidden": "true" }, sign),
@@ -39,6 +49,7 @@ function banner(tone, sign, text, ...badges) {
       badges.filter(Boolean).map((badge) => [html("span", { class: "badge" }, badge), " "])));
 }
 
+/** @param {FindingEntry} finding @param {HTMLElement[]} jumps */
 function findingWords({ kind, headline, notes, silent, count }, jumps) {
   return [
     banner(silent ? "warning" : "error", silent ? "▲" : "✕", headline, kind,
@@ -48,6 +59,7 @@ function findingWords({ kind, headline, notes, silent, count }, jumps) {
   ];
 }
 
+/** @param {Store} store @param {BeatEntry} beat */
 function jumpButton(store, beat) {
   const { scene } = store;
   const place = scene.places[beat.place];
@@ -63,6 +75,7 @@ function jumpButton(store, beat) {
   html("small", {}, beat.note));
 }
 
+/** @param {Scene} scene */
 function allClear({ backwards, steps, remarks }) {
   if (steps.some((step) => step.error != null)) {
     return banner("warning", "?", "Torch raised, and graphlab found no cause that it knows.");
@@ -76,17 +89,22 @@ function allClear({ backwards, steps, remarks }) {
   return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");
 }
 
+/** @param {Scene} scene */
 function forecastOf({ forecast }) {
   if (!forecast?.text) return null;
-  const [tone, sign] = { true: ["error", "✕"], false: ["fine", "✓"] }[forecast.raises] ?? ["neutral", "?"];
+  const [tone, sign] = { true: ["error", "✕"], false: ["fine", "✓"] }[`${forecast.raises}`] ?? ["neutral", "?"];
   return banner(`${tone} forecast`, sign, forecast.text);
 }
 
-/** The rules put a line of the user's code between backticks. */
+/**
+ * The rules put a line of the user's code between backticks.
+ * @param {string} text
+ */
 function withCode(text) {
   return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 }
 
+/** @param {Store} store */
 export function advicePane(store) {
   const element = html("section", { class: "advice", "aria-label": "What to do" });
   store.subscribe((change) => {

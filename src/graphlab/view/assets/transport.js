@@ -10,10 +10,12 @@ const ICONS = {
   last: "M11 3h2v10h-2zM3 3v10l7.5-5z",
 };
 
+/** @param {Store} store */
 export function transport(store) {
   const { scene } = store;
   const last = scene.steps.length - 1;
   const peak = Math.max(1, ...scene.steps.map((step) => step.bytes ?? 0));
+  /** @type {HTMLInputElement} */
   const slider = html("input", {
     type: "range", role: "slider", min: 0, max: last, step: 1, "aria-label": "Step",
     oninput: () => store.goTo(+slider.value),
@@ -35,14 +37,16 @@ export function transport(store) {
 
   store.subscribe(() => {
     const { step, now } = store;
-    slider.value = step;
+    slider.valueAsNumber = step;
     slider.setAttribute("aria-valuetext", `step ${step + 1} of ${last + 1}, ${placeLabel(scene, now.place)}`);
     // Not `disabled`, which would drop the keyboard's focus at either end.
-    buttons.forEach((control, index) => control.setAttribute("aria-disabled", step === (index < 2 ? 0 : last)));
+    for (const [index, control] of buttons.entries()) {
+      control.setAttribute("aria-disabled", `${step === (index < 2 ? 0 : last)}`);
+    }
     setText(position, `step ${step + 1} of ${last + 1}`);
     const known = now.bytes != null && (now.bytes > 0 || !now.more);
     setText(amount, known ? `${now.more ? "≥ " : ""}${bytesText(now.bytes)}` : "unknown");
-    meter.setAttribute("aria-valuenow", now.bytes ?? 0);
+    meter.setAttribute("aria-valuenow", `${now.bytes ?? 0}`);
     meter.setAttribute("aria-valuetext", amount.textContent);
     level.style.width = `${(100 * (now.bytes ?? 0)) / peak}%`;
     setClasses(caption, "caption", now.error != null && "raised");
@@ -56,9 +60,12 @@ export function transport(store) {
     caption);
 }
 
-/** Left, right, Home and End move through time from anywhere but a control that uses them itself. */
+/**
+ * Left, right, Home and End move through time from anywhere but a control that uses them itself.
+ * @param {Store} store @param {KeyboardEvent} event
+ */
 export function stepByKey(store, event) {
-  const typing = event.target.matches("input, select");
+  const typing = /** @type {Element} */ (event.target).matches("input, select");
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const step = { ArrowLeft: store.step - 1, ArrowRight: store.step + 1, Home: 0, End: Infinity }[event.key];
   if (step == null) return;

@@ -1,0 +1,90 @@
+// The shapes that several scripts share. Those of the scene come from ../payload.py.
+
+declare const STYLE: string;
+
+type Store = import("./store.js").Store;
+type Card = import("./cards.js").Card;
+type Drawing = import("./drawing.js").Drawing;
+
+type Child = Node | string | false | null | undefined | Child[];
+type Pointing = MouseEvent & { target: Element; currentTarget: Element };
+type Attributes = Record<string, string | number | boolean | null | ((event: never) => unknown)>;
+
+/** What the store tells its listeners. */
+interface Change {
+  stepped?: boolean;
+  forward?: boolean; // by exactly one step
+  finding?: boolean; // another finding is shown
+  folded?: boolean;
+  keep?: number; // the item that stays where it is on screen
+  reveal?: number; // the item to bring into view
+  line?: number; // the place to show instead of the step's own
+}
+
+type Span = string[]; // its text and its class
+interface Row { left: Span[]; right: Span[]; saved?: SavedEntry }
+
+type Point = number[];
+interface Size { width: number; height: number }
+interface Area extends Size { x?: number; y?: number }
+
+/** What the layered layout places: a cell, or a slot that a passing link takes up. */
+interface Layered extends Area {
+  slot?: boolean;
+  rank?: number;
+  order?: number;
+  offset?: number;
+  next?: Layered[];
+  above?: Neighbour[];
+  below?: Neighbour[];
+}
+interface Neighbour { cell: Layered; at: number; shift?: number }
+interface Rank extends Array<Layered> { top?: number; bottom?: number }
+
+/** A card on screen, or an open box. */
+interface Cell extends Layered {
+  number: number;
+  card: Card;
+  isOpen: boolean;
+  links: Map<string, Link>;
+  insetX?: number;
+  insetY?: number;
+  entries?: Map<number, number>; // for each source, where its link crosses the box's top
+  exits?: Map<number, number>;
+  element?: SVGElement;
+  frame?: SVGElement;
+  text?: SVGElement;
+  written?: string;
+}
+
+/** The part of an edge that lies in one box. */
+interface Link {
+  box: Cell;
+  source: number;
+  from?: Cell;
+  to?: Cell;
+  fromX?: number;
+  toX?: number;
+  chain?: Neighbour[];
+  points?: Point[];
+}
+
+interface Edge {
+  from: Cell;
+  to: Cell;
+  pairs: [input: number, user: number][];
+  legs?: Link[];
+  points?: Point[];
+  element?: SVGElement;
+  lit?: boolean;
+}
+
+interface LaneMark {
+  step: number;
+  kind: string;
+  sign: string;
+  title: string;
+  choices: string[]; // its words, longest first
+  weight: number;
+  item?: number;
+}

@@ -1,0 +1,174 @@
+"""What Python hands to the explorer's scripts. `make lint` checks both sides against these types.
+
+A step, an item, a tensor, a place and a file are named by their position in the scene's table of
+them. A field of a `total=False` class is left out when it is None.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict, TypeVar, cast
+
+T = TypeVar("T")
+
+# A step, what happened to the tensor then, its version, and the item that did it.
+Mark = tuple[int, str, int | None, int | None]
+
+
+class SavedEntry(TypedDict, total=False):
+    states: list[tuple[int, str]]  # each state, with the step from which it holds
+    count: int  # in a summary, how many tensors share these states
+    slot: str
+    name: str | None
+    shape: str | None
+    owner: str | None  # for a view, the shape of the tensor that it views
+    dtype: str | None
+    version: int | None
+    tensor: int | None
+    origin: int | None
+    view: bool | None
+    packed: bool | None
+    donatable: bool | None
+    harmless: bool | None
+
+
+class RegionEntry(TypedDict):
+    step: int | None  # at which its backward was compiled
+    place: int | None
+    why: str | None
+    donates: bool | None
+    unavailable: tuple[str, ...]
+
+
+class Item(TypedDict, total=False):
+    type: Literal["node", "leaf", "box", "summary"]
+    label: str
+    parent: int | None
+    children: list[int]
+    inputs: list[int]
+    earlier: bool  # it has an input on another sheet
+    born: int
+    name: str | None
+    module: str | None
+    kind: str | None  # the module's class
+    place: int | None
+    shape: str | None
+    dtype: str | None
+    device: str | None
+    tensor: int | None
+    saved: list[SavedEntry] | None
+    region: RegionEntry | None
+    opaque: bool | None
+    count: int  # of the nodes that a summary stands for
+    about: str
+
+
+class SheetEntry(TypedDict):
+    root: int
+    open: list[int]
+    focus: int | None
+
+
+class StepEntry(TypedDict, total=False):
+    kind: str
+    place: int | None
+    text: str
+    sheet: int
+    bytes: int | None
+    more: bool  # more bytes are held than torch shows
+    ran: list[int]
+    misread: list[int]
+    flags: list[tuple[bool, str]]
+    error: str
+    stopped: int | None
+
+
+class TensorEntry(TypedDict, total=False):
+    name: str | None
+    shape: str | None
+    dtype: str
+    device: str
+    bytes: int
+    role: str | None
+    alias: str  # with no name of its own, what the first node that saved it calls it
+    keeper: str  # and that node
+    view: str
+    marks: list[Mark]
+
+
+class FeedEntry(TypedDict):
+    step: int | None
+    place: int | None
+    count: int
+
+
+class UpdateEntry(TypedDict):
+    step: int
+    fed: list[FeedEntry]
+
+
+class OptimizerEntry(TypedDict):
+    name: str
+    updates: list[UpdateEntry]
+
+
+class BeatEntry(TypedDict):
+    role: str
+    place: int | None
+    step: int | None
+    note: str
+
+
+class FindingEntry(TypedDict):
+    kind: str
+    headline: str
+    notes: tuple[str, ...]
+    advice: tuple[str, ...]
+    silent: bool  # torch raised no error over it
+    count: int
+    step: int
+    item: int | None
+    slot: str | None
+    path: list[int]
+    lanes: list[int | None]
+    story: list[BeatEntry]
+
+
+class ForecastEntry(TypedDict):
+    text: str
+    raises: bool | None
+
+
+class PlaceEntry(TypedDict, total=False):
+    file: int
+    line: int
+    label: str
+    callers: list[int | None]
+    library: str
+
+
+class FileEntry(TypedDict):
+    label: str
+    lines: dict[str, str]
+
+
+class Scene(TypedDict):
+    steps: list[StepEntry]
+    start: int
+    sheets: list[SheetEntry]
+    items: list[Item]
+    tensors: list[TensorEntry]
+    lanes: list[int]  # the tensors that get a lane when there is no finding
+    optimizers: list[OptimizerEntry]
+    findings: list[FindingEntry]
+    forecast: ForecastEntry | None
+    backwards: int
+    remarks: list[str]
+    notices: list[str]
+    places: list[PlaceEntry]
+    files: list[FileEntry]
+    dot: str
+
+
+def without_none(entry: T) -> T:
+    fields = cast(dict[str, object], entry)
+    return cast(T, {key: value for key, value in fields.items() if value is not None})
