@@ -29,3 +29,11 @@ def test_a_fused_step_is_caught_on_a_gpu(run):
         opt.step()  # culprit
         loss.backward()
     """).finding("silent-overwrite")
+
+
+def test_one_element_with_a_stride():
+    table = torch.arange(3.0).view(1, 3)
+    column = table[:, 1].contiguous()
+    assert column.stride() == (3,)
+    assert not differ(weighted_sum(column), weighted_sum(torch.ones(1)))
+    assert differ(weighted_sum(column), weighted_sum(table[:, 2]))

@@ -6,12 +6,14 @@ import dis
 import inspect
 import sys
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 RETURNED = "return"  # a keyword, so no variable has this name
+_SHARES_SNAPSHOT = sys.version_info < (3, 13)
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN"}
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
@@ -34,17 +36,51 @@ def positions_of(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def variables(frame: FrameType) -> dict[str, Any]:
-    """A copy of a frame's local variables."""
-    snapshot = frame.f_locals
-    copy = dict(snapshot)
+    """A copy of a frame's local variables, or nothing where reading them could be noticed.
+
+    Before Python 3.13 a function's `f_locals` is the one dictionary that `locals()` also returns,
+    and reading it brings it up to date. That would break `for name in locals(): ...`.
+    """
     code = frame.f_code
-    # Before Python 3.13 the frame keeps this snapshot, which would keep deleted tensors alive.
-    # It is ours to empty unless the program holds it too, from locals().
-    is_function = code.co_flags & inspect.CO_OPTIMIZED
-    if type(snapshot) is dict and is_function and sys.getrefcount(snapshot) <= 3:
+    if not code.co_flags & inspect.CO_OPTIMIZED:
+        return copy_of(frame.f_locals)
+    if not _SHARES_SNAPSHOT:
+        return copy_of(dict(frame.f_locals))
+    if _calls_locals(code):
+        return {}
+    snapshot = frame.f_locals
+    copy = copy_of(snapshot)
+    # The frame keeps this snapshot, which would keep deleted tensors alive.
+    # It is ours to empty unless someone else holds it too, as a debugger does.
+    if sys.getrefcount(snapshot) <= 3:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             snapshot.pop(name, None)
     return copy
+
+
+def variables_of_each(stack: Iterable[FrameType]) -> Iterator[dict[str, Any]]:
+    """As `variables`, for frames given from the inside out, which may be using their callers'."""
+    is_borrowed = False
+    for frame in stack:
+        code = frame.f_code
+        is_function = code.co_flags & inspect.CO_OPTIMIZED
+        yield {} if is_borrowed and is_function else variables(frame)
+        is_exec = code.co_name == "<module>" and frame.f_locals is not frame.f_globals
+        is_borrowed |= _SHARES_SNAPSHOT and (is_exec or "f_locals" in code.co_names)
+
+
+def copy_of(namespace: Any) -> dict[str, Any]:
+    """Its named entries. A mapping that is no dictionary would run its own code, and has none."""
+    items = list(dict.items(namespace)) if issubclass(type(namespace), dict) else []
+    return {name: value for name, value in items if type(name) is str}
+
+
+@lru_cache(maxsize=256)
+def _calls_locals(code: CodeType) -> bool:
+    if "locals" in code.co_names:
+        return True
+    steps = [each for each in _instructions(code) if each.opname != "PUSH_NULL"]
+    return any(a.argval == "vars" and "CALL" in b.opname for a, b in pairwise(steps))
 
 
 def line_of(code: CodeType, offset: int) -> int:

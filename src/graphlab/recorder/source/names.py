@@ -10,17 +10,17 @@ from torch import Tensor
 
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Site, Sites
-from graphlab.recorder.source.variables import Found, joined, survey
+from graphlab.recorder.source.variables import Found, joined, members, named_modules, survey
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import memory_of
 from graphlab.recorder.state.tensors import shape_of
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.modules import COMPILED_INNER
 from graphlab.trace.events import Failure
 from graphlab.trace.graph import Buffer, Module
 
 _SEARCHES_WITHOUT_PAUSE = 8
-_COMPILED_INNER = "_orig_mod"
 _PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
@@ -51,18 +51,20 @@ class Names:
 
     def search(self, stack: Iterable[FrameType]) -> list[Found]:
         """Name whatever the frames lead to, and return it."""
+        if torch.jit.is_tracing():
+            return []  # the tracer would take each tensor whose size we ask for as an input
         stack = list(stack)
         found = survey([frame for frame in stack if self._sites.is_users(frame)])
         running = [
-            Found("", frame.f_locals["self"], -1, 0, True)
+            Found("", frame.f_locals["self"], -1, weak=True)
             for frame in stack
             if frame.f_code is autograd.MODULE_CALL
         ]
-        modules = [item for item in found + running if isinstance(item.value, torch.nn.Module)]
+        modules = [item for item in found + running if item.is_a(torch.nn.Module)]
         self._name_modules(modules)
-        self._name_tensors([item for item in found if isinstance(item.value, Tensor)])
+        self._name_tensors([item for item in found if item.is_a(Tensor)])
         for item in sorted(found, key=outermost_first):
-            is_optimizer = isinstance(item.value, torch.optim.Optimizer)
+            is_optimizer = item.is_a(torch.optim.Optimizer)
             if is_optimizer and item.name and not self.optimizers.get(item.value):
                 self.optimizers.put(item.value, item.name)
         self._leaves.unnamed = False
@@ -89,10 +91,10 @@ class Names:
         for item in sorted(found, key=lambda each: (each.weak, _is_wrapper(each.value))):
             name, module = item.name, item.value
             while _is_wrapper(module):
-                key, module = next(iter(autograd.members(module)[0].items()))
-                name = name if key == _COMPILED_INNER else joined(name, key)
+                key, module = next(iter(members(module).children.items()))
+                name = name if key == COMPILED_INNER else joined(name, key)
             best.setdefault(id(module), (name, module))
-        trees = [_tree(name, module) for name, module in best.values()]
+        trees = [named_modules(module, name) for name, module in best.values()]
         named: set[int] = set()
         for tree in sorted(trees, key=len, reverse=True):
             for path, module in tree:
@@ -103,11 +105,9 @@ class Names:
                     self._name_members(module, record)
 
     def _name_members(self, module: torch.nn.Module, record: Module) -> None:
-        _, parameters, buffers = autograd.members(module)
-        for role, members in (("parameter", parameters), ("buffer", buffers)):
-            for key, tensor in members.items():
-                if tensor is None:
-                    continue
+        _, parameters, buffers = members(module)
+        for role, tensors in (("parameter", parameters), ("buffer", buffers)):
+            for key, tensor in tensors.items():
                 name = joined(record.path or record.kind, key)
                 if tensor.requires_grad and tensor._base is None and tensor.is_leaf:
                     node = self._leaves.of(tensor).node
@@ -139,26 +139,22 @@ def outermost_first(item: Found) -> tuple[bool, int, int]:
 def _as_owner(item: Found) -> tuple[int, bool, bool, int, bool, int]:
     tensor = item.value
     is_alias = tensor._base is not None
-    return -tensor.numel(), not tensor.requires_grad, is_alias, item.depth, item.weak, item.scope
+    return (
+        -Tensor.numel(tensor),
+        not tensor.requires_grad,
+        is_alias,
+        item.depth,
+        item.weak,
+        item.scope,
+    )
 
 
 def _is_wrapper(module: torch.nn.Module) -> bool:
     """The user knows a model by its own name rather than by its wrapper's."""
-    children = list(autograd.members(module)[0])
-    return children == [_COMPILED_INNER] or (
-        children == ["module"] and isinstance(module, _PARALLEL)
+    children = list(members(module).children)
+    return children == [COMPILED_INNER] or (
+        children == ["module"] and issubclass(type(module), _PARALLEL)
     )
-
-
-def _tree(name: str, root: torch.nn.Module) -> list[tuple[str, torch.nn.Module]]:
-    tree = [(name, root)]
-    seen = {id(root)}
-    for path, module in tree:
-        for key, child in autograd.members(module)[0].items():
-            if child is not None and id(child) not in seen:
-                seen.add(id(child))
-                tree.append((path if key == _COMPILED_INNER else joined(path, key), child))
-    return tree
 
 
 def _name_buffer(buffer: Buffer, name: str, shape: tuple[int, ...]) -> None:

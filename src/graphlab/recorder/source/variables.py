@@ -1,64 +1,66 @@
-"""Finding the tensors, modules and optimizers that the user's variables lead to."""
+"""Finding the tensors, modules and optimizers that the user's variables lead to.
+
+Nothing here runs the user's code. Even `isinstance` and `vars` would, through `__class__` and
+`__getattribute__`, and both raise on a dead weak proxy. So objects are asked only for their type.
+"""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from types import FrameType, FunctionType, MethodType, ModuleType
+from types import (
+    FrameType,
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor, nn
 
 from graphlab.recorder.source import frames
-from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals import modules
 
-_MAX_DEPTH = 3
-_MAX_ITEMS = 64  # of one container
-_MAX_OBJECTS = 5_000
-_WANTED = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer)
+_MAX_DEPTH = 3  # `self.nets["critic"]` is two levels deep
+_FULL_CONTAINERS = 80  # a search gives up after as many objects as these would hold
+_WANTED = (Tensor, nn.Module, torch.optim.Optimizer)
 _BARREN = (str, bytes, int, float, type, type(None), ModuleType, FunctionType, MethodType)
+_PLAIN_KEYS = (str, int, float, bool, type(None))
 _SHELL_NAMES = {"In", "Out", "exit", "quit"}
+_mro, _namespace = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__
 
 
 class Found(NamedTuple):
     name: str  # empty for an object known only as `self`
     value: Any
-    scope: int  # 0 is the innermost frame; globals come last
-    depth: int  # how many attributes or indices the name has
-    weak: bool  # reached through a loop variable or `self`, which say little
+    scope: int  # in a survey, 0 is the innermost frame and globals come last
+    depth: int = 0  # how many attributes or indices the name has
+    weak: bool = False  # reached through a loop variable or `self`, which say little
+    is_child: bool = False  # a submodule of the module through which it was reached
+
+    def is_a(self, kind: type) -> bool:
+        return issubclass(type(self.value), kind)
 
 
 def survey(user_frames: list[FrameType]) -> list[Found]:
-    """Everything of interest within a few attributes or indices of the frames' variables."""
-    scopes = [
-        (frames.variables(frame), frames.loop_variables(frame.f_code)) for frame in user_frames
-    ]
+    """Everything of interest near the variables of these frames, given from the inside out."""
+    loops = [frames.loop_variables(frame.f_code) for frame in user_frames]
+    scopes = list(zip(frames.variables_of_each(user_frames), loops, strict=True))
     seen = {id(frame.f_globals) for frame in user_frames if frame.f_code.co_name == "<module>"}
     for frame in user_frames:
         if id(frame.f_globals) not in seen:
             seen.add(id(frame.f_globals))
-            scopes.append((dict(frame.f_globals), frozenset()))
-    queue = deque(
-        Found("" if name == "self" else name, value, scope, 0, name in loops or name == "self")
-        for scope, (variables, loops) in enumerate(scopes)
+            scopes.append((frames.copy_of(frame.f_globals), frozenset()))
+    found = reachable(
+        Found("" if name == "self" else name, value, scope, weak=name in looped or name == "self")
+        for scope, (variables, looped) in enumerate(scopes)
         for name, value in variables.items()
-        if isinstance(name, str) and name[:1].isalpha() and name not in _SHELL_NAMES
+        if name[:1].isalpha() and name not in _SHELL_NAMES
     )
-    found = []
-    for _ in range(_MAX_OBJECTS):
-        if not queue:
-            break
-        item = queue.popleft()
-        kind = type(item.value)
-        if issubclass(kind, _WANTED):
-            found.append(item)
-        if item.depth < _MAX_DEPTH and len(queue) < _MAX_OBJECTS:
-            queue.extend(
-                Found(name, value, item.scope, item.depth + 1, item.weak)
-                for name, value in _contents(item.name, item.value)
-                if not issubclass(type(value), _BARREN)
-            )
     # After `step(**parts)`, `parts['critic']` is better known as `critic`.
     bare = {(id(item.value), f"[{item.name!r}]") for item in found if item.depth == 0}
     return [
@@ -66,30 +68,94 @@ def survey(user_frames: list[FrameType]) -> list[Found]:
     ]
 
 
+def reachable(variables: Iterable[Found], breadth: int = 64) -> list[Found]:
+    """What lies within a few attributes or indices of `variables`, nearest first.
+
+    Of each list or dictionary, only the first `breadth` items are read.
+    """
+    queue, found, limit = deque(variables), [], breadth * _FULL_CONTAINERS
+    for _ in range(limit):
+        if not queue:
+            break
+        item = queue.popleft()
+        if issubclass(type(item.value), _WANTED):
+            found.append(item)
+        if item.depth < _MAX_DEPTH and len(queue) < limit:
+            queue.extend(
+                Found(name, value, item.scope, item.depth + 1, item.weak, is_child)
+                for name, value, is_child in _contents(item.name, item.value, breadth)
+                if not issubclass(type(value), _BARREN)
+            )
+    return found
+
+
+def members(module: nn.Module) -> modules.Members:
+    """A module's own children, parameters and buffers."""
+    attributes = _attributes(module)
+    if (inner := attributes.get(modules.TRACED_INNER)) is not None:
+        attributes = _attributes(inner)
+    return modules.members(attributes)
+
+
+def named_modules(root: nn.Module, name: str = "") -> list[tuple[str, nn.Module]]:
+    """As torch's method of that name, without the level that `torch.compile` adds."""
+    named: dict[int, tuple[str, nn.Module]] = {}
+    stack = [(name, root)]
+    while stack:
+        path, module = stack.pop()
+        if id(module) not in named:
+            named[id(module)] = path, module
+            for key, child in reversed(members(module).children.items()):
+                stack.append((path if key == modules.COMPILED_INNER else joined(path, key), child))
+    return list(named.values())
+
+
+def named_parameters(root: nn.Module, name: str = "") -> list[tuple[str, Tensor]]:
+    named: dict[int, tuple[str, Tensor]] = {}
+    for path, module in named_modules(root, name):
+        for key, parameter in members(module).parameters.items():
+            named.setdefault(id(parameter), (joined(path, key), parameter))
+    return list(named.values())
+
+
 def joined(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
+    return f"{prefix}.{name}" if prefix and name else prefix or name
 
 
-def _contents(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    """What an object holds, read in ways that run none of the user's code."""
+def _contents(name: str, value: Any, breadth: int) -> Iterator[tuple[str, Any, bool]]:
+    """The expression for each thing that `value` holds, the thing, and if it is a submodule."""
     kind = type(value)
-    if issubclass(kind, (*_BARREN, torch.Tensor, torch.optim.Optimizer)):
+    if issubclass(kind, (*_BARREN, Tensor, torch.optim.Optimizer)):
         return
     if issubclass(kind, (list, tuple)):
         items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)
-        for index, item in enumerate(islice(items, _MAX_ITEMS)):
-            yield f"{name}[{index}]", item
+        for index, item in enumerate(islice(items, breadth)):
+            yield f"{name}[{index}]", item, False
     elif issubclass(kind, dict):
-        for key, item in list(islice(dict.items(value), _MAX_ITEMS)):
-            if type(key) in (str, int):
-                yield f"{name}[{key!r}]", item
+        for index, (key, item) in enumerate(list(islice(dict.items(value), breadth))):
+            expression = f"{name}[{key!r}]" if _is_plain(key) else f"list({name}.values())[{index}]"
+            yield expression, item, False
     else:
-        try:
-            attributes = dict(object.__getattribute__(value, "__dict__"))
-        except (AttributeError, TypeError):
-            return
-        if issubclass(kind, torch.nn.Module):
-            # Its parameters and deeper submodules are named by a walk of their own.
-            attributes = {key: item for key, item in attributes.items() if key[0] != "_"}
-            attributes |= autograd.members(value)[0]
-        yield from ((joined(name, str(key)), item) for key, item in attributes.items())
+        is_module = issubclass(kind, nn.Module)
+        for key, item in _attributes(value).items():
+            # A module's parameters and buffers are named by a walk of their own.
+            if not (is_module and key in modules.BOOKKEEPING):
+                yield joined(name, key), item, False
+        for key, child in members(value).children.items() if is_module else ():
+            yield joined(name, key), child, True
+
+
+def _is_plain(key: object) -> bool:
+    """Whether `repr(key)` is Python's own."""
+    parts = key if type(key) is tuple else (key,)
+    return all(any(type(part) is kind for kind in _PLAIN_KEYS) for part in parts)
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    for kind in _mro(type(value)):
+        # A lazy proxy has a property here, which would load what it stands for.
+        if (descriptor := _namespace(kind).get("__dict__")) is not None:
+            if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType):
+                return frames.copy_of(descriptor.__get__(value))
+            break
+    return {}

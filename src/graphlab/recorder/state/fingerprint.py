@@ -29,7 +29,9 @@ def fingerprint(tensor: torch.Tensor) -> Fingerprint | None:
 def weighted_sum(dense: torch.Tensor) -> torch.Tensor:
     """The bytes times weights that depend on their position, so that a shuffle shows too."""
     total = torch.zeros((), dtype=torch.int64, device=dense.device)
-    for chunk in dense.reshape(-1).view(torch.uint8).split(_CHUNK):
+    # One element counts as contiguous whatever its stride, and `view` refuses all strides but 1.
+    flat = dense.as_strided((dense.numel(),), (1,))
+    for chunk in flat.view(torch.uint8).split(_CHUNK):
         weights = torch.arange(1, len(chunk) + 1, device=dense.device)
         weights = weights * weights * 0x5851F42D4C957F2D + weights  # wraps around
         total = total * 31 + (chunk * weights).sum()

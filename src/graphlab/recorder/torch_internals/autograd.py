@@ -188,9 +188,3 @@ def has_step_hooks(optimizer: Any) -> bool:
         or module._global_optimizer_pre_hooks
         or module._global_optimizer_post_hooks
     )
-
-
-def members(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-    """A module's children, parameters and buffers, read without running any of its code."""
-    state = vars(module)
-    return state.get("_modules", {}), state.get("_parameters", {}), state.get("_buffers", {})

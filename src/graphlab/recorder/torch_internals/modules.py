@@ -1,0 +1,31 @@
+"""Where a module keeps its children, parameters and buffers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+COMPILED_INNER = "_orig_mod"  # the child that `torch.compile` wraps
+TRACED_INNER = "_actual_script_module"  # holds the members of what `torch.jit.trace` returns
+BOOKKEEPING = {TRACED_INNER, *(key for key in vars(nn.Module()) if key.startswith("_"))}
+
+
+class Members(NamedTuple):
+    children: dict[str, nn.Module]
+    parameters: dict[str, Tensor]
+    buffers: dict[str, Tensor]
+
+
+def members(attributes: dict[str, Any]) -> Members:
+    """From a module's `__dict__`. Empty places, such as a bias of None, are left out."""
+    tables = (attributes.get(key) for key in ("_modules", "_parameters", "_buffers"))
+    return Members(*map(_filled, tables))
+
+
+def _filled(table: Any) -> dict[str, Any]:
+    if issubclass(type(table), dict):
+        items = list(dict.items(table))
+    else:  # TorchScript keeps the table in C++, behind a wrapper that is no dictionary
+        items = table.items() if type(table).__module__.startswith("torch.jit.") else []
+    return {key: item for key, item in items if issubclass(type(item), (nn.Module, Tensor))}
