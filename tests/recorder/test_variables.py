@@ -116,14 +116,12 @@ def test_vars_of_an_object_costs_no_names():
     assert list(graphlab.compare(program, program).networks) == ["critic"]
 
 
-@pytest.mark.parametrize("convert", ["script(net)", "trace(net, torch.ones(2))"])
-def test_a_torchscript_module_has_the_users_names(run, convert):
-    outcome = run(f"""
-        net = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1, bias=False))
-        net = torch.jit.{convert}
+@pytest.mark.parametrize("convert", [torch.jit.script, lambda n: torch.jit.trace(n, torch.ones(2))])
+def test_a_torchscript_module_has_the_users_names(convert):
+    net = convert(nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1, bias=False)))
+    with graphlab.record() as trace, pytest.raises(RuntimeError):
         loss = net(torch.ones(2)).sum()
         with torch.no_grad():
             list(net.parameters())[-1].add_(1)
         loss.backward()
-    """)
-    assert outcome.trace.findings[0].tensor.name == "net.2.weight"
+    assert (trace.findings[0].tensor.name, trace.notices) == ("net.2.weight", [])

@@ -46,7 +46,7 @@ def variables(frame: FrameType) -> dict[str, Any]:
         return copy_of(frame.f_locals)
     if not _SHARES_SNAPSHOT:
         return copy_of(dict(frame.f_locals))
-    if _calls_locals(code):
+    if _calls_locals(code) or _is_in_exec(frame):
         return {}
     snapshot = frame.f_locals
     copy = copy_of(snapshot)
@@ -63,16 +63,22 @@ def variables_of_each(stack: Iterable[FrameType]) -> Iterator[dict[str, Any]]:
     is_borrowed = False
     for frame in stack:
         code = frame.f_code
-        is_function = code.co_flags & inspect.CO_OPTIMIZED
-        yield {} if is_borrowed and is_function else variables(frame)
-        is_exec = code.co_name == "<module>" and frame.f_locals is not frame.f_globals
-        is_borrowed |= _SHARES_SNAPSHOT and (is_exec or "f_locals" in code.co_names)
+        yield {} if is_borrowed and code.co_flags & inspect.CO_OPTIMIZED else variables(frame)
+        is_borrowed |= _SHARES_SNAPSHOT and "f_locals" in code.co_names
 
 
 def copy_of(namespace: Any) -> dict[str, Any]:
     """Its named entries. A mapping that is no dictionary would run its own code, and has none."""
     items = list(dict.items(namespace)) if issubclass(type(namespace), dict) else []
     return {name: value for name, value in items if type(name) is str}
+
+
+def _is_in_exec(frame: FrameType) -> bool:
+    """`exec` and `eval` run their code in the caller's `locals()`."""
+    if {"exec", "eval"}.isdisjoint(frame.f_code.co_names):
+        return False
+    callee = next((each for each in outwards(sys._getframe()) if each.f_back is frame), None)
+    return callee is not None and callee.f_code.co_name == "<module>"
 
 
 @lru_cache(maxsize=256)
