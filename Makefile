@@ -7,12 +7,13 @@ ARGS =
 PY = .venv/bin/python
 JS = scripts/javascript
 
-.PHONY: help lab test lint site check-launch torch-releases
+.PHONY: help lab test lint docs site check-launch torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
 	@echo 'make test            run the tests'
 	@echo 'make lint            check the Python (ruff, mypy) and the JavaScript (Biome, tsc; needs Node)'
+	@echo 'make docs            rerun the examples of the manual and rewrite their outputs'
 	@echo 'make site            run the course and write a readable copy to site/'
 	@echo 'make check-launch    try Binder, conda, the wheel and a git URL (needs micromamba)'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
@@ -30,6 +31,9 @@ lint: .venv/.has-tools $(JS)/node_modules/.has-tools
 	$(PY) -m mypy
 	$(PY) $(JS)/payload_types.py > $(JS)/payload.d.ts
 	npm --prefix $(JS) run --silent lint
+
+docs: .venv/.has-course
+	$(PY) tests/doc_examples.py
 
 site: .venv/.has-course
 	$(PY) scripts/build_site.py $(ARGS)

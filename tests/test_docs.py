@@ -5,9 +5,14 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
+from doc_examples import DOCS, INDEX, RULES_OF_PAGE, examples_of, index_rows
+
+from graphlab.rules import all_rules
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "notebooks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STALE = "To bring the page up to date, run: python tests/doc_examples.py"
 
 
 def examples(page):
@@ -29,6 +34,32 @@ def test_examples_run(page, tmp_path, monkeypatch):
     script = tmp_path / "example.py"
     script.write_text("\n".join(examples(page)), encoding="utf-8")
     runpy.run_path(str(script))
+
+
+@pytest.mark.parametrize(
+    "example",
+    [example for page in PAGES for example in examples_of(page)],
+    ids=lambda example: f"{example.heading}-{'broken' if example.is_broken else 'mended'}",
+)
+def test_broken_and_mended_scripts_do_what_the_page_says(example, tmp_path):
+    trace = example.run(tmp_path)
+    kinds = {fault.kind for fault in trace.findings + trace.warnings}
+    assert bool(kinds) == example.is_broken, trace
+    if example.is_broken and example.heading in all_rules():
+        assert kinds == {example.heading}, trace
+    # Other releases of torch give some nodes other names, and show less of a compiled call.
+    if example.output and torch.__version__.startswith("2.13."):
+        assert example.output["body"] == f"{trace}\n", STALE
+
+
+@pytest.mark.parametrize("name", [name for name, rules in RULES_OF_PAGE.items() if rules])
+def test_every_kind_is_in_its_index_and_has_its_examples(name):
+    page, rules = DOCS / name, RULES_OF_PAGE[name]
+    assert INDEX.search(page.read_text("utf-8"))[0] == index_rows(page), STALE
+    examples = examples_of(page)
+    kinds = {rule.kind for rule in rules}
+    assert kinds <= {each.heading for each in examples if each.is_broken and each.output}
+    assert kinds <= {each.heading for each in examples if not each.is_broken}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

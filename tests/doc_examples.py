@@ -1,0 +1,89 @@
+"""The manual's broken and mended scripts. Run this file to rewrite their outputs and the indexes.
+
+Under a heading that names a kind, a `python broken` block is a whole script that has that fault.
+A `text output` block holds what graphlab says of the script before it. A `python mended` block is
+a whole script with no fault.
+"""
+
+import re
+import tempfile
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+import graphlab
+from graphlab.rules import all_rules
+
+DOCS = Path(__file__).parents[1] / "docs"
+_PART = re.compile(
+    r"^## `?(?P<heading>[^\n`]+)|^```\w+ (?P<role>broken|mended|output)\n(?P<body>.*?)^```",
+    re.MULTILINE | re.DOTALL,
+)
+INDEX = re.compile(r"(^\| \[`[\w-]+`\]\(#.*\n)+", re.MULTILINE)
+RULES_OF_PAGE = {
+    name: [rule for rule in all_rules().values() if rule.is_warning == (name == "warnings.md")]
+    for name in ("findings.md", "warnings.md")
+}
+
+
+@dataclass
+class Example:
+    heading: str
+    is_broken: bool
+    source: str
+    output: re.Match | None = None
+
+    def run(self, folder):
+        """The trace of the script, saved as train.py. Only a broken script may raise."""
+        script = folder / "train.py"
+        script.write_text(self.source, encoding="utf-8")
+        with (
+            graphlab.clean_slate() if "torch.compile" in self.source else nullcontext(),
+            suppress(RuntimeError) if self.is_broken else nullcontext(),
+            torch.random.fork_rng(devices=[]),
+            graphlab.record() as trace,
+        ):
+            torch.manual_seed(0)
+            exec(compile(self.source, script, "exec"), {"__name__": "__main__"})
+        return trace
+
+
+def examples_of(page):
+    examples, heading = [], ""
+    for part in _PART.finditer(page.read_text("utf-8")):
+        if part["heading"]:
+            heading = part["heading"]
+        elif part["role"] == "output":
+            examples[-1].output = part
+        else:
+            examples.append(Example(heading, part["role"] == "broken", part["body"]))
+    return examples
+
+
+def index_rows(page):
+    """A row for each of the page's rules, in the order of its sections."""
+    text = page.read_text("utf-8")
+    rules = sorted(RULES_OF_PAGE[page.name], key=lambda rule: text.find(f"## {rule.kind}\n"))
+    return "".join(f"| [`{r.kind}`](#{r.kind}) | {r.sign} | {r.blames} |\n" for r in rules)
+
+
+def rewrite(page):
+    old = text = page.read_text("utf-8")
+    for example in reversed(examples_of(page)):
+        if example.output:
+            with tempfile.TemporaryDirectory() as folder:
+                trace = example.run(Path(folder))
+            start, end = example.output.span("body")
+            text = f"{text[:start]}{trace}\n{text[end:]}"
+    if page.name in RULES_OF_PAGE:
+        text = INDEX.sub(lambda _: index_rows(page), text, count=1)
+    if text != old:
+        page.write_text(text, encoding="utf-8")
+        print(f"Rewrote {page.name}")
+
+
+if __name__ == "__main__":
+    for page in sorted(DOCS.glob("*.md")):
+        rewrite(page)
