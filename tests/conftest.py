@@ -9,19 +9,23 @@ from programs import PRELUDE, Outcome
 
 import graphlab
 
+pytest_plugins = ["device_support"]
+
 # Subprocesses and kernels inherit this; threads only compete on models this small.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")
     if item.get_closest_marker("inductor"):
         from graphlab.lessons import why_no_inductor
 
         if reason := why_no_inductor():
             pytest.skip(reason)
+
+
+def is_expected(notice):
+    return torch.__version__ < "2.10" and "does not show what saved-tensor hooks keep" in notice
 
 
 @pytest.fixture
@@ -49,7 +53,7 @@ def run(write_program):
             error = raised
         finally:
             torch.set_grad_enabled(True)
-        assert [notice for notice in trace.notices if "does not show" not in notice] == []
+        assert [notice for notice in trace.notices if not is_expected(notice)] == []
         return Outcome(path, trace, error)
 
     return run

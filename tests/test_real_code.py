@@ -41,7 +41,9 @@ def test_transformers_trainer(run, tmp_path):
     assert finding.saved.library.label == "modeling_bert.py"
 
 
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.filterwarnings("ignore:`isinstance.treespec, LeafSpec.` is deprecated:FutureWarning")
+@pytest.mark.filterwarnings("ignore:The 'train_dataloader' does not have many workers")
+@pytest.mark.filterwarnings("ignore:GPU available but not used")
 def test_lightning_gan(run):
     pytest.importorskip("lightning")
     program = """
@@ -73,7 +75,6 @@ def test_lightning_gan(run):
     assert "alternating updates" in finding.advice[0]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_autocast_with_a_grad_scaler(run, device):
     program = f"""
         net = nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4)).to({device!r})

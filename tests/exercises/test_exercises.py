@@ -7,11 +7,6 @@ import torch.nn.functional as F
 from graphlab import exercises
 from graphlab.errors import GraphlabError
 
-GPU = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
-
 
 def pasted(source):
     """The step as a notebook cell would define it, with only the usual imports."""
@@ -20,7 +15,6 @@ def pasted(source):
     return namespace["step"]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
 @pytest.mark.parametrize("name", exercises.names())
 def test_the_start_fails_the_tempting_fix_is_refused_and_the_solution_passes(name, device):
     exercise = exercises.get(name)

@@ -380,9 +380,7 @@ def test_the_users_text_stays_text_in_html():
         assert "<img" not in result._repr_html_()
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_gpu_step_against_a_cpu_reference():
+def test_a_step_on_an_accelerator_against_a_cpu_reference(accelerator):
     reference = partial(train, dtype=torch.float64)
-    assert compare(partial(reference, device="cuda"), reference)
-    assert not compare(scaled(2, dtype=torch.float64, device="cuda"), reference)
+    assert compare(partial(reference, device=accelerator), reference)
+    assert not compare(scaled(2, dtype=torch.float64, device=accelerator), reference)

@@ -97,7 +97,7 @@ def test_inductor_is_skipped_without_a_compiler(monkeypatch):
         (lambda: molgan.lesson.measure("pray"), "no variant 'pray'"),
         (lambda: molgan.lesson.measure(lambda critic: None), "asks for 'critic'"),
         (lambda: molgan.lesson.measure("detach", "abacus"), "not a device"),
-        (lambda: molgan.lesson.measure("detach", "meta"), "on cpu or cuda"),
+        (lambda: molgan.lesson.measure("detach", "meta"), "meta is not available"),
         (lambda: molgan.lesson.measure("detach", "cuda:99"), "not available"),
         (lambda: molgan.lesson.train("detach", steps=0), "at least one step"),
         (molgan.lesson.peak_memory, "compiles nothing"),

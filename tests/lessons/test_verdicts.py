@@ -7,10 +7,6 @@ import torch
 
 from graphlab import lessons
 
-GPU = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
 VARIANTS = [
     pytest.param(
         name,
@@ -24,7 +20,6 @@ VARIANTS = [
 random.Random(0).shuffle(VARIANTS)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=GPU)])
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
 def test_verdict(name, variant, device):
     lesson = lessons.get(name)

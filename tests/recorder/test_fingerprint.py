@@ -19,12 +19,11 @@ def test_nan_equals_itself():
     assert not differ(fingerprint(x), fingerprint(x.clone()))
 
 
-@pytest.mark.gpu
-def test_a_fused_step_is_caught_on_a_gpu(run):
-    run("""
-        net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)).cuda()
+def test_a_fused_step_is_caught_on_an_accelerator(run, accelerator):
+    run(f"""
+        net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1)).to({accelerator!r})
         opt = torch.optim.Adam(net.parameters(), fused=True)
-        loss = net(torch.ones(2, 3, device="cuda")).sum()  # saved
+        loss = net(torch.ones(2, 3, device={accelerator!r})).sum()  # saved
         loss.backward(retain_graph=True)
         opt.step()  # culprit
         loss.backward()

@@ -7,13 +7,12 @@ import weakref
 
 import pytest
 import torch
+from device_support import count_host_waits
 from programs import python
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import graphlab
-
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 class Mixed(nn.Module):
@@ -60,7 +59,6 @@ def train(make_optimizer, reentrant, closure, device):
     ]
 
 
-@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("make_optimizer", "reentrant", "closure"),
     [
@@ -181,12 +179,11 @@ def test_torchscript_still_compiles():
     assert (trace.findings, trace.notices) == ([], [])
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
-def test_an_ordinary_step_never_waits_for_the_gpu(options):
-    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.ReLU(True)).cuda()
+def test_an_ordinary_step_never_waits_for_the_device(options, accelerator):
+    model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.ReLU(True)).to(accelerator)
     optimizer = torch.optim.Adam(model.parameters(), **options)
-    x = torch.randn(4, 8, device="cuda")
+    x = torch.randn(4, 8, device=accelerator)
 
     def step():
         optimizer.zero_grad()
@@ -194,14 +191,10 @@ def test_an_ordinary_step_never_waits_for_the_gpu(options):
         optimizer.step()
 
     step()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        with graphlab.record() as trace:
+    with graphlab.record() as trace, count_host_waits() as waits:
+        for _ in range(12):  # past the rounds that are recorded in full
             step()
-            step()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-    assert (trace.backward_count, trace.notices) == (2, [])
+    assert (waits.count, trace.backward_count, trace.notices) == (0, 12, [])
 
 
 def test_an_ordinary_step_reads_no_values():

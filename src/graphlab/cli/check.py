@@ -22,7 +22,7 @@ _DETAIL_WIDTH = 72
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser = add_parser("check", help="measure every fix of the lessons")
     parser.add_argument("lessons", nargs="*", metavar="LESSON", help="default: all")
-    parser.add_argument("--device", metavar="D", help="default: cuda where there is one")
+    parser.add_argument("--device", metavar="D", help="default: the accelerator, or else cpu")
     parser.add_argument("--json", metavar="F", help="write the verdicts to F")
     parser.set_defaults(prepare=_prepare)
 

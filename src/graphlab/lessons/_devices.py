@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import shutil
 import sys
+from functools import cache
 
 import torch
+from torch import Tensor
 
 from graphlab.errors import GraphlabError
 
@@ -15,26 +16,45 @@ Device = str | torch.device | None
 
 
 def choose_device(device: Device = None) -> torch.device:
-    """The device asked for, checked; with none asked for, CUDA when present and else the CPU."""
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The device asked for, checked; with none asked for, the accelerator and else the CPU.
+
+    The lessons measure in float64, so an accelerator without it gives way to the CPU.
+    """
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
     try:
-        chosen = torch.device(device)
+        chosen = torch.device((accelerator or "cpu") if device is None else device)
     except (RuntimeError, TypeError):
         raise GraphlabError(f"{device!r} is not a device; use cpu, cuda or cuda:N.") from None
-    if chosen.type not in ("cpu", "cuda"):
-        raise GraphlabError(f"The lessons run in float64 on cpu or cuda, not on {chosen.type}.")
-    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if chosen.type == "cuda" and (chosen.index or 0) >= count:
+    if chosen.type == "cpu":
+        return chosen
+    count = torch.accelerator.device_count() if accelerator == torch.device(chosen.type) else 0
+    if (chosen.index or 0) >= count:
         raise GraphlabError(
             f"The device {chosen} is not available: torch {torch.__version__} finds "
-            f"{count or 'no'} CUDA device{'' if count == 1 else 's'} here."
+            f"{count or 'no'} {chosen.type} accelerator{'' if count == 1 else 's'} here."
         )
-    return chosen
+    return _device_for_float64(chosen)
+
+
+@cache  # so that the sentence is said once
+def _device_for_float64(device: torch.device) -> torch.device:
+    try:
+        torch.ones(1, dtype=torch.float64, device=device).add_(1).item()
+    except (RuntimeError, TypeError) as error:
+        print(
+            f"The lessons will use the CPU, because {device} cannot compute in float64 "
+            f"({_first_line(error)}).",
+            file=sys.stderr,
+        )
+        return torch.device("cpu")
+    return device
 
 
 def why_no_inductor(device: Device = None) -> str | None:
-    """What stops Inductor from compiling for this device, or None if nothing does."""
+    """What stops Inductor from compiling for this device, or None if nothing does.
+
+    A compiler that exists may still not work, so the first call compiles a tiny function.
+    """
     usual = {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     compiler = os.environ.get("CXX", usual)
     if shutil.which(compiler) is None:
@@ -42,6 +62,22 @@ def why_no_inductor(device: Device = None) -> str | None:
     # Inductor does not quote this folder for the linker.
     if sys.platform != "win32" and " " in os.path.dirname(torch.__file__):
         return "Inductor cannot link against a torch that is installed in a path with a space."
-    if choose_device(device).type == "cuda" and importlib.util.find_spec("triton") is None:
-        return "Inductor needs Triton on a GPU, and it is not installed."
+    return _why_compiling_fails(choose_device(device))
+
+
+@cache
+def _why_compiling_fails(device: torch.device) -> str | None:
+    try:
+        torch.compile(_tiny_function)(torch.ones(2, dtype=torch.float64, device=device))
+    except Exception as error:
+        return f"Inductor cannot compile for {device} here ({_first_line(error)})."
     return None
+
+
+def _tiny_function(x: Tensor) -> Tensor:
+    return x.sin().sum()
+
+
+def _first_line(error: Exception) -> str:
+    cause = getattr(error, "inner_exception", error)  # torch.compile wraps its backend's error
+    return (str(cause).strip() or type(cause).__name__).splitlines()[0].rstrip(".")

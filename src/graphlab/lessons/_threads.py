@@ -17,10 +17,10 @@ _MAX_NESTING = 100
 def backward_on_engine_thread(loss: Tensor, retain_graph: bool = False) -> None:
     """``loss.backward()``, run by one of autograd's own threads on any device.
 
-    CUDA always does that. On a CPU it is reached by nesting backward calls until the engine would
-    hand the next one to another thread. As on CUDA, the call itself is made on your thread.
+    A GPU always does that. On a CPU it is reached by nesting backward calls until the engine would
+    hand the next one to another thread. As on a GPU, the call itself is made on your thread.
     """
-    if loss.is_cuda:
+    if not loss.is_cpu:
         loss.backward(retain_graph=retain_graph)
         return
     errors: list[Exception] = []
