@@ -144,7 +144,7 @@ def _on_another_thread(device: torch.device) -> str:
 
 
 def _on_the_devices_thread(device: torch.device) -> str:
-    return _on_another_thread(device) if device.type == "cuda" else CORRECT
+    return CORRECT if device.type == "cpu" else _on_another_thread(device)
 
 
 lesson = Lesson(
@@ -278,9 +278,9 @@ def static_shapes(model, optimizer, start, measured):
 @lesson.variant(
     "Assign the flag",
     _on_the_devices_thread,
-    "On a CPU the backward runs on the calling thread, which sees the assignment. On CUDA it runs "
-    "on an engine thread, which should not see it on a torch that keeps the flag per thread, as "
-    "2.12 and later do.",
+    "On a CPU the backward runs on the calling thread, which sees the assignment. On a GPU it "
+    "runs on an engine thread, which does not see it on a torch that keeps the flag per thread, "
+    "as 2.12 and later do.",
 )
 def assign_flag(model, optimizer, start, measured):
     config.donated_buffer = False
