@@ -1,6 +1,7 @@
 import re
 import textwrap
 
+import IPython
 import pytest
 
 manager = pytest.importorskip("jupyter_client.manager")
@@ -12,6 +13,7 @@ opt = torch.optim.SGD(critic.parameters(), 0.1)
 loss = critic(torch.ones(2, 3)).sum()
 loss.backward(retain_graph=True)"""
 FAILING = FORWARD + "\nopt.step()\nloss.backward()"
+SILENT = "w = torch.ones(1, requires_grad=True); y = w * w; w.data.add_(1); y.backward()"
 
 
 class Cell:
@@ -20,7 +22,7 @@ class Cell:
     def __init__(self, client, source):
         self.outputs, self.html = [], ""
         reply = client.execute_interactive(
-            textwrap.dedent(source), output_hook=self.add, timeout=300
+            textwrap.dedent(source), output_hook=self.add, timeout=300, stop_on_error=False
         )
         self.ok = reply["content"]["status"] == "ok"
         self.number = reply["content"]["execution_count"]
@@ -114,18 +116,103 @@ def test_forward_step_and_backward_in_three_cells(cell, magic):
 
 def test_a_silent_finding_is_shown_as_it_happens(cell):
     cell("%graphlab on")
-    done = cell("w = torch.ones(1, requires_grad=True); y = w * w; w.data.add_(1); y.backward()")
+    done = cell(SILENT)
     assert done.ok and "was overwritten" in done.text
     cell("%graphlab off")
 
 
+def test_a_cell_shows_only_its_own_findings(cell):
+    cell("%graphlab on run")
+    assert "was changed" in cell(FAILING).text
+    assert cell(FORWARD).types == []
+    for _ in range(2):
+        silent = cell(SILENT)
+        assert silent.ok and "was overwritten" in silent.text
+        assert "critic.1.weight [1, 5] was changed" not in silent.text + silent.html
+    assert cell("1;").types == []
+    whole = cell("%graphlab off").text
+    assert "was changed" in whole and "was overwritten" in whole and "may have mended" in whole
+    assert cell("len(run.findings), run.notices").text == "(2, [])"
+
+
+@pytest.mark.parametrize("magic", ["", "%%graphlab\n"])
+def test_the_hint_for_three_cells_leads_to_the_lines(cell, magic):
+    sources = (FORWARD, "opt.step()", magic + "loss.backward()")
+    hint = [cell(source) for source in sources][-1].text
+    assert "%graphlab on" in hint and "starting with the forward" in hint
+    cell("%graphlab on")
+    forward, step, backward = [cell(source) for source in sources]
+    cell("%graphlab off")
+    assert backward.types == ["error", "display_data"] and "not recorded" not in backward.text
+    for role, source in (("saved", forward), ("changed", step), ("needed", backward)):
+        assert re.search(rf"{role} +In\[{source.number}\]", backward.text)
+
+
+def assert_lines(done, source, **lines):
+    """The story has these lines' text, under the numbers that the editor shows."""
+    for role, text in lines.items():
+        number = [line.strip() for line in source.splitlines()].index(text) + 1
+        assert re.search(rf"{role} +In\[{done.number}\]:{number} +{re.escape(text)}", done.text)
+
+
+@pytest.mark.parametrize("other", ["%%time", "%%timeit -n1 -r1", "%%prun -q", "%%capture"])
+@pytest.mark.parametrize("stack", ["%%graphlab\n{}", "{}\n\n%%graphlab", "{}"])
+def test_lines_are_right_beside_other_cell_magics(cell, other, stack):
+    source = stack.format(other) + "\n" + FAILING
+    is_alone = "graphlab" not in stack
+    cell("%graphlab on" if is_alone else "pass")
+    done = cell(source)
+    cell("%graphlab off" if is_alone else "pass")
+    assert_lines(done, source, changed="opt.step()", needed="loss.backward()")
+    assert re.search(rf"saved +In\[{done.number}\]", done.text)
+    assert done.text.count("critic.1.weight [1, 5] was changed") == 1
+
+
+def test_a_function_from_a_timed_cell_keeps_its_own_lines(cell):
+    source = "%%time\ndef spoil(w):\n    w.data.add_(1)"
+    defined = cell(source)
+    done = cell("%%graphlab\n%%time\n" + SILENT.replace("w.data.add_(1)", "spoil(w)"))
+    assert re.search(rf"changed +In\[{defined.number}\]:3 +w.data.add_", done.text)
+
+
+def test_lines_are_right_in_a_timed_line(cell):
+    source = "%%graphlab" + FORWARD + "\n%time opt.step()\n%timeit -n1 -r1 loss.backward()"
+    timed = {"changed": "%time opt.step()", "needed": "%timeit -n1 -r1 loss.backward()"}
+    assert_lines(cell(source), source, **timed)
+
+
+def test_other_magics_do_their_own_work_as_before(cell):
+    timed = cell("%%graphlab\n%%time\nanswer = 6\nanswer * 7")
+    assert "Wall time" in timed.text and ("execute_result", "42") in timed.outputs
+    assert cell("%%capture kept\nprint(answer)").types == []
+    assert cell("kept.stdout").text == "'6\\n'"
+    assert cell("%%timeit -n1 -r1 -q base = 1\ninner = base").ok
+    assert cell("'inner' in dir()").text == "False"
+    assert cell("def f(n):\n    value = %time n + 1\n    return value\nf(2)").outputs[-1][1] == "3"
+
+
+def test_a_cell_may_await(cell):
+    source = "%%graphlab" + FAILING.replace("opt.step()", "await sleep(0)\nopt.step()")
+    cell("from asyncio import sleep")
+    failed = cell(source)
+    assert (failed.ok, failed.types) == (False, ["error", "display_data"])
+    assert_lines(failed, source, changed="opt.step()", needed="loss.backward()")
+    assert "graphlab/" not in failed.outputs[0][1] and "contextlib" not in failed.outputs[0][1]
+    assert cell(source.replace("%%graphlab", "%%graphlab --expect modified-in-place")).ok
+    done = cell("%%graphlab\nawait sleep(0, 'awake')")
+    assert done.ok and done.outputs[0] == ("execute_result", "'awake'")
+
+
 def test_reload_and_unload(cell):
     cell("%graphlab on")
-    assert cell("%reload_ext graphlab").ok
+    reloaded = cell("%reload_ext graphlab")
+    assert reloaded.ok and "The recording has ended" in reloaded.text
+    assert cell("%reload_ext graphlab").types == []
     assert cell(FAILING).types == ["error", "display_data"]
     cell("%unload_ext graphlab")
     assert cell(FAILING).types == ["error"]
     assert "not found" in cell("%graphlab on").text
+    assert "<timed exec>" in cell("%%time\nx = 1\n1 / 0").text
     cell("%load_ext graphlab")
 
 
@@ -148,9 +235,9 @@ def test_users_text_stays_text(cell):
     ("source", "sentence"),
     [
         ("%%graphlab --expct graph-freed\nprint(1)", "no option --expct"),
-        ("%%graphlab --expect freed\nprint(1)", "takes one of modified-in-place"),
+        ("%%graphlab --expect freed\nprint(1)", "takes one of donated-buffer"),
         ("%%graphlab my trace\nprint(1)", "cannot be a variable's name"),
-        ("%%graphlab\nawait None", "cannot await"),
+        ("get_ipython().run_cell_magic('graphlab', '', 'await x')", "can await only if"),
         ("%graphlab", "takes on, off, show or lesson"),
         ("%graphlab of", "not 'of'"),
         ("%graphlab off", "is not on"),
@@ -168,4 +255,5 @@ def test_a_mistake_gets_one_sentence(cell, source, sentence):
 
 def test_a_syntax_error_is_shown_as_one(cell):
     failed = cell("%%graphlab\nx = (")
-    assert not failed.ok and "SyntaxError" in failed.text and "], line 2" in failed.text
+    assert not failed.ok and "SyntaxError" in failed.text
+    assert ("], line 2" if IPython.version_info >= (8, 5) else '.py", line 2') in failed.text

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 from IPython.core.magic import no_var_expand
 
+from graphlab.notebook.magics.cell import await_if_needed
 from graphlab.notebook.magics.commands import Commands
+from graphlab.notebook.magics.other_magics import keep_lines
 from graphlab.notebook.magics.output import in_one_sentence
 
-_loaded: dict[int, Commands] = {}
+_loaded: dict[int, ExitStack] = {}  # for each shell, what unloading must undo
 
 
 def load(shell: Any) -> None:
     unload(shell)
-    commands = _loaded[id(shell)] = Commands(shell)
+    commands = Commands(shell)
 
     @no_var_expand
-    def graphlab(line: str, cell: str | None = None) -> None:
+    def graphlab(line: str, cell: str | None = None) -> Any:
         """Make autograd failures visible.
 
         %%graphlab [NAME]                 record this cell, and bind the trace to NAME
@@ -29,18 +34,21 @@ def load(shell: Any) -> None:
         """
         with in_one_sentence():
             if cell is None:
-                commands.line(line)
-            else:
-                commands.cell(line, cell)
+                return commands.line(line)
+            return commands.cell(line, cell, caller=sys._getframe(2))
 
+    undo = _loaded[id(shell)] = ExitStack()
     shell.register_magic_function(graphlab, "line_cell", "graphlab")
+    for kind in ("line", "cell"):
+        undo.callback(shell.magics_manager.magics[kind].pop, "graphlab", None)
     shell.events.register("post_run_cell", commands.after_cell)
+    undo.callback(shell.events.unregister, "post_run_cell", commands.after_cell)
+    transformer = partial(await_if_needed, shell)
+    shell.input_transformers_cleanup.append(transformer)
+    undo.callback(shell.input_transformers_cleanup.remove, transformer)
+    undo.callback(keep_lines(shell))
+    undo.callback(commands.close)
 
 
 def unload(shell: Any) -> None:
-    commands = _loaded.pop(id(shell), None)
-    if commands is not None:
-        commands.close()
-        shell.events.unregister("post_run_cell", commands.after_cell)
-        for kind in ("line", "cell"):
-            shell.magics_manager.magics[kind].pop("graphlab", None)
+    _loaded.pop(id(shell), ExitStack()).close()

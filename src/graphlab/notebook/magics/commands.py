@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType
 from typing import Any
 
 from IPython.display import SVG, display
@@ -10,46 +13,74 @@ from graphlab.api.recording import Recording, explain_unrecorded
 from graphlab.api.traces import Trace, show
 from graphlab.errors import GraphlabError
 from graphlab.notebook.magics import arguments, output
-from graphlab.notebook.magics.cell import compile_cell, run_cell
+from graphlab.notebook.magics.across_cells import AcrossCells, hint_if_late
+from graphlab.notebook.magics.cell import Body, awaits, running_cell
 from graphlab.recorder.source.tracebacks import hide_recorder
 
 _COMMANDS = "on, off, show or lesson"
+_UNRECORDED = (
+    "To see the lines, run %graphlab on, and then run your cells again, starting with the forward."
+    " If the forward is in this cell, %%graphlab on its first line is enough."
+)
 
 
 class Commands:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._ambient: Recording | None = None  # between `on` and `off`
-        self._findings_shown = 0
+        self._ambient: AcrossCells | None = None  # between `on` and `off`
         self._under_traceback: Trace | None = None
 
-    def cell(self, line: str, body: str) -> None:
+    def cell(self, line: str, text: str, caller: FrameType) -> Awaitable[None] | None:
         name, expected = arguments.cell_options(line)
+        shell = self._shell
+        parts = Body.of(shell, caller, f"%%graphlab {line}", text).compiled(shell)
+        if any(map(awaits, parts)):
+            if not awaits(caller.f_code):
+                raise GraphlabError("A cell can await only if %%graphlab is its first line.")
+            return self._await_cell(parts, name, expected)
+        with self._recorded(name, expected):
+            for part in parts:
+                exec(part, shell.user_global_ns, shell.user_ns)
+        return None
+
+    async def _await_cell(
+        self, parts: list[CodeType], name: str | None, expected: str | None
+    ) -> None:
+        with output.in_one_sentence(), self._recorded(name, expected):
+            for part in parts:
+                result = eval(part, self._shell.user_global_ns, self._shell.user_ns)
+                if awaits(part):
+                    await result
+
+    @contextmanager
+    def _recorded(self, name: str | None, expected: str | None) -> Iterator[None]:
         recording = Recording()
-        parts = compile_cell(self._shell, line, body)
+        trace = recording.trace
         recording.start()
         try:
             try:
-                run_cell(self._shell, parts)
+                yield
             except BaseException as error:
                 finding = recording.finding_for(error)
                 raise
             finally:
                 recording.stop()
-                self._bind(name, recording.trace)
+                hint_if_late(recording.timeline)
+                self._bind(name, trace)
         except BaseException as error:
             hide_recorder(error)
             traceback = output.cell_traceback(self._shell, error)
-            if finding is None or not _has(recording.trace, expected):
+            if finding is None or expected not in _kinds(trace):
                 output.render_as(error, traceback)
-                self._under_traceback = recording.trace if recording.trace.findings else None
+                self._under_traceback = trace if _kinds(trace) else None
                 raise
             display({"text/plain": "\n".join(traceback)}, raw=True)
         finally:
-            self._findings_shown = self._ambient_findings()
-        output.show_explorer(recording.trace)
-        if expected and not _has(recording.trace, expected):
-            found = ", ".join(_kinds(recording.trace))
+            if self._ambient:
+                self._ambient.pass_over(_kinds(trace))
+        output.show_explorer(trace)
+        if expected and expected not in _kinds(trace):
+            found = ", ".join(_kinds(trace))
             raise GraphlabError(
                 f"This cell should show {expected}, but showed {found or 'no fault'}."
             )
@@ -72,42 +103,47 @@ class Commands:
 
     def after_cell(self, result: Any) -> None:
         """Put the explanation under the traceback."""
+        if running_cell() is not None:
+            return  # this cell ran inside another, which may be capturing its output
         error = result.error_in_exec if result else None
-        trace, self._under_traceback = self._under_traceback, None
-        ambient = self._ambient
-        explained = ambient is not None and ambient.finding_for(error) is not None
-        if ambient and (explained or self._ambient_findings() > self._findings_shown):
-            trace = trace or ambient.trace
-        self._findings_shown = self._ambient_findings()
-        if trace is not None:
-            output.show_explorer(trace)
-        elif error is not None and not _has_explanation(error):
+        recorded, self._under_traceback = self._under_traceback, None
+        news = self._ambient.news(None if recorded else error) if self._ambient else None
+        for trace in (recorded, news):
+            if trace is not None:
+                output.show_explorer(trace)
+        if not (recorded or news) and error is not None and not _has_explanation(error):
             unrecorded = explain_unrecorded(error)
             if unrecorded.findings:
-                unrecorded.notice("To see the lines, run the cell again with %%graphlab on top.")
+                unrecorded.notice(_UNRECORDED)
                 output.show_explanation(unrecorded)
 
-    def close(self) -> Recording | None:
+    def close(self) -> None:
         ambient, self._ambient = self._ambient, None
         if ambient is not None:
-            ambient.stop()
-        return ambient
+            ambient.recording.stop()
+            print(
+                "graphlab: The recording has ended, because the extension was unloaded or reloaded."
+                " %graphlab on starts a new one."
+            )
+            if news := ambient.news():
+                output.show_explorer(news)
 
     def _on(self, name: str | None) -> None:
         if self._ambient is not None:
             raise GraphlabError("graphlab is already on; %graphlab off ends that recording.")
         recording = Recording()
         recording.start()
-        self._ambient, self._findings_shown = recording, 0
+        self._ambient = AcrossCells(recording)
         self._bind(name, recording.trace)
 
     def _off(self, rest: str) -> None:
         if rest.partition("#")[0].strip():
             raise GraphlabError("%graphlab off takes nothing more; name the trace at %graphlab on.")
-        ambient = self.close()
+        ambient, self._ambient = self._ambient, None
         if ambient is None:
             raise GraphlabError("graphlab is not on; %graphlab on starts a recording.")
-        output.show_explorer(ambient.trace)
+        ambient.recording.stop()
+        output.show_explorer(ambient.whole())
 
     def _show(self, rest: str) -> None:
         words = rest.split()
@@ -132,13 +168,6 @@ class Commands:
     def _bind(self, name: str | None, trace: Trace) -> None:
         if name is not None:
             self._shell.user_ns[name] = trace
-
-    def _ambient_findings(self) -> int:
-        return len(self._ambient.trace.findings) if self._ambient else 0
-
-
-def _has(trace: Trace, kind: str | None) -> bool:
-    return kind in _kinds(trace)
 
 
 def _kinds(trace: Trace) -> list[str]:

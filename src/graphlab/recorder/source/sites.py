@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import linecache
 import os
-import re
-import sys
 import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import Any
 
 import torch
 
-from graphlab.recorder.source import frames
+from graphlab.recorder.source import cells, frames
 from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.places import Line, Place
 
@@ -25,7 +22,6 @@ _MAX_CACHED = 20_000
 _GRAPHLAB = Path(__file__).parents[2]
 _TORCH = Path(torch.__file__).parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-_LINE_MAGIC = re.compile(r"""get_ipython\(\)\.run_line_magic\('(\w+)', (['"])(.*)\2\)$""")
 _INSTALLED = {"site-packages", "dist-packages"}
 
 # Kept between recordings, since a node made under one may fail under the next.
@@ -106,7 +102,7 @@ class Sites:
             if file not in self._read:
                 self._read.add(file)
                 linecache.checkcache(file)
-                sources[file] = [_as_typed(text) for text in linecache.getlines(file)]
+                sources[file] = [cells.as_typed(text) for text in linecache.getlines(file)]
         first, *callers = (_line(*line) for line in lines)
         return Place(
             first.file, first.line, first.function, first.label, first.text, tuple(callers), library
@@ -157,21 +153,5 @@ def _classify_file(path: Path) -> int:
 
 
 def _line(file: str, number: int, function: str) -> Line:
-    return Line(
-        file, number, function, _label(file), _as_typed(linecache.getline(file, number)).strip()
-    )
-
-
-def _as_typed(text: str) -> str:
-    """IPython keeps a line magic as the call that it was turned into."""
-    text = text.rstrip("\r\n").replace("# %%graphlab", "%%graphlab")
-    if call := _LINE_MAGIC.search(text):
-        return f"{text[: call.start()]}%{call[1]} {call[3]}".rstrip()
-    return text
-
-
-def _label(file: str) -> str:
-    ipython: Any = sys.modules.get("IPython")
-    shell = ipython and ipython.get_ipython()
-    cell = shell and shell.compile.format_code_name(file)
-    return cell[1] if cell else os.path.basename(file)
+    text = cells.as_typed(linecache.getline(file, number)).strip()
+    return Line(file, number, function, cells.label(file) or os.path.basename(file), text)
