@@ -21,7 +21,7 @@ import workloads
 from turns import Workers
 
 import graphlab
-from graphlab.recorder.fast_path import rounds
+from graphlab.recorder.fast_path import policy
 
 # Turns in a round, and steps in a turn.
 SIZES = {
@@ -37,7 +37,7 @@ MORE_ROUNDS = {"mlp": 3}  # times as many: its rounds are short, and the noisies
 @contextmanager
 def record_every_round():
     """The worst case: a loop that never repeats itself, so that each round is copied."""
-    with patch.object(rounds, "ROUNDS_IN_FULL", math.inf), graphlab.record() as trace:
+    with patch.object(policy, "ROUNDS_IN_FULL", math.inf), graphlab.record() as trace:
         yield trace
 
 

@@ -54,5 +54,5 @@ def test_no_two_modules_import_each_other():
         }
         for module, path in modules.items()
     }
-    assert "graphlab.recorder.scene" in needs["graphlab.recorder.intercept.mode"]
+    assert "graphlab.recorder.guard" in needs["graphlab.recorder.intercept.mode"]
     graphlib.TopologicalSorter(needs).prepare()  # raises on a cycle

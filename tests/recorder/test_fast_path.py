@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import graphlab
-from graphlab.recorder.fast_path import rounds
+from graphlab.recorder.fast_path import policy
 from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.events import Backward, Step
 
@@ -106,9 +106,9 @@ def outcome(source):
 
 
 def kinds_found_either_way(source, monkeypatch):
-    monkeypatch.setattr(rounds, "ROUNDS_IN_FULL", 10**9)
+    monkeypatch.setattr(policy, "ROUNDS_IN_FULL", 10**9)
     in_full, none_dropped = outcome(source)
-    monkeypatch.setattr(rounds, "ROUNDS_IN_FULL", 2)
+    monkeypatch.setattr(policy, "ROUNDS_IN_FULL", 2)
     noted, dropped = outcome(source)
     assert noted == in_full, source
     assert none_dropped == 0 < dropped

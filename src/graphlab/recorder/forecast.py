@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from graphlab.recorder.compiled import regions
-from graphlab.recorder.scene import Scene
+from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace.graph import Node
 
 
-def forecast(scene: Scene, nodes: list[Node], live: dict[Node, object]) -> tuple[bool | None, str]:
+def forecast(sites: Sites, nodes: list[Node], live: dict[Node, object]) -> tuple[bool | None, str]:
     """What `backward(retain_graph=True)` would do from this thread."""
     raises = "backward(retain_graph=True) will raise: "
     if not nodes:
@@ -26,7 +26,7 @@ def forecast(scene: Scene, nodes: list[Node], live: dict[Node, object]) -> tuple
         if function and compiler.is_compiled_backward(function):
             return True, raises + "a compiled backward cannot be differentiated again."
         if function and node.region:
-            regions.compiled_graph(function, scene.sites).update(function)
+            regions.compiled_graph(function, sites).update(function)
             if node.region.compiled and node.region.refuses_retain and compiler.donation_flag():
                 how = "with donated buffers" if node.region.donates else "while the flag was off"
                 return True, raises + f"a compiled region's backward was compiled {how}."

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 
 from torch import Tensor
 
+from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.forecast import forecast
-from graphlab.recorder.lifecycle import current_scene
-from graphlab.recorder.observe import errors
-from graphlab.recorder.observe.backward import Pass, engine_request
-from graphlab.recorder.scene import Listener, Scene
+from graphlab.recorder.lifecycle import current_recorder
+from graphlab.recorder.listeners import Listener
 from graphlab.recorder.source import frames
 from graphlab.recorder.state.nodes import live_nodes
 from graphlab.recorder.state.storages import tick
@@ -22,57 +20,48 @@ from graphlab.trace.events import Look
 from graphlab.trace.graph import ancestry
 
 
-@contextmanager
-def _passing_scene(*listeners: Listener) -> Iterator[Scene]:
-    scene = Scene(list(listeners), recording=False)
-    try:
-        yield scene
-    finally:
-        scene.close()
-
-
 def inspect_error(error: BaseException, listener: Listener) -> None:
     """Send `listener` what an unrecorded error's traceback and graph still show."""
-    with _passing_scene(listener) as scene:
-        scene.observe(_inspect_error, scene, error)
+    with closing(Recorder(after_the_fact=True)) as recorder:
+        recorder.listeners.add(listener)
+        recorder.guard.run(_inspect_error, recorder, error)
 
 
-def _inspect_error(scene: Scene, error: BaseException) -> None:
-    if not errors.is_news(scene, error):
+def _inspect_error(recorder: Recorder, error: BaseException) -> None:
+    if not recorder.errors.is_news(error):
         return
     positions = frames.positions_of(error)
     for start, (frame, _) in enumerate(positions):
         if frame.f_code.co_name == autograd.ENGINE_ENTRY:
-            outputs, args, kwargs = autograd.engine_call(frame)
-            inputs, event = engine_request(args, kwargs)
-            running = Pass(scene, outputs, inputs, event, None)
-            event.place = scene.sites.at(positions[start:]).place
-            running.finish(None, error)
+            backward = recorder.backwards.begin(*autograd.engine_call(frame), None)
+            backward.event.place = recorder.sites.at(positions[start:]).place
+            recorder.backwards.finish(backward, None, error)
             return
-    errors.in_call(scene, error, None, (), None)
+    recorder.errors.in_call(error, None)
 
 
 def look(tensor: Tensor, name: str | None) -> Look | None:
     """The graph behind `tensor` as it stands. None if graphlab failed, and has said so."""
-    if scene := current_scene():
-        return scene.observe(_look, scene, tensor, name)
-    with _passing_scene() as scene:
-        return scene.observe(_look, scene, tensor, name)
+    if recorder := current_recorder():
+        return recorder.guard.run(_look, recorder, tensor, name)
+    with closing(Recorder(after_the_fact=True)) as recorder:
+        return recorder.guard.run(_look, recorder, tensor, name)
 
 
-def _look(scene: Scene, tensor: Tensor, name: str | None) -> Look:
-    frame = sys._getframe()
+def _look(recorder: Recorder, tensor: Tensor, name: str | None) -> Look:
+    recorder.fast_path.interrupt()
+    frame, graph = sys._getframe(), recorder.graph
     # Torch may refuse a view's own node; its base's graph is then all that there is.
     shown = graph_holder(tensor) if is_refused_view(tensor) else tensor
-    root = scene.graph.node_of(shown)
+    root = graph.node_of(shown)
     roots = (root,) if root else ()
-    for item in scene.names.search(frames.outwards(frame)):
+    for item in recorder.names.search(frames.outwards(frame)):
         if isinstance(item.value, Tensor):
-            errors.name_node(scene, item)
+            graph.name_after(item.value, item.name)
     if root and name:
         root.name = name
-    live = live_nodes(scene.graph, [shown.grad_fn])
-    errors.recheck(scene, list(live), live)
-    event = Look(tick(), scene.sites.here(frame)[0].place, "show", roots)
-    event.retain_raises, event.forecast = forecast(scene, ancestry(roots), live)
+    live = live_nodes(graph, [shown.grad_fn])
+    graph.recheck(live)
+    event = Look(tick(), recorder.sites.here(frame)[0].place, "show", roots)
+    event.retain_raises, event.forecast = forecast(recorder.sites, ancestry(roots), live)
     return event

@@ -1,4 +1,4 @@
-"""Starting and stopping. All recordings that overlap share one watcher."""
+"""Starting and stopping. All recordings that overlap share one recorder."""
 
 from __future__ import annotations
 
@@ -7,28 +7,13 @@ import threading
 from collections.abc import Iterable
 from types import FrameType
 
+from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.intercept import patches, patching
-from graphlab.recorder.intercept.mode import Mode
-from graphlab.recorder.observe import errors
-from graphlab.recorder.scene import Listener, Scene
+from graphlab.recorder.listeners import Listener
 from graphlab.recorder.torch_internals import compiler
 
-
-class _Watcher:
-    def __init__(self) -> None:
-        # Now, since Dynamo cannot be imported while torch functions are disabled.
-        compiler.compiler_frontend()
-        self.scene = Scene([], recording=True)
-        self.mode = Mode(self.scene)
-        self.undos: list[patching.Undo] = []
-
-    def close(self) -> None:
-        while self.undos:
-            self.undos.pop()()
-        self.mode.take_off()
-
-
-_watcher: _Watcher | None = None
+_recorder: Recorder | None = None
+_undos: list[patching.Undo] = []
 _lock = threading.Lock()
 
 
@@ -36,23 +21,22 @@ class Subscription:
     """Sends `listener` every event from now until `stop`, which the same thread must call."""
 
     def __init__(self, listener: Listener) -> None:
-        global _watcher
+        global _recorder
         self._listener = listener
         self._following = False
+        compiler.compiler_frontend()  # Dynamo cannot be imported while torch functions are disabled
         with _lock:
-            self._watcher = watcher = _watcher = _watcher or _Watcher()
-            watcher.scene.guard(watcher.scene.catch_up)
-            watcher.scene.listeners = [*watcher.scene.listeners, listener]
+            self._recorder = recorder = _recorder = _recorder or Recorder()
+            recorder.guard.run(recorder.fast_path.catch_up)
+            recorder.listeners.add(listener)
         try:
-            if not watcher.undos:
-                watcher.scene.observe(
-                    watcher.undos.extend, patches.install(watcher.scene, watcher.mode)
-                )
+            if not _undos:
+                recorder.guard.run(_undos.extend, patches.install(recorder))
             self._following = True
-            watcher.scene.thread.following += 1
-            watcher.mode.take_off()
-            if watcher.scene.active:
-                watcher.mode.put_on()
+            recorder.mode.thread.following += 1
+            recorder.mode.take_off()
+            if recorder.guard.active:
+                recorder.mode.put_on()
         except BaseException:
             self.stop()
             raise
@@ -60,11 +44,11 @@ class Subscription:
     @property
     def notices(self) -> list[str]:
         """What this torch kept from the recorder, and why it stood aside if it did."""
-        return list(self._watcher.scene.notices)
+        return list(self._recorder.guard.notices)
 
     def follow_new_threads(self) -> None:
         """For a recording that lasts as long as the process: no other could take the mode off."""
-        watcher = self._watcher
+        mode = self._recorder.mode
         start = threading.Thread.start
 
         def start_followed(thread: threading.Thread) -> None:
@@ -72,60 +56,63 @@ class Subscription:
 
             def run_followed() -> None:
                 del thread.run
-                watcher.scene.thread.following += 1
-                watcher.mode.put_on()
+                mode.thread.following += 1
+                mode.put_on()
                 try:
                     run()
                 finally:
-                    watcher.mode.take_off()
+                    mode.take_off()
 
             # A daemon thread could be killed with the mode on, and torch does not survive that.
             if not thread.daemon and thread.ident is None and "run" not in vars(thread):
                 thread.run = run_followed  # type: ignore[method-assign]
             start(thread)
 
-        watcher.undos.append(patching.replace(threading.Thread, "start", start_followed))
+        _undos.append(patching.replace(threading.Thread, "start", start_followed))
 
     def consider(self, error: BaseException) -> None:
         """Take note of an error that was raised where no call was being observed."""
-        scene = self._watcher.scene
-        scene.observe(errors.in_call, scene, error, None, (), None)
+        self._recorder.guard.run(self._recorder.errors.in_call, error, None)
 
     def wrap_up(self, stack: Iterable[FrameType]) -> None:
-        scene = self._watcher.scene
-        scene.guard(scene.catch_up)
-        scene.observe(scene.names.search, stack)
-        scene.observe(scene.graph.sweep)
+        recorder = self._recorder
+        recorder.guard.run(recorder.fast_path.catch_up)
+        recorder.guard.run(recorder.names.search, stack)
+        recorder.guard.run(recorder.graph.sweep)
 
     def stop(self) -> None:
-        global _watcher
-        watcher = self._watcher
+        recorder, mode = self._recorder, self._recorder.mode
         with _lock:
-            scene = watcher.scene
-            scene.listeners = [each for each in scene.listeners if each is not self._listener]
+            recorder.listeners.remove(self._listener)
             if self._following:
                 self._following = False
-                watcher.scene.thread.following -= 1
-                if watcher.scene.thread.following <= 0:
-                    watcher.mode.take_off()
-            if not scene.listeners and _watcher is watcher:
-                _watcher = None
-                watcher.close()
-                watcher.scene.close()
+                mode.thread.following -= 1
+                if mode.thread.following <= 0:
+                    mode.take_off()
+            if not recorder.listeners.all and _recorder is recorder:
+                _uninstall(recorder)
+                recorder.close()
 
 
-def current_scene() -> Scene | None:
-    return _watcher.scene if _watcher is not None and _watcher.scene.active else None
+def current_recorder() -> Recorder | None:
+    return _recorder if _recorder is not None and _recorder.guard.active else None
+
+
+def _uninstall(recorder: Recorder) -> None:
+    global _recorder
+    _recorder = None
+    while _undos:
+        _undos.pop()()
+    recorder.mode.take_off()
 
 
 def _leave_child_alone() -> None:
     """A forked DataLoader worker would inherit the mode, and record into the void."""
-    global _watcher, _lock
+    global _lock
     _lock = threading.Lock()
-    if _watcher is not None:
-        _watcher.scene.active = False
-        _watcher.close()
-        _watcher = None
+    if _recorder is not None:
+        _recorder.guard.active = False
+        _uninstall(_recorder)
 
 
 if hasattr(os, "register_at_fork"):

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from types import FrameType
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from graphlab.recorder.cuts.grad_mode import line_in_scope
-from graphlab.recorder.cuts.trails import Trail
-from graphlab.recorder.scene import Scene
-from graphlab.recorder.source.sites import Site
-from graphlab.recorder.state.nodes import start_of, was_skipped
-from graphlab.recorder.state.storages import memory_of, tick
-from graphlab.recorder.state.tensors import graph_holder
+from graphlab.recorder.call import Call
+from graphlab.recorder.cuts.grad_mode import GradMode, line_in_scope
+from graphlab.recorder.cuts.trails import Cuts, Trail
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.source.sites import Site, Sites
+from graphlab.recorder.state.storages import note_restricted_views, tick
+from graphlab.recorder.state.tensors import base_of, graph_holder, tensors_in
 from graphlab.trace.events import Cut
 
-ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__"}
+_ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__"}
 _DETACHES = {"detach", "data", "detach_copy"}
 _COPIES = {"tensor", "new_tensor", "as_tensor", "asarray"}
 _CONSTANTS = {"zeros", "ones", "full", "new_zeros", "new_ones", "new_full"}
@@ -25,79 +26,110 @@ _NEW_FROM_SHAPE = {"new", "new_zeros", "new_ones", "new_full", "new_empty"}
 _FIRST_ONLY = {"type_as", "expand_as", "view_as", "reshape_as", "to", "__deepcopy__"}
 
 
-def follow(
-    scene: Scene,
-    action: str,
-    args: tuple[object, ...],
-    inputs: list[Tensor],
-    outputs: list[Tensor],
-    frame: FrameType,
-) -> None:
-    """Pass trails on to `outputs`, which have no graph, and start one if an input had."""
-    if action in _NEW_FROM_SHAPE or action.endswith("_like"):
-        inputs = []
-    elif action in _FIRST_ONLY:
-        inputs = inputs[:1]
-    elif action == "new_tensor":
-        inputs, args = inputs[1:], args[1:]
-    attached = [tensor for tensor in inputs if tensor.requires_grad]
-    trails = scene.cuts.trails(inputs) if scene.cuts.by_tensor.entries else ()
-    first = outputs[0]
-    if attached:
-        if how := _how(action, outputs):
-            trails = _cut(scene, action, how, attached, trails, frame)
-    elif not inputs and first.is_floating_point():
-        is_literal = bool(args) and any(args[0] is each for each in frame.f_code.co_consts)
-        if action in _COPIES and not is_literal and scene.cuts.open_escapes():
-            trails = (start(scene, action, "rebuilt", (), frame),)
-        elif (action in _COPIES or action in _CONSTANTS) and first.numel() == 1:
-            trails = (start(scene, action, "constant", (), frame),)
-            trails[0].result = id(first)
-    if trails:
-        for output in outputs:
-            scene.cuts.mark(output, trails)
+@dataclass
+class Cutting:
+    sites: Sites
+    cuts: Cuts
+    grad_mode: GradMode
+    fast_path: FastPath
 
-
-def escape(scene: Scene, action: str, tensor: Tensor, frame: FrameType) -> None:
-    """Note values leaving torch, from where no trail can follow them."""
-    if tensor.requires_grad:
-        scene.cuts.escapes.append(start(scene, action, "escape", [tensor], frame))
-    else:
-        scene.cuts.escapes.extend(scene.cuts.trails([tensor]))
-
-
-def start(scene: Scene, action: str, how: str, inputs: Iterable[Tensor], frame: FrameType) -> Trail:
-    site = scene.sites.here(frame)[0]
-    cut = Cut(tick(), site.place, action, how)
-    if how == "no_grad" and (switch := scene.thread.switch):
-        cut.place, cut.switch = line_in_scope(site.place, switch), switch.place
-    trail = scene.cuts.start(cut, ())
-    _add_sources(scene, trail, inputs, site)
-    return trail
-
-
-def _add_sources(scene: Scene, trail: Trail, tensors: Iterable[Tensor], site: Site) -> None:
-    """Logging a routine round's loss is no reason to copy its graph after all."""
-    routine = scene.routine
-    for tensor in map(graph_holder, tensors):
-        fn = start_of(tensor)
-        if fn is not None and scene.graph.tag_of(fn) is None:
-            if routine.defers_cut(site, fn, trail.sources):
-                continue
-            if routine.engaged and not was_skipped(fn):
-                scene.catch_up()
-        if node := scene.graph.node_of(tensor):
-            trail.sources.add(node)
-            if fn is not None:
-                routine.stand_ins.models[site] = node
-
-
-def note_restricted_views(views: Iterable[Tensor]) -> None:
-    """Torch refuses to follow a write to these, so remember which writes came after them."""
-    for view in views:
-        if view._base is not None and (memory := memory_of(view)):
-            memory.split_at = tick()
+    def follow_call(self, call: Call) -> None:
+        """After a call that may have results with no graph."""
+        outputs, action = call.outputs, call.action
+        if not outputs and not call.targets:
+            if action in _ESCAPES:
+                self.escape(call)
             return
+        if action == "data":
+            self.cuts.aliases.put(outputs[0], True)
+        inputs = tensors_in(call.values)
+        if call.targets:
+            outputs = [base_of(tensor) for tensor, _ in call.targets]
+            computed = [each for each in inputs if each.requires_grad and not base_of(each).is_leaf]
+            if computed and outputs[0].requires_grad and outputs[0].is_leaf:
+                # Copying into a parameter takes the values and leaves their history behind.
+                self.follow(call, action, computed, outputs)
+        elif not torch.is_grad_enabled():
+            note_restricted_views(each for each in outputs if each.requires_grad)
+        loose = [
+            output
+            for output in outputs
+            if not output.requires_grad
+            and (call.targets or all(output is not each for each in inputs))
+        ]
+        if loose:
+            self.follow(call, action, inputs, loose)
+
+    def follow(self, call: Call, action: str, inputs: list[Tensor], outputs: list[Tensor]) -> None:
+        """Pass trails on to `outputs`, which have no graph, and start one if an input had."""
+        args = call.values
+        if action in _NEW_FROM_SHAPE or action.endswith("_like"):
+            inputs = []
+        elif action in _FIRST_ONLY:
+            inputs = inputs[:1]
+        elif action == "new_tensor":
+            inputs, args = inputs[1:], args[1:]
+        attached = [tensor for tensor in inputs if tensor.requires_grad]
+        trails = self.cuts.trails(inputs) if self.cuts.by_tensor.entries else ()
+        first = outputs[0]
+        if attached:
+            if how := _how(action, outputs):
+                trails = self._cut(call, action, how, attached, trails)
+        elif not inputs and first.is_floating_point():
+            is_literal = bool(args) and any(args[0] is each for each in call.frame.f_code.co_consts)
+            if action in _COPIES and not is_literal and self.cuts.open_escapes():
+                trails = (self._start(call, action, "rebuilt", ()),)
+            elif (action in _COPIES or action in _CONSTANTS) and first.numel() == 1:
+                trails = (self._start(call, action, "constant", ()),)
+                trails[0].result = id(first)
+        if trails:
+            for output in outputs:
+                self.cuts.mark(output, trails)
+
+    def escape(self, call: Call) -> None:
+        """Note values leaving torch, from where no trail can follow them."""
+        tensor = call.values[0]
+        if tensor.requires_grad:
+            self.cuts.escapes.append(self._start(call, call.action, "escape", [tensor]))
+        else:
+            self.cuts.escapes.extend(self.cuts.trails([tensor]))
+
+    def set_requires_grad(self, call: Call, wanted: bool) -> Callable[[], None] | None:
+        """Before a tensor is frozen or thawed. Returns what is left to do if that succeeds."""
+        tensor = call.args[0]
+        if tensor.requires_grad and not wanted:
+            how = "detach" if call.action == "detach_" else "frozen"
+            return partial(self.cuts.mark, tensor, (self._start(call, call.action, how, [tensor]),))
+        if wanted and any(trail.cut.how == "frozen" for trail in self.cuts.trails([tensor])):
+            self.cuts.by_tensor.discard(tensor)
+        return None
+
+    def _cut(
+        self, call: Call, action: str, how: str, attached: list[Tensor], trails: tuple[Trail, ...]
+    ) -> tuple[Trail, ...]:
+        switch = self.grad_mode.thread.switch
+        for trail in trails if how == "no_grad" else ():
+            # Each layer that runs under one no_grad belongs to the same cut.
+            same_scope = trail.cut.switch is (switch and switch.place)
+            if trail.cut.how == how and same_scope and trail.sources and not trail.discrete:
+                self._add_sources(trail, attached, self.sites.here(call.frame)[0])
+                return trails
+        carried = self.cuts.trails(attached) if trails else ()
+        others = tuple(trail for trail in trails if trail not in carried)
+        return (*others, self._start(call, action, how, attached))
+
+    def _start(self, call: Call, action: str, how: str, inputs: Iterable[Tensor]) -> Trail:
+        site = self.sites.here(call.frame)[0]
+        cut = Cut(tick(), site.place, action, how)
+        if how == "no_grad" and (switch := self.grad_mode.thread.switch):
+            cut.place, cut.switch = line_in_scope(site.place, switch), switch.place
+        trail = self.cuts.start(cut, ())
+        self._add_sources(trail, inputs, site)
+        return trail
+
+    def _add_sources(self, trail: Trail, tensors: Iterable[Tensor], site: Site) -> None:
+        for tensor in tensors:
+            self.fast_path.add_source(graph_holder(tensor), site, trail.sources)
 
 
 def _how(action: str, outputs: list[Tensor]) -> str | None:
@@ -108,23 +140,3 @@ def _how(action: str, outputs: list[Tensor]) -> str | None:
     if not any(each.is_floating_point() or each.is_complex() for each in outputs):
         return "discrete"
     return None if torch.is_grad_enabled() else "no_grad"
-
-
-def _cut(
-    scene: Scene,
-    action: str,
-    how: str,
-    attached: list[Tensor],
-    trails: tuple[Trail, ...],
-    frame: FrameType,
-) -> tuple[Trail, ...]:
-    switch = scene.thread.switch
-    for trail in trails if how == "no_grad" else ():
-        # Each layer that runs under one no_grad belongs to the same cut.
-        same_scope = trail.cut.switch is (switch and switch.place)
-        if trail.cut.how == how and same_scope and trail.sources and not trail.discrete:
-            _add_sources(scene, trail, attached, scene.sites.here(frame)[0])
-            return trails
-    carried = scene.cuts.trails(attached) if trails else ()
-    others = tuple(trail for trail in trails if trail not in carried)
-    return (*others, start(scene, action, how, attached, frame))

@@ -2,40 +2,60 @@
 
 from __future__ import annotations
 
+import threading
+from dataclasses import dataclass, field
 from types import FrameType
 
 import torch
 
-from graphlab.recorder.scene import Scene, Switch
+from graphlab.recorder.call import Call
+from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.places import Place
 
 
-def note(scene: Scene, enabled: bool, frame: FrameType) -> None:
-    """Called just before gradients are turned on or off."""
-    thread = scene.thread
-    entering = frame.f_code.co_name == "__enter__"
-    if enabled:
-        thread.switch = None
-    elif torch.is_grad_enabled():
-        thread.switch = Switch(scene.sites.here(frame)[0].place, "call")
-    else:
-        # `with set_grad_enabled(False)` switches once when built and once when entered.
-        switch = thread.switch
-        if not (entering and switch and switch.place is not None and switch.form == "call"):
-            return
-        here = scene.sites.here(frame)[0].place
-        if here is None or here.key != switch.place.key:
-            return
-    if thread.switch is not None:
-        caller: FrameType | None = frame
-        while caller and caller.f_globals.get("__name__", "").startswith("torch."):
-            if caller.f_globals["__name__"] == autograd.DECORATORS:
-                thread.switch.form = "decorator"
-                break
-            if caller.f_code.co_name == "__enter__":
-                thread.switch.form = "with"
-            caller = caller.f_back
+@dataclass(slots=True)
+class Switch:
+    """The statement that turned gradients off."""
+
+    place: Place | None
+    form: str  # "with", "decorator" or "call"
+
+
+class _Thread(threading.local):
+    switch: Switch | None = None
+
+
+@dataclass
+class GradMode:
+    sites: Sites
+    thread: _Thread = field(default_factory=_Thread)
+
+    def note(self, call: Call) -> None:
+        """Called just before gradients are turned on or off."""
+        thread, frame, enabled = self.thread, call.frame, call.args[0]
+        entering = frame.f_code.co_name == "__enter__"
+        if enabled:
+            thread.switch = None
+        elif torch.is_grad_enabled():
+            thread.switch = Switch(self.sites.here(frame)[0].place, "call")
+        else:
+            # `with set_grad_enabled(False)` switches once when built and once when entered.
+            switch = thread.switch
+            if not (entering and switch and switch.place is not None and switch.form == "call"):
+                return
+            here = self.sites.here(frame)[0].place
+            if here is None or here.key != switch.place.key:
+                return
+        if thread.switch is not None:
+            caller: FrameType | None = frame
+            while caller and caller.f_globals.get("__name__", "").startswith("torch."):
+                if caller.f_globals["__name__"] == autograd.DECORATORS:
+                    thread.switch.form = "decorator"
+                    break
+                if caller.f_code.co_name == "__enter__":
+                    thread.switch.form = "with"
+                caller = caller.f_back
 
 
 def line_in_scope(place: Place | None, switch: Switch) -> Place | None:

@@ -3,81 +3,100 @@
 from __future__ import annotations
 
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
 
-from graphlab.recorder.cuts import grad_mode
-from graphlab.recorder.fast_path import noting
-from graphlab.recorder.intercept.sorting import Arguments, Call, Keywords, Kind, classify
-from graphlab.recorder.observe import attributes, errors, operations
-from graphlab.recorder.scene import Scene
+from graphlab.recorder.call import Call, Kind
+from graphlab.recorder.cuts.grad_mode import GradMode
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept.sorting import classify
+from graphlab.recorder.observe.attributes import Attributes
+from graphlab.recorder.observe.errors import Errors
+from graphlab.recorder.observe.operations import Operations
+from graphlab.recorder.observe.optimizers import Steps
 from graphlab.recorder.torch_internals import autograd, compiler
-from graphlab.recorder.torch_internals.autograd import next_sequence
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 _MAX_FUNCTIONS = 10_000
 _QUIET, _PLAIN = Kind.QUIET, Kind.PLAIN
 
 
+class _Thread(threading.local):
+    following = 0  # how many reasons there are for the mode to be on in this thread
+
+
 class Mode(TorchFunctionMode):
     """Passes every call through unchanged. A dispatch mode or saved-tensor hooks would not."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-        self._calls: dict[object, Call] = {}
+    def __init__(
+        self,
+        guard: Guard,
+        operations: Operations,
+        attributes: Attributes,
+        grad_mode: GradMode,
+        steps: Steps,
+        errors: Errors,
+    ) -> None:
+        self.thread = _Thread()
+        self._guard = guard
+        self._operations, self._attributes, self._grad_mode = operations, attributes, grad_mode
+        self._steps, self._errors = steps, errors
+        self._sorted: dict[object, tuple[str, Kind]] = {}
 
     @compiler.never_compile
     def __torch_function__(
         self,
         func: Callable[..., Any],
         types: Any,
-        args: Arguments = (),
-        kwargs: Keywords | None = None,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        call = self._calls.get(func) or self._learn(func)
-        kind = call.kind
+        action, kind = self._sorted.get(func) or self._sort(func)
         if kind is _QUIET:
             return func(*args, **kwargs) if kwargs else func(*args)
-        scene, frame = self._scene, sys._getframe(1)
-        expected = None
+        guard, call = self._guard, Call(func, action, kind, args, kwargs, sys._getframe(1))
         writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
-        if kind is not _PLAIN or writes or scene.thread.step:
-            kwargs, thread = kwargs or {}, scene.thread
-            if kind is Kind.BACKWARD:
-                thread.following += 1  # so that the mode is put on again for hooks
+        step = self._steps.thread.step
+        if kind is not _PLAIN or writes or step:
+            if kind is Kind.BACKWARD:  # observed where it enters the engine
+                self.thread.following += 1  # so that the mode is put on again for hooks
                 try:
-                    return func(*args, **kwargs)
+                    return func(*args, **call.kwargs)
                 finally:
-                    thread.following -= 1
-            if thread.step and thread.step.is_own_call(frame):
-                return thread.step.run(func, call, args, kwargs, frame)
-            if kind is Kind.SWITCH:
-                scene.guard(grad_mode.note, scene, args[0], frame)
-                return func(*args, **kwargs)
-            if kind is Kind.SPECIAL:
-                rest = scene.observe(attributes.before, scene, call.action, args, kwargs, frame)
-                result = func(*args, **kwargs)
+                    self.thread.following -= 1
+            if step and step.is_own_call(call):
+                guard.run(self._steps.before_own_call, step, call)
+                result = func(*args, **call.kwargs)
+                if call.targets:
+                    guard.run(self._steps.after_own_call, step, call)
+                return result
+            if kind is Kind.GRAD_MODE:
+                guard.run(self._grad_mode.note, call)
+                return func(*args, **call.kwargs)
+            if kind is Kind.ATTRIBUTE:
+                rest = guard.run(self._attributes.before, call)
+                result = func(*args, **call.kwargs)
                 if rest is not None:
-                    scene.observe(rest)
+                    guard.run(rest)
                 return result
             if kind is not _PLAIN or writes:
-                expected = scene.guard(operations.before, scene, func, call, args, kwargs)
-        low = next_sequence()
+                guard.run(self._operations.before, call)
         try:
-            result = func(*args, **kwargs) if kwargs else func(*args)
+            call.result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
-            scene.observe(errors.in_call, scene, error, call.action, args, kwargs)
+            guard.run(self._errors.in_call, error, call)
             raise
-        scene.guard(noting.after, scene, call.action, args, kwargs, result, low, expected, frame)
-        return result
+        guard.run(self._operations.after, call)
+        return call.result
 
-    def _learn(self, function: Callable[..., Any]) -> Call:
-        call = self._scene.guard(classify, function) or Call("", _QUIET)
-        if len(self._calls) < _MAX_FUNCTIONS:
-            self._calls[function] = call
-        return call
+    def _sort(self, function: Callable[..., Any]) -> tuple[str, Kind]:
+        answer = self._guard.run(classify, function) or ("", _QUIET)
+        if len(self._sorted) < _MAX_FUNCTIONS:
+            self._sorted[function] = answer
+        return answer
 
     @compiler.never_compile
     def take_off(self) -> int | None:

@@ -10,28 +10,32 @@ from typing import Any
 
 import torch
 
-from graphlab.recorder.compiled import compiled_calls
+from graphlab.recorder.assembly import Recorder
+from graphlab.recorder.compiled.compiled_calls import CompiledCalls
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
+from graphlab.recorder.intercept.optimizer_scope import OptimizerScope
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
-from graphlab.recorder.observe.backward import Pass, engine_request
-from graphlab.recorder.observe.custom_functions import Apply
-from graphlab.recorder.observe.optimizers import OptimizerScope
-from graphlab.recorder.scene import Scene
+from graphlab.recorder.observe.backward import Backwards, Pass
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.recorder.torch_internals.compiler import never_compile
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
 
-def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
+def install(recorder: Recorder) -> Iterator[Undo]:
     """Apply the patches one by one, so that an interrupt leaves none unaccounted for."""
+    guard, mode, compiled = recorder.guard, recorder.mode, recorder.compiled_calls
     frontend = compiler.compiler_frontend()
     switch = getattr(frontend, compiler.COMPILE_SWITCH)
-    yield replace(frontend, compiler.COMPILE_SWITCH, _compile_switch(scene, mode, switch))
+    yield replace(frontend, compiler.COMPILE_SWITCH, _compile_switch(guard, mode, compiled, switch))
     engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
-    yield replace(torch.autograd, autograd.ENGINE_ENTRY, _engine(scene, mode, engine))
-    yield replace(autograd.APPLY_OWNER, "apply", Apply(scene))
-    yield replace(torch.utils, "swap_tensors", _swap(scene, torch.utils.swap_tensors))
+    watched_engine = _engine(guard, mode, recorder.backwards, compiled, engine)
+    yield replace(torch.autograd, autograd.ENGINE_ENTRY, watched_engine)
+    apply = Apply(guard, recorder.custom_functions, recorder.errors)
+    yield replace(autograd.APPLY_OWNER, "apply", apply)
+    yield replace(torch.utils, "swap_tensors", _swap(recorder, torch.utils.swap_tensors))
 
     profiler = torch.autograd.profiler
     members = vars(profiler)
@@ -40,7 +44,9 @@ def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
     @never_compile
     def scope(name: str) -> Any:
         original = members["record_function"](name)
-        return original if scene.thread.compiled else OptimizerScope(scene, mode, original)
+        if compiled.thread.entry:
+            return original
+        return OptimizerScope(guard, mode, recorder.steps, original)
 
     yield replace_for((autograd.OPTIMIZER_STEP, zero_grad), profiler, "record_function", scope)
 
@@ -59,73 +65,84 @@ def install(scene: Scene, mode: Mode) -> Iterator[Undo]:
     yield replace_for(forwards, torch.overrides, "has_torch_function", has_torch_function)
 
 
-def _compile_switch(scene: Scene, mode: Mode, original: Callable[[Any], Any]) -> Any:
+def _compile_switch(
+    guard: Guard, mode: Mode, compiled: CompiledCalls, original: Callable[[Any], Any]
+) -> Callable[[Any], Any]:
     """Dynamo throws this switch on entering and on leaving a compiled function."""
+    thread = compiled.thread
 
     @never_compile
     def switch(callback: Any) -> Any:
-        thread = scene.thread
-        if thread.compiled is None:
+        if thread.entry is None:
             if callback is not None:
                 frame = sys._getframe(1)
                 if frame.f_code.co_name == compiler.COMPILE_WRAPPER:
-                    thread.compiled = [frame, mode.take_off(), None]
-                    thread.compiled[2] = scene.observe(compiled_calls.CompiledCall, scene, frame)
-        elif thread.compiled[0] is sys._getframe(1):
-            frame, above, call = thread.compiled
-            thread.compiled = None
-            mode.put_on(above)
+                    thread.entry, thread.modes_above = frame, mode.take_off()
+                    thread.call = guard.run(compiled.begin, frame)
+        elif thread.entry is sys._getframe(1):
+            frame, call = thread.entry, thread.call
+            thread.entry = thread.call = None
+            mode.put_on(thread.modes_above)
             if call is not None:
-                scene.observe(call.finish, frame)
+                guard.run(compiled.finish, call, frame)
         return original(callback)
 
     return switch
 
 
-def _engine(scene: Scene, mode: Mode, original: Callable[..., Any]) -> Any:
+def _engine(
+    guard: Guard,
+    mode: Mode,
+    backwards: Backwards,
+    compiled: CompiledCalls,
+    original: Callable[..., Any],
+) -> Callable[..., Any]:
     def begin(outputs: Any, args: Any, kwargs: Any, frame: FrameType) -> Pass | None:
         if autograd.in_transform() or compiler.tracing():
             return None
-        return Pass(scene, outputs, *engine_request(args, kwargs), frame).start()
+        running = backwards.begin(outputs, args, kwargs, frame)
+        backwards.start(running)
+        return running
 
     @never_compile
     def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        thread = scene.thread
-        running = scene.guard(begin, outputs, args, kwargs, sys._getframe(1))
+        running = guard.run(begin, outputs, args, kwargs, sys._getframe(1))
         above = mode.take_off()
         try:
             # Hooks and custom backwards can write too. But a compiled backward must not be watched.
-            if running and not running.compiled and thread.following and not thread.compiled:
+            is_eager = running and not running.compiled and not compiled.thread.entry
+            if is_eager and mode.thread.following:
                 mode.put_on()
             results = original(outputs, *args, **kwargs)
         except Exception as error:
             if running:
-                scene.guard(running.finish, None, error)
+                guard.run(backwards.finish, running, None, error)
             raise
         finally:
             mode.take_off()
             mode.put_on(above)
             if running:
-                running.close()
+                backwards.close(running)
         if running:
-            scene.guard(running.finish, results, None)
+            guard.run(backwards.finish, running, results, None)
         return results
 
     return run_backward
 
 
-def _swap(scene: Scene, original: Callable[..., None]) -> Any:
+def _swap(recorder: Recorder, original: Callable[..., None]) -> Callable[..., None]:
     """Torch refuses to swap a tensor that has a weak reference."""
 
     def forget(*tensors: torch.Tensor) -> None:
-        scene.graph.sweep()
+        recorder.fast_path.interrupt()
+        recorder.graph.sweep()
         for tensor in tensors:
-            scene.leaves.forget(tensor)
-            scene.cuts.forget(tensor)
+            recorder.leaves.forget(tensor)
+            recorder.cuts.forget(tensor)
 
     @never_compile
     def swap_tensors(t1: torch.Tensor, t2: torch.Tensor) -> None:
-        scene.observe(forget, t1, t2)
+        recorder.guard.run(forget, t1, t2)
         original(t1, t2)
 
     return swap_tensors

@@ -3,38 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from graphlab.recorder.call import Call, Kind
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd
-
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
-
-
-class Kind(Enum):
-    QUIET = auto()  # makes no node, writes nothing, and passes no values on
-    PLAIN = auto()
-    IN_PLACE = auto()  # writes to its first argument
-    COMPOSITE = auto()  # runs unseen code, so only its arguments' versions tell what it wrote
-    NORM = auto()  # may update running statistics
-    COLLECTIVE = auto()  # fills its first argument from other processes, and moves no counter
-    BACKWARD = auto()
-    SPECIAL = auto()  # changes a tensor's standing rather than its values
-    SWITCH = auto()  # turns gradients on or off
-
-
-@dataclass(slots=True, frozen=True)
-class Call:
-    action: str
-    kind: Kind
-
 
 _TENSOR_ATTRIBUTES = {"data", "T", "mT", "H", "mH", "real", "imag"}
 _QUIET = {
@@ -43,8 +20,8 @@ _QUIET = {
     *("__repr__", "__format__", "__hash__", "__dir__", "__reduce_ex__", "__setstate__"),
     *("register_hook", "register_post_accumulate_grad_hook", "retain_grad", "share_memory_"),
 }
-_SPECIAL = {"requires_grad_", "detach_", "numpy", "__array__", "__dlpack__"}
-_SPECIAL_SETTERS = {"data", "grad", "requires_grad"}
+_ATTRIBUTE_METHODS = {"requires_grad_", "detach_", "numpy", "__array__", "__dlpack__"}
+_ATTRIBUTE_SETTERS = {"data", "grad", "requires_grad"}
 _IN_PLACE_OPERATORS = {
     "__setitem__",
     *(f"__i{op}__" for op in ("add", "sub", "mul", "div", "truediv", "floordiv", "mod", "pow")),
@@ -64,46 +41,46 @@ _NORMS: dict[Any, tuple[int, int, str, bool]] = {
 }
 
 
-def classify(function: Callable[..., Any]) -> Call:
+def classify(function: Callable[..., Any]) -> tuple[str, Kind]:
+    """The name that a trace gives to calls of `function`, and their kind."""
     name = getattr(function, "__name__", type(function).__name__)
     if name in ("__get__", "__set__", "__delete__"):
         attribute = getattr(getattr(function, "__self__", None), "__name__", "")
         if name == "__get__":
-            return Call(attribute, Kind.PLAIN if attribute in _TENSOR_ATTRIBUTES else Kind.QUIET)
-        is_special = name == "__set__" and attribute in _SPECIAL_SETTERS
-        return Call(f"{attribute} =", Kind.SPECIAL if is_special else Kind.QUIET)
+            return attribute, Kind.PLAIN if attribute in _TENSOR_ATTRIBUTES else Kind.QUIET
+        is_watched = name == "__set__" and attribute in _ATTRIBUTE_SETTERS
+        return f"{attribute} =", Kind.ATTRIBUTE if is_watched else Kind.QUIET
     if function in _BACKWARD:
-        return Call(name, Kind.BACKWARD)
+        return name, Kind.BACKWARD
     if function in _NORMS:
-        return Call(name, Kind.NORM)
+        return name, Kind.NORM
     if function is autograd.set_grad_enabled:
-        return Call(name, Kind.SWITCH)
-    if name in _SPECIAL:
-        return Call(name, Kind.SPECIAL)
+        return name, Kind.GRAD_MODE
+    if name in _ATTRIBUTE_METHODS:
+        return name, Kind.ATTRIBUTE
     name = name.partition(".")[0]  # torch.ops.aten.add_.Tensor
     if name in _QUIET or name.startswith(("is_", "_is_", "_record_function", "_RecordFunction")):
-        return Call(name, Kind.QUIET)
+        return name, Kind.QUIET
     if name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__")):
-        return Call(name, Kind.IN_PLACE)
+        return name, Kind.IN_PLACE
     if isinstance(function, FunctionType):
         if function.__module__ == _COLLECTIVES and name not in _SENDS:
-            return Call(name, Kind.COLLECTIVE)
+            return name, Kind.COLLECTIVE
         # Of torch's own functionals only the embeddings write without saying so (max_norm).
         is_plain = function.__module__ in _FUNCTIONALS and not name.startswith("embedding")
     else:
         is_plain = not type(function).__name__.startswith("Op")  # torch.ops
-    return Call(name, Kind.PLAIN if is_plain else Kind.COMPOSITE)
+    return name, Kind.PLAIN if is_plain else Kind.COMPOSITE
 
 
-def is_mere_lookup(call: Call, kwargs: Keywords) -> bool:
+def is_mere_lookup(call: Call) -> bool:
     """An embedding writes to its weight only for `max_norm`, which torch passes on by name."""
-    return call.action.startswith("embedding") and kwargs.get("max_norm", True) is None
+    return call.action.startswith("embedding") and call.kwargs.get("max_norm", True) is None
 
 
-def declared_targets(
-    function: Callable[..., Any], call: Call, args: Arguments, kwargs: Keywords
-) -> tuple[list[Tensor], str]:
+def declared_targets(call: Call) -> tuple[list[Tensor], str]:
     """The tensors that a call says it writes to, and by what route."""
+    args, kwargs = call.args, call.kwargs
     if kwargs.get("out") is not None:
         return tensors_in([kwargs["out"]]), "out"
     if call.kind is Kind.IN_PLACE or kwargs.get("inplace"):
@@ -111,7 +88,7 @@ def declared_targets(
     if call.kind is Kind.COLLECTIVE:
         return tensors_in(args[:1]), "collective"
     if call.kind is Kind.NORM:
-        mean_at, flag_at, flag, default = _NORMS[function]
+        mean_at, flag_at, flag, default = _NORMS[call.function]
         if args[flag_at] if len(args) > flag_at else kwargs.get(flag, default):
             named = (kwargs.get("running_mean"), kwargs.get("running_var"))
             return tensors_in((*args[mean_at : mean_at + 2], *named)), "statistics"

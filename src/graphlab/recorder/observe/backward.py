@@ -3,174 +3,186 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
 from functools import partial
 from types import FrameType
 from typing import Any
 
 from torch import Tensor
 
-from graphlab.recorder.fast_path.rounds import Reach
-from graphlab.recorder.observe import errors
+from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.fast_path.noted_graph import NotedGraph
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.gradients import Feeds, cut_off
 from graphlab.recorder.observe.node_hooks import NodeHooks
-from graphlab.recorder.scene import Scene
 from graphlab.recorder.source import frames
-from graphlab.recorder.state.nodes import Origin
-from graphlab.recorder.state.storages import tick
+from graphlab.recorder.source.assignments import Assignments
+from graphlab.recorder.source.names import Names
+from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.state.nodes import Graph, Origin
+from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd, compiler
-from graphlab.recorder.torch_internals.autograd import next_sequence
 from graphlab.trace.events import Backward
 from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.messages import kind_of
 from graphlab.trace.places import Moment
 
 
+@dataclass(eq=False)
 class Pass:
     """One backward, from just before the engine starts until just after it ends."""
 
-    def __init__(
-        self,
-        scene: Scene,
-        outputs: Sequence[Any],
-        inputs: Sequence[Any],
-        event: Backward,
-        frame: FrameType | None,
-    ) -> None:
-        self._scene = scene
-        self._outputs, self._inputs = outputs, inputs
-        self._hooks = NodeHooks(scene, outputs, event)
-        self._low = next_sequence()
-        self.event = event
+    graph: Graph
+    hooks: NodeHooks
+    outputs: Sequence[Any]
+    inputs: Sequence[Any]
+    event: Backward
+    moment: Moment  # stands for it in the nodes that it frees
+    source: Moment  # the call that the user knows it by: under a reentrant checkpoint, the outer
+    feeds: Feeds
+    low: int  # the sequence number of the first node that it makes
+    noted: NotedGraph | None  # its graph, for as long as that is not copied
+    compiled: Sequence[Node] = ()
+    wanted: Container[Node] = frozenset()
 
-        outer = scene.passes[-1] if scene.passes and autograd.running_node() is not None else None
-        event.place = scene.sites.here(frame)[0].place or (outer and outer.event.place)
-        event.nested = outer is not None
-        self.moment = Moment(0, event.place, event.action)
-        # To the user, gradients from a reentrant checkpoint come from the outer call.
-        self.source: Moment = outer.source if outer else self.moment
-        self.compiled: list[Node] = []
-        self._wanted: set[Node] = set()
-
-        is_whole = event.action == "backward" and not inputs and not outer
-        is_plain = is_whole and not event.retain_graph and not event.create_graph
-        self._uncopied = scene.routine.reach(outputs) if is_plain else None
-        if self._uncopied is not None:
-            self._feeds = Feeds(scene, self._uncopied.leaves)
-            return
-        if scene.routine.engaged or not is_plain:
-            scene.catch_up()
-        self._plan()
-        leaves = (scene.leaves.by_node.get(node) for node in event.nodes if not node.parents)
-        self._feeds = Feeds(scene, filter(None, leaves) if event.action == "backward" else ())
-
-    def read_graph(self) -> None:
-        """Take up the graph of a routine round after all, perhaps halfway through it."""
-        if self._uncopied is not None:
-            self._uncopied = None
-            self._plan()
-            for node in self.event.nodes:
-                node.freed = None  # if it is, this backward did it
-
-    def _plan(self) -> None:
-        graph, event = self._scene.graph, self.event
-        event.roots = tuple(filter(None, map(graph.node_of, self._outputs)))
-        targets = set(filter(None, map(graph.node_of, self._inputs))) if self._inputs else None
-        self._wanted, running = _nodes_to_run(event.roots, targets, event.action)
+    def plan(self) -> None:
+        """Work out from the records which nodes the engine will run."""
+        graph, event = self.graph, self.event
+        event.roots = tuple(filter(None, map(graph.node_of, self.outputs)))
+        targets = set(filter(None, map(graph.node_of, self.inputs))) if self.inputs else None
+        self.wanted, running = _nodes_to_run(event.roots, targets, event.action)
         event.nodes = tuple(running)
         self.compiled = [node for node in running if node.region] if graph.has_regions else []
 
-    def start(self) -> Pass:
-        self._scene.passes.append(self)
-        if self._scene.watches.fingerprinted:
-            self.guard_reads()
-        for node in self.compiled:
-            self._hooks.watch_region(node)
-        return self
+    def read_graph(self) -> None:
+        if self.noted is not None:
+            self.noted = None
+            self.plan()
+            for node in self.event.nodes:
+                node.freed = None  # if it is, this backward did it
 
     def guard_reads(self) -> None:
-        self._hooks.guard_reads(self._wanted)
+        self.hooks.guard_reads(self.wanted)
+
+
+@dataclass
+class Backwards:
+    guard: Guard
+    sites: Sites
+    names: Names
+    assignments: Assignments
+    graph: Graph
+    watches: Watches
+    cuts: Cuts
+    fast_path: FastPath
+    errors: Errors
+    running: list[Pass]  # in any thread
+
+    def begin(
+        self, outputs: Sequence[Any], args: Sequence[Any], kwargs: Any, frame: FrameType | None
+    ) -> Pass:
+        """Take the arguments that the engine is about to get."""
+        _, retain, create, inputs = args[:4]
+        outer = self.running[-1] if self.running and autograd.running_node() is not None else None
+        place = self.sites.here(frame)[0].place or (outer.event.place if outer else None)
+        action = "backward" if kwargs.get("accumulate_grad") else "grad"
+        event = Backward(0, place, action, retain_graph=bool(retain), create_graph=bool(create))
+        event.nested = outer is not None
+        moment = Moment(0, place, action)
+
+        is_plain = action == "backward" and not (inputs or outer or retain or create)
+        noted = self.fast_path.before_backward(outputs, is_plain)
+        graph, leaves = self.graph, self.graph.leaves
+        hooks = NodeHooks(self.guard, graph, self.watches, outputs, event)
+        source, low = outer.source if outer else moment, autograd.next_sequence()
+        this = Pass(graph, hooks, outputs, inputs, event, moment, source, Feeds(), low, noted)
+        if noted is not None:
+            this.feeds.begin(leaves, [leaves.of(each.variable) for each in noted.accumulators])
+            return this
+        this.plan()
+        if action == "backward":
+            reached = (leaves.by_node.get(node) for node in event.nodes if not node.parents)
+            this.feeds.begin(leaves, filter(None, reached))
+        return this
+
+    def start(self, this: Pass) -> None:
+        """Put hooks on the nodes that need them."""
+        self.running.append(this)
+        if self.watches.fingerprinted:
+            this.guard_reads()
+        for node in this.compiled:
+            this.hooks.watch_region(node)
 
     @partial(compiler.never_compile, nor_callees=True)
-    def close(self) -> None:
-        """Remove the hooks. This must happen even if the recorder has stood aside."""
-        self._hooks.remove()
-        if self in self._scene.passes:
-            self._scene.passes.remove(self)
+    def close(self, this: Pass) -> None:
+        """Undo `start`. This must happen even if the recorder has stood aside."""
+        this.hooks.remove()
+        if this in self.running:
+            self.running.remove(this)
 
-    def finish(self, results: Any, error: BaseException | None) -> None:
-        scene, event = self._scene, self.event
-        if self._uncopied is not None and error is None:
-            self._finish_routine(self._uncopied)
+    def finish(self, this: Pass, results: Any, error: BaseException | None) -> None:
+        event, moment = this.event, this.moment
+        if this.noted is not None and error is None:
+            self.graph.last_backward = moment.time = event.time = tick()
+            this.feeds.finish(event, this.source, self.watches, self.cuts)
+            self.fast_path.drop_round(this.noted, moment)
             return
         if error is not None:
-            scene.catch_up()
-            self.read_graph()
-        for node in self.compiled:
-            self._hooks.leave_region(node, self.moment)
+            self.fast_path.catch_up()
+            this.read_graph()
+        for node in this.compiled:
+            this.hooks.leave_region(node, moment)
         ran: Sequence[Node] = event.nodes
         if error is not None:
-            if errors.is_news(scene, error):
-                event.failure = errors.in_backward(scene, error, event, self._outputs, self._inputs)
-            ran = self._ran_before(error)
+            if self.errors.is_news(error):
+                event.failure = self.errors.in_backward(error, event, this.outputs, this.inputs)
+            ran = self._ran_before(this, error)
         elif results or event.create_graph:
-            self._record_results(tensors_in(results or ()))
-        self.moment.time = event.time = self.moment.time or tick()
+            self._record_results(this, tensors_in(results or ()))
+        moment.time = event.time = moment.time or tick()
         if event.silent_reads:
-            scene.names.search(frames.outwards(sys._getframe()))
+            self.names.search(frames.outwards(sys._getframe()))
         for node in ran:
             if node.parents:
                 if node.first_run is None:
-                    node.first_run = self.moment
+                    node.first_run = moment
                 if not event.retain_graph and node.freed is None:
-                    node.freed = self.moment
-                    scene.graph.release(node)
-        self._feeds.finish(event, self.source)
-        scene.assigned.clear()
+                    node.freed = moment
+                    self.graph.release(node)
+        this.feeds.finish(event, this.source, self.watches, self.cuts)
+        self.assignments.end_round()
         if not event.nested:
-            scene.graph.last_backward = event.time
-        scene.emit(event, error)
-        scene.routine.end_round()
+            self.graph.last_backward = event.time
+        self.fast_path.emit(event, error)
+        self.fast_path.end_round()
 
-    def _finish_routine(self, reach: Reach) -> None:
-        scene = self._scene
-        scene.graph.last_backward = self.moment.time = self.event.time = tick()
-        self._feeds.finish(self.event, self.source)
-        events = scene.routine.skip(reach, self.moment)
-        scene.routine.end_round()
-        for listener in scene.listeners:
-            listener.skip(events)
-
-    def _ran_before(self, error: BaseException) -> Sequence[Node]:
+    def _ran_before(self, this: Pass, error: BaseException) -> Sequence[Node]:
         """The nodes that a failed backward got through."""
-        event = self.event
+        event = this.event
         if "not have been used" in str(error):  # torch notices that only at the end
             return event.nodes
-        if kind_of(str(error)) == "no-grad-path" or not self._scene.recording:
+        if kind_of(str(error)) == "no-grad-path" or self.errors.after_the_fact:
             return ()
         if event.failure and (stop := event.failure.node):
             return [node for node in event.nodes if node.sequence > stop.sequence]
-        live, saves = self._hooks.torch_nodes(), self._scene.graph.saves
+        live, saves = this.hooks.torch_nodes(), self.graph.saves
         return [node for node in event.nodes if node in live and saves.are_freed(live[node])]
 
-    def _record_results(self, results: list[Tensor]) -> None:
+    def _record_results(self, this: Pass, results: list[Tensor]) -> None:
         """Gradients are a new graph if `create_graph` was set, and else cut off from the old."""
-        scene, event = self._scene, self.event
+        event = this.event
         if not event.create_graph:
-            cut_off(scene, event, results)
+            cut_off(self.cuts, event, results)
             return
-        origin = Origin(self._low, next_sequence(), tick(), event.place, intact=False, packed=True)
-        for gradient in (*results, *self._feeds.gradients()):
+        high = autograd.next_sequence()
+        origin = Origin(this.low, high, tick(), event.place, intact=False, packed=True)
+        for gradient in (*results, *this.feeds.gradients()):
             if gradient.grad_fn is not None:
-                scene.graph.capture(gradient.grad_fn, origin)
-
-
-def engine_request(args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Backward]:
-    """The inputs that a call of the engine asks about, and its event."""
-    _, retain, create, inputs = args[:4]
-    action = "backward" if kwargs.get("accumulate_grad") else "grad"
-    return inputs, Backward(0, None, action, retain_graph=bool(retain), create_graph=bool(create))
+                self.graph.capture(gradient.grad_fn, origin)
 
 
 def _nodes_to_run(

@@ -1,92 +1,66 @@
-"""Observing custom autograd Functions, whose `apply` no function mode sees."""
+"""Observing a call of a custom autograd Function, whose `apply` no function mode sees."""
 
 from __future__ import annotations
 
-import sys
-from types import FrameType, MethodType
-from typing import Any
+from dataclasses import dataclass
 
 import torch
 
-from graphlab.recorder.compiled import compiled_calls
-from graphlab.recorder.cuts import cutting
-from graphlab.recorder.observe import checkpoints, errors, operations, writes
-from graphlab.recorder.scene import Scene, Switch
-from graphlab.recorder.state.storages import tick
+from graphlab.recorder.call import Call, Target
+from graphlab.recorder.compiled.compiled_calls import CompiledCalls
+from graphlab.recorder.cuts.grad_mode import GradMode, Switch
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.observe.checkpoints import Checkpoints
+from graphlab.recorder.observe.operations import Operations
+from graphlab.recorder.observe.writes import Writes, unexplained
+from graphlab.recorder.source.names import Names
+from graphlab.recorder.state.storages import note_restricted_views, tick
 from graphlab.recorder.state.tensors import tensors_in, version_of
 from graphlab.recorder.torch_internals import autograd, compiler
-from graphlab.recorder.torch_internals.autograd import next_sequence
-from graphlab.recorder.torch_internals.compiler import never_compile
 from graphlab.trace.events import Op
 
-__tracebackhide__ = True  # IPython and pytest leave these frames out
 
+@dataclass
+class CustomFunctions:
+    names: Names
+    grad_mode: GradMode
+    fast_path: FastPath
+    writes: Writes
+    checkpoints: Checkpoints
+    operations: Operations
+    compiled_calls: CompiledCalls
 
-class Apply:
-    """Stands in for the C method behind `Function.apply`."""
-
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
-
-        @never_compile
-        def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-            if torch.compiler.is_dynamo_compiling():  # it was bound earlier, as `f = F.apply`
-                return function.apply(*args, **kwargs)
-            thread, frame = scene.thread, sys._getframe(1)
-            switch, low = thread.switch, next_sequence()
-            inputs = scene.observe(self._before, args, frame)
-            try:
-                result = autograd.C_APPLY.__get__(None, function)(*args, **kwargs)
-            except RuntimeError as error:
-                scene.observe(errors.in_call, scene, error, function.__name__, args, kwargs)
-                raise
-            finally:
-                thread.switch = switch
-            if inputs is not None:
-                scene.observe(_note_dirty, scene, function.__name__, inputs, frame)
-                scene.observe(self._after, function, args, kwargs, result, low, frame)
-            return result
-
-        self._apply = apply
-
-    @never_compile
-    def __get__(self, _: object, function: type) -> Any:
-        # Dynamo must find the method that it knows.
-        if self._scene.thread.compiled and not function.__name__.startswith("CompiledFunction"):
-            return autograd.C_APPLY.__get__(None, function)
-        return MethodType(self._apply, function)
-
-    def _before(self, args: Any, frame: FrameType) -> list[writes.Target] | None:
-        scene = self._scene
+    def before(self, call: Call) -> list[Target] | None:
+        """The call's inputs with their versions, or None if the compiler is only tracing it."""
         if compiler.tracing():
             return None
+        self.fast_path.interrupt()
         if torch.is_grad_enabled():  # `forward` runs without gradients
-            scene.thread.switch = Switch(scene.sites.here(frame)[0].place, "with")
-        return [(tensor, version_of(tensor)) for tensor in tensors_in(args)]
+            self.grad_mode.thread.switch = Switch(self.names.locate(call.frame)[0].place, "with")
+        return [(tensor, version_of(tensor)) for tensor in tensors_in(call.args)]
 
-    def _after(
-        self, function: type, args: Any, kwargs: Any, result: Any, low: int, frame: FrameType
-    ) -> None:
-        scene = self._scene
-        outputs = tensors_in((result,))
-        call = scene.thread.compiled and scene.thread.compiled[2]
+    def after(self, call: Call, function: type, inputs: list[Target]) -> None:
+        self.fast_path.interrupt()
+        compiled, outputs = self.compiled_calls, tensors_in((call.result,))
+        if compiled.thread.entry is None:
+            self._note_dirty(call, inputs)
         if compiler.is_compiled_backward(function):
-            compiled_calls.note_double_backward(scene, outputs, low)
-        elif call and compiler.is_compiled_graph(function):
-            call.graph_ran(function, outputs, low, frame)
+            compiled.note_double_backward(outputs, call.low)
+        elif compiled.thread.call and compiler.is_compiled_graph(function):
+            compiled.graph_ran(compiled.thread.call, function, outputs, call.low, call.frame)
         elif autograd.in_transform() or any(output.requires_grad for output in outputs):
+            # Read first: once the outputs have a node, their trails are forgotten.
             recomputes = autograd.is_reentrant_checkpoint(function)
-            weights = checkpoints.weights_behind(scene, outputs, frame) if recomputes else []
-            operations.after(scene, function.__name__, args, kwargs, result, low, None, frame)
+            weights = self.checkpoints.weights_behind(outputs, call.frame) if recomputes else []
+            self.operations.after(call)
             if weights:
-                checkpoints.watch_segment(scene, outputs, weights)
-            cutting.note_restricted_views(outputs)
+                self.checkpoints.watch_segment(outputs, weights)
+            note_restricted_views(outputs)
 
-
-def _note_dirty(scene: Scene, name: str, inputs: list[writes.Target], frame: FrameType) -> None:
-    """`mark_dirty` moves the version counter of an input that a kernel or NumPy wrote to."""
-    if scene.thread.compiled is None and (targets := writes.unexplained(inputs)):
-        site, module = scene.locate(frame)
-        op = Op(tick(), site.place, name, module)
-        op.writes = writes.settle_all(scene, targets, op, site, frame)
-        scene.emit(op, None)
+    def _note_dirty(self, call: Call, inputs: list[Target]) -> None:
+        """`mark_dirty` moves the version counter of an input that a kernel or NumPy wrote to."""
+        if targets := unexplained(inputs):
+            site, module = self.names.locate(call.frame)
+            op = Op(tick(), site.place, call.action, module)
+            op.writes = self.writes.record(targets, op, "tensor", site, call.frame)
+            self.fast_path.emit(op)

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from graphlab.recorder.scene import Scene
-from graphlab.recorder.state.leaves import Leaf
-from graphlab.recorder.state.storages import memory_of, tick
+from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.state.leaves import Leaf, Leaves
+from graphlab.recorder.state.storages import Watches, memory_of, tick
 from graphlab.trace.events import Backward, Cut
 from graphlab.trace.graph import Write
 from graphlab.trace.places import Moment
@@ -17,20 +17,21 @@ from graphlab.trace.places import Moment
 class Feeds:
     """Notes the leaves' gradients before a backward, to tell afterwards which it changed."""
 
-    def __init__(self, scene: Scene, leaves: Iterable[Leaf]) -> None:
-        self._scene = scene
+    def __init__(self) -> None:
         self._before: list[tuple[Leaf, Tensor, int, int]] = []
-        for leaf in leaves:
+
+    def begin(self, leaves: Leaves, reached: Iterable[Leaf]) -> None:
+        for leaf in reached:
             tensor = leaf.ref()
             if tensor is not None:
                 grad = tensor.grad
-                scene.leaves.settle(leaf, grad)
+                leaves.settle(leaf, grad)
                 self._before.append((leaf, tensor, id(grad), -1 if grad is None else grad._version))
 
     def gradients(self) -> list[Tensor]:
         return [tensor.grad for _, tensor, _, _ in self._before if tensor.grad is not None]
 
-    def finish(self, event: Backward, source: Moment) -> None:
+    def finish(self, event: Backward, source: Moment, watches: Watches, cuts: Cuts) -> None:
         """`source` is the call that the user knows this backward by."""
         fed = []
         for leaf, tensor, identity, version in self._before:
@@ -43,14 +44,14 @@ class Feeds:
                 # It was added to in place, and another graph may have saved it.
                 versions = version, grad._version
                 write = Write(event.time, event.place, event.action, memory.buffer, *versions)
-                self._scene.watches.after_write(memory, write)
+                watches.after_write(memory, write)
             if leaf.node.module is None and event.roots and not event.create_graph:
-                cut_off(self._scene, event, [grad])
+                cut_off(cuts, event, [grad])
         event.fed = tuple(fed)
 
 
-def cut_off(scene: Scene, event: Backward, gradients: list[Tensor]) -> None:
+def cut_off(cuts: Cuts, event: Backward, gradients: list[Tensor]) -> None:
     """Without `create_graph`, a gradient has no history."""
-    trail = scene.cuts.start(Cut(tick(), event.place, event.action, "grad"), event.roots)
+    trail = cuts.start(Cut(tick(), event.place, event.action, "grad"), event.roots)
     for gradient in gradients:
-        scene.cuts.mark(gradient, (trail,))
+        cuts.mark(gradient, (trail,))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import partial
 from typing import Any
 
 from graphlab.recorder.compiled import regions
-from graphlab.recorder.scene import Scene
+from graphlab.recorder.guard import Guard
 from graphlab.recorder.state import formulas
 from graphlab.recorder.state.fingerprint import fingerprint
-from graphlab.recorder.state.nodes import live_nodes, start_of
+from graphlab.recorder.state.nodes import Graph, live_nodes, start_of
 from graphlab.recorder.state.saved_tensors import reread
-from graphlab.recorder.state.storages import Watch, tick
+from graphlab.recorder.state.storages import Watch, Watches, tick
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace.events import Backward, FlagReading, Use
 from graphlab.trace.graph import Node, Write
@@ -23,8 +23,11 @@ from graphlab.trace.places import Moment
 class NodeHooks:
     """They last for one backward. An ordinary one needs none."""
 
-    def __init__(self, scene: Scene, outputs: Sequence[Any], event: Backward) -> None:
-        self._scene, self._outputs, self._event = scene, outputs, event
+    def __init__(
+        self, guard: Guard, graph: Graph, watches: Watches, outputs: Sequence[Any], event: Backward
+    ) -> None:
+        self._guard, self._graph, self._watches = guard, graph, watches
+        self._outputs, self._event = outputs, event
         self._handles: list[Any] = []
         self._guarded: set[Watch] = set()
         self._live: dict[Node, Any] | None = None
@@ -38,10 +41,10 @@ class NodeHooks:
         while self._handles:
             self._handles.pop().remove()
 
-    def guard_reads(self, wanted: set[Node]) -> None:
+    def guard_reads(self, wanted: Container[Node]) -> None:
         """Check each suspect tensor's bytes at the very moment that its node runs."""
         current = autograd.running_node()
-        for watch in list(self._scene.watches.fingerprinted):
+        for watch in list(self._watches.fingerprinted):
             node = watch.node
             if watch in self._guarded or node not in wanted or watch.attribute is None:
                 continue
@@ -53,11 +56,11 @@ class NodeHooks:
 
     def torch_nodes(self) -> dict[Node, Any]:
         if self._live is None:
-            self._live = live_nodes(self._scene.graph, map(start_of, self._outputs))
+            self._live = live_nodes(self._graph, map(start_of, self._outputs))
         return self._live
 
     def _hook(self, fn: Any, observer: Any) -> None:
-        self._handles.append(fn.register_prehook(partial(_prehook, self._scene, observer)))
+        self._handles.append(fn.register_prehook(partial(_prehook, self._guard, observer)))
 
     def _check_bytes(self, watch: Watch) -> None:
         tensor = reread(self.torch_nodes()[watch.node], watch)
@@ -74,14 +77,14 @@ class NodeHooks:
             return
         flag = compiler.donation_flag()
         self._event.flags += (FlagReading(node.region, flag, threading.current_thread().name),)
-        regions.compiled_graph(function, self._scene.sites).update(function)
+        regions.compiled_graph(function, self._graph.sites).update(function)
         if self._event.retain_graph:
             # A kernel may overwrite them whatever the metadata says: only the bytes tell.
-            for watch in self._scene.graph.watches_of(node):
+            for watch in self._graph.watches_of(node):
                 buffer = watch.saved.buffer
                 if buffer and buffer.role is None and (not flag or buffer.device == "cpu"):
                     self._guarded.add(watch)
-                    self._scene.watches.take_fingerprint(watch)
+                    self._watches.take_fingerprint(watch)
 
     def leave_region(self, node: Node, moment: Moment) -> None:
         fn = self.torch_nodes().get(node)
@@ -89,10 +92,10 @@ class NodeHooks:
             return
         function = compiler.function_of(fn)
         if compiler.is_compiled_graph(function):
-            graph = regions.compiled_graph(function, self._scene.sites)
+            graph = regions.compiled_graph(function, self._graph.sites)
             graph.update(function, moment, "first backward")
         moment.time = moment.time or tick()
-        for watch in self._scene.graph.watches_of(node) if self._event.retain_graph else ():
+        for watch in self._graph.watches_of(node) if self._event.retain_graph else ():
             if watch.original is not None and watch.memory and not watch.memory.exposed:
                 time, place, action = moment.time, moment.place, moment.action
                 version = watch.saved.version
@@ -101,5 +104,5 @@ class NodeHooks:
 
 
 @compiler.never_compile
-def _prehook(scene: Scene, observer: Any, _gradients: object) -> None:
-    scene.observe(observer)
+def _prehook(guard: Guard, observer: Any, _gradients: object) -> None:
+    guard.run(observer)

@@ -33,14 +33,17 @@ class Names:
         self._modules: WeakTable[Module] = WeakTable()
         self.optimizers: WeakTable[str] = WeakTable()
 
-    def module(self, call: FrameType, site: Site) -> Module:
-        """The record of the module that a frame is calling."""
+    def locate(self, frame: FrameType) -> tuple[Site, Module | None]:
+        """The site of a running frame, and the innermost module that is being called."""
+        site, call = self._sites.here(frame)
+        if call is None:
+            return site, None
         module = call.f_locals["self"]
         record = self._modules.get(module)
         if record is None:
             record = self._record(module)
             self.search_from(call, site)
-        return record
+        return site, record
 
     def search_from(self, frame: FrameType, site: Site) -> list[Found]:
         """Like `search`, but ever more rarely at a site that keeps asking."""

@@ -7,15 +7,15 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
 
 from graphlab.recorder.compiled import regions
+from graphlab.recorder.cuts.trails import Trail
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
-from graphlab.recorder.state.saved_tensors import SaveReader
+from graphlab.recorder.state.saved_tensors import SaveReader, recheck
 from graphlab.recorder.state.storages import Watch, Watches, tick
 from graphlab.recorder.state.tensors import is_refused_view, label, shape_of
 from graphlab.recorder.torch_internals import autograd, compiler
@@ -40,7 +40,7 @@ class Origin:
     intact: bool = True  # nothing that those nodes saved can have changed yet
     packed: bool = False  # saved-tensor hooks were active
     outputs: Sequence[Tensor] = ()
-    cuts: tuple[Any, ...] = ()  # the trails of its inputs
+    cuts: tuple[Trail, ...] = ()  # the trails of its inputs
     made: list[Node] = field(default_factory=list)
     joined: tuple[Node, ...] = ()  # nodes that it builds on, from before the latest backward
 
@@ -50,7 +50,7 @@ class Tag:
 
     __slots__ = ("__weakref__", "cuts", "node", "owner")
 
-    def __init__(self, node: Node, owner: object, cuts: tuple[Any, ...]) -> None:
+    def __init__(self, node: Node, owner: object, cuts: tuple[Trail, ...]) -> None:
         self.node = node
         self.owner = owner
         self.cuts = cuts
@@ -78,7 +78,7 @@ class Graph:
         # Calls whose nodes could not be read as they were made: compiled code, torch.func.
         self.spans: deque[Origin] = deque(maxlen=_SPANS_REMEMBERED)
         self._late: list[Origin] = []
-        self._sites = sites
+        self.sites = sites
         self._watches = watches
         self._owner = object()
         self._holding: dict[Node, _Holding] = {}
@@ -123,6 +123,13 @@ class Graph:
         finally:
             self._late = []
 
+    def name_after(self, tensor: Tensor, name: str) -> None:
+        """Give a variable's name to the node that made its tensor, if that has none yet."""
+        if name and tensor._base is None and tensor.grad_fn is not None:
+            tag = self.tag_of(tensor.grad_fn)
+            if tag is not None and tag.node.name is None:
+                tag.node.name = name
+
     def watches_of(self, node: Node) -> list[Watch]:
         holding = self._holding.get(node)
         return holding.watches if holding is not None else []
@@ -143,6 +150,12 @@ class Graph:
         for watch in holding.watches:
             self._watches.remove(watch)
         return True
+
+    def recheck(self, live: dict[Node, AutogradNode]) -> None:
+        """Find the saved tensors of these nodes that an unobserved write has made stale."""
+        for node, fn in live.items():
+            for watch in self.watches_of(node):
+                recheck(fn, watch)
 
     def sweep(self) -> None:
         """Note the nodes that Python has let go of."""
@@ -205,7 +218,7 @@ class Graph:
         function = compiler.function_of(fn)
         if compiler.is_compiled_graph(function):
             self.has_regions = True
-            graph = regions.compiled_graph(function, self._sites)
+            graph = regions.compiled_graph(function, self.sites)
             graph.update(function)
             graph.describe(node, function)
 
@@ -226,12 +239,6 @@ def held_edges(fn: AutogradNode) -> tuple[tuple[AutogradNode, int], ...]:
     """
     edges = fn.metadata[_EDGES] = fn.next_functions
     return edges
-
-
-def was_skipped(fn: AutogradNode) -> bool:
-    """Whether `fn` belongs to a finished round that was never copied."""
-    tag = fn.metadata.get(TAG)
-    return tag is not None and tag.owner is None
 
 
 def describe_result(node: Node, result: Tensor) -> None:

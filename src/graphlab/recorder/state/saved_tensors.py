@@ -154,6 +154,27 @@ def reread(fn: AutogradNode, watch: Watch) -> Tensor | None:
     return item if isinstance(item, Tensor) else None
 
 
+def recheck(fn: AutogradNode, watch: Watch) -> None:
+    """Bring `watch` up to date with its tensor's version counter."""
+    saved = watch.saved
+    if saved.packed or saved.version is None:
+        return
+    if saved.change and not saved.change.silent:
+        if (tensor := watch.ref()) is not None and version_of(tensor) == saved.version:
+            saved.change = None  # the counter was put back, as sharded training does
+        return
+    tensor = reread(fn, watch)
+    if tensor is not None:
+        version = version_of(tensor)
+    elif watch.attribute is not None:
+        stale = staleness(autograd.unpack_error(autograd.unwrapped(fn), *watch.attribute[:2]) or "")
+        version = stale.version if stale and stale.shape == saved.shape else None
+    else:
+        return
+    if version is not None and version != saved.version:
+        mark_stale(watch, Staleness(saved.shape or (), version, saved.version))
+
+
 def _unreadable(
     fn: AutogradNode,
     slot: str,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from itertools import count, islice
 
 import torch
@@ -26,7 +27,6 @@ class Memory:
     """What is known of one storage. It lives as long as the storage does."""
 
     __slots__ = (
-        "aliased",
         "buffer",
         "exposed",
         "parts",
@@ -39,7 +39,6 @@ class Memory:
     def __init__(self, buffer: Buffer, exposed: bool) -> None:
         self.buffer = buffer
         self.exposed = exposed  # to writes that torch never sees, as through NumPy
-        self.aliased = False  # by `.data`, which has a version counter of its own
         self.watches: dict[Watch, None] = {}  # the unspoiled saved tensors that live here
         self.writes: deque[Write] | None = None  # the latest that moved the version counter
         self.parts: dict[range, tuple[str, Shape]] | None = None  # parameters packed into it
@@ -222,6 +221,14 @@ class Watches:
             self.add(watch)
         if not old.watches:
             self._memories.pop(old, None)
+
+
+def note_restricted_views(views: Iterable[Tensor]) -> None:
+    """Torch refuses to follow a write to these, so remember which writes came after them."""
+    for view in views:
+        if view._base is not None and (memory := memory_of(view)):
+            memory.split_at = tick()
+            return
 
 
 def name_part(saved: Saved, tensor: Tensor, memory: Memory) -> None:

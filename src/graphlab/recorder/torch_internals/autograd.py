@@ -82,6 +82,12 @@ def saved_hooks_active() -> bool:
     return _top_hooks(False) is not None
 
 
+def has_storage_to_itself(tensor: torch.Tensor) -> bool:
+    """Whether no view, `.data` or other alias of `tensor` is alive."""
+    # The storage's Python object is the second user.
+    return _C._storage_Use_Count(tensor.untyped_storage()._cdata) <= 2
+
+
 def sequence_of(node: AutogradNode) -> int:
     return node._sequence_nr()
 

@@ -1,0 +1,75 @@
+"""The recorder's parts, each given the parts that it needs. Every part needs only earlier ones."""
+
+from __future__ import annotations
+
+from graphlab.recorder.compiled.compiled_calls import CompiledCalls
+from graphlab.recorder.cuts.cutting import Cutting
+from graphlab.recorder.cuts.grad_mode import GradMode
+from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept.mode import Mode
+from graphlab.recorder.listeners import Listeners
+from graphlab.recorder.observe.attributes import Attributes
+from graphlab.recorder.observe.backward import Backwards, Pass
+from graphlab.recorder.observe.checkpoints import Checkpoints
+from graphlab.recorder.observe.custom_functions import CustomFunctions
+from graphlab.recorder.observe.errors import Errors
+from graphlab.recorder.observe.new_nodes import NewNodes
+from graphlab.recorder.observe.operations import Operations
+from graphlab.recorder.observe.optimizers import Steps
+from graphlab.recorder.observe.writes import Writes
+from graphlab.recorder.source.assignments import Assignments
+from graphlab.recorder.source.names import Names
+from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.state.leaves import Leaves
+from graphlab.recorder.state.nodes import Graph
+from graphlab.recorder.state.storages import Watches
+
+
+class Recorder:
+    """Only the code that starts a recording, or installs its patches, holds the whole of this."""
+
+    def __init__(self, *, after_the_fact: bool = False) -> None:
+        self.guard = guard = Guard()
+        self.listeners = Listeners()
+
+        # What is known of the program
+        self.leaves = leaves = Leaves()
+        self.watches = watches = Watches()
+        self.cuts = cuts = Cuts()
+        self.sites = sites = Sites()
+        self.graph = graph = Graph(sites, leaves, watches)
+        self.names = names = Names(sites, leaves)
+        assignments, grad_mode = Assignments(), GradMode(sites)
+        running: list[Pass] = []
+
+        # What observers share
+        fast_path = FastPath(graph, watches, cuts, assignments, running, self.listeners)
+        writes = Writes(names, leaves, watches, cuts, running)
+        cutting = Cutting(sites, cuts, grad_mode, fast_path)
+        checkpoints = Checkpoints(sites, graph, cuts)
+        new_nodes = NewNodes(names, assignments, graph, cuts, fast_path, checkpoints, guard.notices)
+        self.fast_path = fast_path
+
+        # An observer for each thing that a program does
+        self.steps = Steps(sites, names, leaves, watches, fast_path, writes)
+        self.errors = Errors(sites, names, graph, cuts, fast_path, after_the_fact)
+        operations = Operations(names, graph, fast_path, writes, new_nodes, cutting, self.steps)
+        attributes = Attributes(names, leaves, watches, fast_path, writes, cutting)
+        self.backwards = Backwards(
+            guard, sites, names, assignments, graph, watches, cuts, fast_path, self.errors, running
+        )
+        self.compiled_calls = CompiledCalls(names, assignments, graph, watches, fast_path, writes)
+        self.custom_functions = CustomFunctions(
+            names, grad_mode, fast_path, writes, checkpoints, operations, self.compiled_calls
+        )
+
+        self.mode = Mode(guard, operations, attributes, grad_mode, self.steps, self.errors)
+
+    def close(self) -> None:
+        """Let go of every weak reference to the program's tensors."""
+        with self.guard.lock:
+            self.guard.active = False
+            for table in (self.graph, self.watches, self.leaves, self.cuts):
+                table.clear()

@@ -1,0 +1,67 @@
+"""Walking torch's own graph behind a backward, when its calls were only noted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlab.recorder.fast_path.notes import Dropped, Note
+from graphlab.recorder.state.nodes import TAG, held_edges, start_of
+from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
+from graphlab.trace.places import Moment
+
+_SAFE_TO_RECURSE = 500
+# `_, predicted = scores.max(1)` leaves a node beside the graph, but one that saves only indices.
+_SELECTIONS = {"max", "min", "topk", "sort"}
+
+
+class NotedGraph:
+    """The nodes behind `roots`. It keeps them alive, so it must not outlast the backward."""
+
+    def __init__(self, roots: Sequence[AutogradNode]) -> None:
+        self.nodes = nodes = list(roots)
+        self.accumulators: list[AutogradNode] = []  # the nodes of its leaves
+        self.older: list[AutogradNode] = []  # where it runs on into a copied or a dropped round
+        seen = {None, *nodes}
+        for node in nodes:
+            if TAG in node.metadata:
+                self.older.append(node)
+                continue
+            for parent, _ in node.next_functions:
+                if parent not in seen:
+                    seen.add(parent)
+                    (self.accumulators if type(parent) is AccumulateGrad else nodes).append(parent)
+        if len(nodes) > _SAFE_TO_RECURSE:
+            for node in nodes:
+                held_edges(node)
+
+    def drop(self, notes: list[Note], backward: Moment) -> list[Note]:
+        """Tag the nodes as freed, and return the notes that a graph beside them still needs.
+
+        In a GAN that is the generator's forward, which outlives the discriminator's backward.
+        """
+        dropped = Dropped(notes, backward)
+        for node in self.nodes:
+            node.metadata[TAG] = dropped
+        alive = []
+        for note in notes:
+            for ref in note.results:
+                if (result := ref()) is None or not result.requires_grad:
+                    continue
+                if (fn := start_of(result)) is None:
+                    return notes  # a view that torch refuses, whose node cannot be read
+                if TAG in fn.metadata:
+                    continue
+                if note.action in _SELECTIONS and _only_selects(fn):
+                    fn.metadata[TAG] = Dropped(notes, None)
+                else:
+                    alive.append(fn)
+        if not alive:
+            return []
+        first = min(sequence_of(fn) for fn in NotedGraph(alive).nodes if TAG not in fn.metadata)
+        return [note for note in notes if note.high > first]
+
+
+def _only_selects(fn: AutogradNode) -> bool:
+    """Whether `fn` has one input, which needs no note."""
+    parents = [parent for parent, _ in fn.next_functions]
+    return len(parents) == 1 and parents[0] is not None and TAG in parents[0].metadata

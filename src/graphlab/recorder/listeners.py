@@ -1,0 +1,35 @@
+"""Where the recorder's events go."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from graphlab.trace.events import Event
+
+
+class Listener(Protocol):
+    def take(self, event: Event, error: BaseException | None) -> None: ...
+
+    def skip(self, events: int) -> None:
+        """One healthy round, ending in a backward, went by without being recorded."""
+
+
+class Listeners:
+    """Passes each event to every recording that is open."""
+
+    def __init__(self) -> None:
+        self.all: tuple[Listener, ...] = ()
+
+    def add(self, listener: Listener) -> None:
+        self.all += (listener,)
+
+    def remove(self, listener: Listener) -> None:
+        self.all = tuple(each for each in self.all if each is not listener)
+
+    def take(self, event: Event, error: BaseException | None) -> None:
+        for listener in self.all:
+            listener.take(event, error)
+
+    def skip(self, events: int) -> None:
+        for listener in self.all:
+            listener.skip(events)
