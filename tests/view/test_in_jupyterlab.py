@@ -22,7 +22,11 @@ SIDE_BY_SIDE = """from ipywidgets import HBox
 from graphlab.view.widget import explorer
 from graphlab.api.traces import timeline_of
 HBox([explorer(timeline_of(trace)), explorer(timeline_of(trace))])"""
-CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, "trace"]
+PICTURES = """from graphlab.view import plots
+display(plots.peak_memory({"with donation": 2**20}))
+wide = torch.stack([torch.ones(1, requires_grad=True).exp() for _ in range(40)]).sum()
+%graphlab show --torchviz wide"""
+CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, PICTURES, "trace"]
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +111,33 @@ def test_an_untrusted_notebook_shows_the_picture_and_the_text(page, chromium, la
         expect(output).to_contain_text("was changed while backward still needed it")
         assert output.locator("img").evaluate("(img) => img.decode().then(() => img.width)") > 100
         expect(tab.page.locator(".explorer")).to_have_count(0)
+        assert_pictures_fit(tab.page)
+
+
+def assert_pictures_fit(page):
+    for description in ("Peak memory: with donation", "as torchviz draws it"):
+        picture = page.get_by_alt_text(description)
+        assert picture.evaluate("(img) => img.decode().then(() => img.naturalWidth)") > 300
+        assert 300 < picture.bounding_box()["width"] < page.viewport_size["width"]
+    expect(page.get_by_text("This graph is scaled down to fit")).to_be_visible()
+
+
+def test_a_plot_and_a_large_torchviz_graph_fit_the_page(page):
+    assert_pictures_fit(page)
+
+
+def test_the_notebooks_own_shortcuts_work_from_inside_the_explorer(page, lab):  # noqa: F811
+    cells = page.locator(".jp-Notebook .jp-CodeCell")
+    cells.first.locator(".cm-content").click()
+    page.keyboard.press("Control+End")
+    page.keyboard.type("  # edited")
+    surface = page.locator(".explorer").first.locator(".surface")
+    surface.click(position={"x": 4, "y": 4})
+    with page.expect_response(
+        lambda response: response.request.method == "PUT" and "failure.ipynb" in response.url
+    ):
+        page.keyboard.press("Control+s")
+    assert "# edited" in (lab.root / "failure.ipynb").read_text("utf-8")
+    surface.press("Shift+Enter")
+    expect(cells.nth(2)).to_contain_class("jp-mod-active")
+    expect(cells.nth(1).locator(".jp-InputPrompt")).to_have_text("[6]:", timeout=PATIENCE_MS)

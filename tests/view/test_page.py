@@ -1,18 +1,18 @@
 """The offline page, driven in Chromium."""
 
-import runpy
-from contextlib import ExitStack, suppress
+from io import BytesIO
 from pathlib import Path
 from xml.etree import ElementTree
 
+import matplotlib.image
 import pytest
-from browser_support import Tab, chromium  # noqa: F401
 from view.handmade import SOURCE, gan, unrolled
+from view.pages import card, record
 
 import graphlab
-from graphlab.api.traces import timeline_of
 from graphlab.trace.timeline import Timeline
 from graphlab.view.export import to_dot
+from graphlab.view.images import svg_image
 from graphlab.view.page import fragment_html, page_html
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -30,39 +30,23 @@ COLLISIONS = """(graph) => {
       text.getBoundingClientRect().right > box(cell).right + 1),
   ].map((other) => `${cell.textContent} / ${other.textContent}`));
 }"""
+TRANSFORMER = """
+model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 12)
+out = model(torch.randn(2, 3, 8))
+out.sum().backward()
+"""
 
 
-@pytest.fixture
-def visit(chromium, tmp_path):  # noqa: F811
-    """Opens a trace, a timeline or some HTML. No page may log an error or ask for anything."""
-    with ExitStack() as stack:
-        tabs = []
-
-        def visit(content, **options):
-            path = tmp_path / f"{len(tabs)}.html"
-            content = timeline_of(content) if isinstance(content, graphlab.Trace) else content
-            path.write_text(content if isinstance(content, str) else page_html(content), "utf-8")
-            tabs.append(stack.enter_context(Tab(chromium, **options)))
-            tabs[-1].page.goto(path.as_uri())
-            return tabs[-1].page
-
-        yield visit
-        for tab in tabs:
-            assert tab.errors == []
-            assert tab.requests_outside(tmp_path.as_uri()) == []
+def export(page, kind):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=f"Export as {kind}").click()
+    return Path(download.value.path()).read_text("utf-8")
 
 
-def record(tmp_path, program):
-    pytest.importorskip("torch")
-    script = tmp_path / "train.py"
-    script.write_text("import torch\nfrom torch import nn\n" + program)
-    with suppress(RuntimeError), graphlab.record() as trace:
-        runpy.run_path(str(script))
-    return trace
-
-
-def card(page, name):
-    return page.locator(".graph").get_by_role("button", name=name, exact=True)
+def search(page, name):
+    page.get_by_role("searchbox").fill(name)
+    page.keyboard.press("Enter")
+    return page.locator(".cell.selected")
 
 
 def test_it_opens_on_the_fault(visit):
@@ -176,17 +160,11 @@ def test_the_svg_is_the_graph_as_folded_and_stepped_and_the_dot_is_that_of_to_do
     page = visit(timeline)
     card(page, "generator").click()
     page.locator(".jump[data-role=saved]").click()
-
-    def export(kind):
-        with page.expect_download() as download:
-            page.get_by_role("button", name=f"Export as {kind}").click()
-        return Path(download.value.path()).read_text("utf-8")
-
-    text = "".join(ElementTree.fromstring(export("SVG")).itertext())
+    text = "".join(ElementTree.fromstring(export(page, "SVG")).itertext())
     assert "TanhBackward0" in text
     assert 'c"<b>\\.2.weight' in text
     assert "stale" not in text
-    assert export("DOT") == to_dot(timeline)
+    assert export(page, "DOT") == to_dot(timeline)
 
 
 @pytest.mark.parametrize(("theme", "paper"), [("light", "255, 255, 255"), ("dark", "22, 24, 28")])
@@ -232,11 +210,7 @@ def test_twenty_thousand_nodes_show_as_a_few_cards(visit):
 
 
 def test_nothing_overlaps_in_a_transformer_however_it_is_unfolded(visit, tmp_path):
-    program = """
-model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 12)
-model(torch.randn(2, 3, 8)).sum().backward()
-"""
-    page = visit(record(tmp_path, program))
+    page = visit(record(tmp_path, TRANSFORMER))
     expect(card(page, "model.layers.11")).to_be_visible()
     assert page.locator(".cell").count() < 20
     for name in ("model.layers.4", "model.layers.4.self_attn", "model.layers.4.linear1"):
@@ -288,3 +262,81 @@ def test_a_saved_trace_shows_the_same_once_its_script_is_gone(visit, tmp_path):
         expect(explorer.locator(".row.current")).to_contain_text("x.backward()")
         expect(explorer.locator(".mark-needed")).to_be_visible()
     assert loaded.inner_html() == live.inner_html()
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_the_downloaded_svg_renders_as_the_screen_does(visit, theme):
+    page = visit(gan(), height=1400, color_scheme=theme)
+    card(page, "generator").click()
+    page.locator(".panes").evaluate("(panes) => { panes.style.height = '900px' }")
+    svg = export(page, "SVG")
+    size = {side: int(ElementTree.fromstring(svg).get(side)) for side in ("width", "height")}
+    # Put the drawing where the file has it: unscaled, inside a margin.
+    corner = page.locator(".graph").evaluate(
+        """(graph) => {
+          const { x, y } = graph.getBoundingClientRect();
+          graph.firstChild.setAttribute("transform", "translate(12 12)");
+          return { x: Math.round(x), y: Math.round(y) };
+        }"""
+    )
+    file = visit(f"<meta charset=utf-8><body style='margin:0'>{svg_image(svg, 'graph')}")
+    screen, rendered = (
+        matplotlib.image.imread(BytesIO(each.screenshot(clip=size | origin)))[..., :3]
+        for each, origin in ((page, corner), (file, {"x": 0, "y": 0}))
+    )
+    assert screen.std() > 0.1
+    assert (abs(screen - rendered).max(axis=2) > 0.1).mean() < 0.001
+
+
+def test_after_fit_a_search_shows_its_node_readably_and_zoom_stays_on_it(visit, tmp_path):
+    page = visit(record(tmp_path, TRANSFORMER))
+    for layer in (2, 9):
+        search(page, f"model.layers.{layer}.linear1.weight")
+    page.get_by_role("button", name="Fit the whole graph").click()
+    assert page.locator(".cell.selected text").first.bounding_box()["height"] < 5
+    found = search(page, "model.layers.2.norm1.weight")
+    expect(found).to_be_in_viewport(ratio=1)
+    assert found.locator("text").first.bounding_box()["height"] > 10
+
+    page.locator(".surface").press("0")
+    for _ in range(8):
+        page.keyboard.press("+")
+        expect(found).to_be_in_viewport(ratio=1)
+    before, step = found.bounding_box(), page.get_by_role("slider").input_value()
+    page.keyboard.press("Shift+ArrowLeft")
+    page.keyboard.press("Shift+ArrowDown")
+    after = found.bounding_box()
+    assert (after["x"] - before["x"], after["y"] - before["y"]) == pytest.approx((80, -80), abs=1)
+    expect(page.get_by_role("slider")).to_have_value(step)
+
+
+def test_a_jump_from_far_out_shows_the_fault_readably(visit):
+    page = visit(gan())
+    for _ in range(5):
+        page.get_by_role("button", name="Zoom out").click()
+    page.locator(".jump[data-role=needed]").click()
+    expect(page.locator(".cell.fault")).to_be_in_viewport(ratio=1)
+    assert page.locator(".cell.fault text").first.bounding_box()["height"] > 10
+
+
+def test_search_puts_a_whole_name_before_a_part_of_one(visit, tmp_path):
+    page = visit(record(tmp_path, TRANSFORMER))
+    expect(search(page, "out")).to_contain_text("→ out")
+    page.keyboard.press("Enter")
+    expect(page.locator(".details")).to_contain_text("out_proj")
+
+
+def test_a_phone_shows_the_whole_query_and_every_caption(visit):
+    page = visit(gan(), width=390)
+    search(page, "generator.0.weight")
+    is_cut = "(it) => it.scrollWidth > it.clientWidth || it.scrollHeight > it.clientHeight"
+    assert not page.get_by_role("searchbox").evaluate(is_cut)
+    expect(page.locator(".matches")).to_have_text("1 of 2")
+    tops = set()
+    for step in range(7):
+        page.get_by_role("slider").fill(str(step))
+        assert not page.locator(".transport").evaluate(is_cut)
+        assert not page.locator(".caption").evaluate(is_cut)
+        tops.add(page.locator(".lanes").evaluate("(lanes) => lanes.offsetTop"))
+    assert len(tops) == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390

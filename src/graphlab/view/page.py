@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import html
 import uuid
 from typing import Any
@@ -13,6 +12,7 @@ from graphlab.view.bundle import explorer_script
 from graphlab.view.dot import scene_dot
 from graphlab.view.explanation import explanation_html
 from graphlab.view.graphviz_layout import dot_to_svg
+from graphlab.view.images import svg_image
 from graphlab.view.payload import Scene
 from graphlab.view.scene import build_scene, scene_json
 from graphlab.view.text import explain
@@ -57,14 +57,10 @@ def fragment_html(timeline: Timeline) -> str:
 
 
 def static_html(timeline: Timeline, scene: Scene) -> str:
-    """The explanation and a picture, as an image since sanitisers remove inline SVG."""
     try:
-        svg = dot_to_svg(scene_dot(scene))
+        picture = svg_image(dot_to_svg(scene_dot(scene)), "The autograd graph")
     except GraphlabError as error:
         picture = f"<p>{html.escape(str(error))}</p>"
-    else:
-        source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-        picture = f'<img alt="The autograd graph" style="max-width:100%" src="{source}">'
     return f'<div class="graphlab-static">{explanation_html(timeline)}{picture}</div>'
 
 

@@ -6,7 +6,6 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from html import escape
 from itertools import cycle
 from typing import Any
 
@@ -15,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from graphlab.errors import GraphlabError
+from graphlab.view.images import svg_image
 
 # Each colour shows on white and on near-black, and has a pattern for those who cannot tell it.
 _COLOURS = ("#2f86d6", "#d9730d", "#2a9d6f", "#b565d8")
@@ -22,6 +22,11 @@ _DASHES = ("-", "--", ":", "-.")
 _HATCHES = ("", "///", "...", "xxx")
 # Stands for the colour of the surrounding text, which only the browser knows.
 _INK = "#010203"
+# An image cannot see the page's colours, so it brings a paper to go with its ink.
+_THEMES = (
+    "<style>svg { color: #1c2128; background: #ffffff }"
+    "@media (prefers-color-scheme: dark) { svg { color: #e6e9ee; background: #111111 } }</style>"
+)
 _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "svg.fonttype": "none",
@@ -40,7 +45,7 @@ _SMALLEST_EXPONENT = -16  # float64 resolves nothing smaller
 
 @dataclass(frozen=True, repr=False)
 class Plot:
-    """A picture that takes the text colour of its page. ``description`` says the same in words."""
+    """A picture for a light or a dark page. ``description`` says the same in words."""
 
     svg: str
     description: str
@@ -49,10 +54,7 @@ class Plot:
         return self.description
 
     def _repr_html_(self) -> str:
-        return (
-            f'<div role="img" aria-label="{escape(self.description)}" '
-            f'class="tex2jax_ignore mathjax_ignore">{self.svg}</div>'
-        )
+        return svg_image(self.svg.replace(">", f">{_THEMES}", 1), self.description)
 
 
 def gradient_errors(runs: Mapping[str, Mapping[str, float]], tolerance: float = 1e-6) -> Plot:

@@ -99,7 +99,7 @@ def test_training_a_variant_that_raises_says_so():
     panel = panel_of("molgan")
     panel.train.click()
     assert "stopped after 0 steps. RuntimeError" in panel.curves.value
-    assert "<svg" not in panel.curves.value
+    assert "<img" not in panel.curves.value
 
 
 @pytest.mark.parametrize(

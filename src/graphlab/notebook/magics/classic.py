@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
@@ -9,9 +10,27 @@ import torch
 from graphlab.api.traces import require_tensor
 from graphlab.errors import GraphlabError
 from graphlab.view.graphviz_layout import dot_to_svg
+from graphlab.view.images import svg_image
+
+_FULL_SIZE = 1200  # points; a picture with a longer side is scaled down to one screen
+_SCALED = (
+    "<p>This graph is scaled down to fit. Leave out <code>--torchviz</code> to get the explorer,"
+    " which folds, zooms and searches.</p>"
+)
 
 
-def torchviz_svg(tensor: Any, label: str, namespace: dict[str, Any]) -> str:
+def torchviz_output(tensor: Any, label: str, namespace: dict[str, Any]) -> dict[str, str]:
+    svg = _torchviz_svg(tensor, label, namespace)
+    description = f"The graph behind {label}, as torchviz draws it"
+    sides = re.findall(r'(?:width|height)="(\d+)pt"', svg.partition(">")[0])
+    if max(map(int, sides)) <= _FULL_SIZE:
+        html = svg_image(svg, description)
+    else:
+        html = svg_image(svg, description, "max-height:800px") + _SCALED
+    return {"text/html": html, "image/svg+xml": svg, "text/plain": description}
+
+
+def _torchviz_svg(tensor: Any, label: str, namespace: dict[str, Any]) -> str:
     from torchviz import make_dot
 
     require_tensor(tensor)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
 
-from IPython.display import SVG, display
+from IPython.display import display
 
 from graphlab.api.recording import Recording, explain_unrecorded
 from graphlab.api.traces import Trace, show
@@ -159,9 +159,9 @@ class Commands:
             raise GraphlabError(f"Cannot show {expression}: {error.args[0]}.") from None
         label = expression.partition("#")[0].strip()
         if "--torchviz" in words:
-            from graphlab.notebook.magics.classic import torchviz_svg
+            from graphlab.notebook.magics.classic import torchviz_output
 
-            display(SVG(data=torchviz_svg(tensor, label, self._shell.user_ns)))
+            display(torchviz_output(tensor, label, self._shell.user_ns), raw=True)
         else:
             output.show_explorer(show(tensor, label))
 

@@ -102,6 +102,33 @@ export class Camera {
     this.moveTo(shift(this.x, area.x, area.width, width), shift(this.y, area.y, area.height, height));
   }
 
+  /**
+   * Like `reveal`, but from too far out it first zooms in on `area`, so that it can be read.
+   * @param {Area} area
+   */
+  read(area) {
+    if (this.scale < SCALES.legible) {
+      const { width, height } = this.size;
+      const scale = SCALES.readable;
+      this.moveTo(width / 2 - (area.x + area.width / 2) * scale,
+        height / 2 - (area.y + area.height / 2) * scale, scale);
+    }
+    this.reveal(area);
+  }
+
+  /** @param {number} dx @param {number} dy */
+  pan(dx, dy) {
+    this.moveTo(this.x + dx, this.y + dy);
+    this.moved = true;
+  }
+
+  /** @param {number} factor @param {Area} area */
+  zoomOn(factor, area) {
+    this.zoom(factor, this.x + (area.x + area.width / 2) * this.scale,
+      this.y + (area.y + area.height / 2) * this.scale);
+    this.reveal(area);
+  }
+
   /** @param {Area} area */
   shows({ x, y, width, height }) {
     const [left, top] = [this.x + x * this.scale, this.y + y * this.scale];

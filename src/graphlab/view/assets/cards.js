@@ -104,7 +104,7 @@ export class Card {
     if (this.item.region) {
       const tensor = this.scene.tensors[saved.tensor];
       const origin = this.scene.places[saved.origin];
-      facts.push(tensor && bytesText(tensor.bytes), origin && `line ${origin.line}`);
+      facts.push(tensor && bytesText(tensor.bytes), origin?.label);
     } else if (saved.name && saved.owner && saved.owner !== saved.shape) {
       facts.unshift("as");
     }

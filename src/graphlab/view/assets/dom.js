@@ -69,3 +69,11 @@ export function setClasses(element, ...names) {
   const value = names.filter(Boolean).join(" ");
   if (element.getAttribute("class") !== value) element.setAttribute("class", value);
 }
+
+/**
+ * Ctrl+S, Shift+Enter and their like, which the explorer leaves to the page around it.
+ * @param {KeyboardEvent} event
+ */
+export function isNotebookShortcut({ key, ctrlKey, metaKey, altKey, shiftKey }) {
+  return ctrlKey || metaKey || altKey || (shiftKey && key === "Enter");
+}

@@ -2,8 +2,9 @@
 
 import { html } from "./dom.js";
 
-const PAINT = ["fill", "stroke", "stroke-width", "stroke-dasharray", "opacity", "display"];
-const TYPE = ["font-family", "font-size", "font-weight", "white-space"];
+const PAINT = ["fill", "fill-opacity", "stroke", "stroke-opacity", "stroke-width", "stroke-dasharray",
+  "stroke-linecap", "stroke-linejoin", "paint-order", "opacity", "display", "visibility"];
+const TYPE = ["font-family", "font-size", "font-style", "font-weight", "text-anchor", "white-space"];
 const EXPORT_MARGIN = 12;
 
 /** @param {string} name @param {string} type @param {string} text */

@@ -1,7 +1,7 @@
 // Putting the explorer together. `STYLE` is the style sheets' text, added when the files are joined.
 
 import { detailsPane } from "./details.js";
-import { html } from "./dom.js";
+import { html, isNotebookShortcut } from "./dom.js";
 import { GraphPane } from "./graph.js";
 import { Lanes } from "./lanes.js";
 import { legend } from "./legend.js";
@@ -23,7 +23,8 @@ export function mountExplorer(element, scene) {
 
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
-    // Keys pressed in here are not for the notebook, where "d d" deletes the cell.
+    if (isNotebookShortcut(event)) return;
+    // Plain keys are not for the notebook, where "d d" deletes the cell.
     event.stopPropagation();
     if (event.key === "Escape") store.select(null);
     else stepByKey(store, event);
@@ -37,7 +38,7 @@ export function mountExplorer(element, scene) {
   frame.classList.toggle("one-moment", scene.steps.length === 1);
 
   // A shadow root keeps the page's styles out, and several explorers apart.
-  const host = html("div", { class: "graphlab-explorer", "data-lm-suppress-shortcuts": "true" });
+  const host = html("div", { class: "graphlab-explorer" });
   host.attachShadow({ mode: "open" }).append(html("style", {}, STYLE), frame);
   element.replaceChildren(host);
   const stopFollowing = followTheme(host);

@@ -1,13 +1,14 @@
 // The graph pane: its tools, its pointer and keys, and the backward that travels through it.
 
 import { Camera } from "./camera.js";
-import { button, html, setChildren, setText, svg } from "./dom.js";
+import { button, html, isNotebookShortcut, setChildren, setText, svg } from "./dom.js";
 import { download, drawingAsSvg } from "./download.js";
 import { Drawing } from "./drawing.js";
 import { searchBox } from "./search.js";
 
 const TRAVEL_MS = { perNode: 90, most: 1400 };
 const ZOOM = 1.3;
+const PAN = 80;
 
 export class GraphPane {
   /** @param {Store} store */
@@ -18,7 +19,7 @@ export class GraphPane {
       class: "surface",
       tabindex: 0,
       role: "group",
-      "aria-label": "Autograd graph. Up and down choose a node; Enter folds it.",
+      "aria-label": "Autograd graph. Up and down choose a node; Enter folds it; Shift and the arrows pan.",
       onclick: (event) => this.click(event),
       onkeydown: (event) => this.key(event),
     }, svg("svg", { class: "graph" }, this.world));
@@ -47,16 +48,28 @@ export class GraphPane {
 
   tools() {
     const background = () => getComputedStyle(this.surface).backgroundColor;
-    return html("div", { class: "bar" },
+    return html("div", { class: "bar tools" },
       searchBox(this.store),
       this.more,
-      button("Zoom out", () => this.camera.zoom(1 / ZOOM), "−"),
-      button("Zoom in", () => this.camera.zoom(ZOOM), "+"),
+      button("Zoom out", () => this.zoom(1 / ZOOM), "−"),
+      button("Zoom in", () => this.zoom(ZOOM), "+"),
       button("Fit the whole graph", () => this.fit(), "Fit"),
       button("Export as SVG", () =>
         download("graph.svg", "image/svg+xml", drawingAsSvg(this.drawing, background())), "SVG"),
       button("Export as DOT, as the graph first opened", () =>
         download("graph.dot", "text/vnd.graphviz", this.store.scene.dot), "DOT"));
+  }
+
+  /**
+   * Zooms on the selection, or else on the fault, unless the user has panned away from it.
+   * @param {number} factor
+   */
+  zoom(factor) {
+    const { camera, store } = this;
+    const centre = [store.selected, store.finding?.item].map((number) => this.cellOf(number))
+      .find((cell) => cell && camera.shows(cell));
+    if (centre) camera.zoomOn(factor, centre);
+    else camera.zoom(factor);
   }
 
   fit() {
@@ -96,7 +109,7 @@ export class GraphPane {
     else this.drawing.update();
     if (turned || change.finding) this.frame();
     const wanted = this.cellOf(change.reveal);
-    if (wanted) camera.reveal(wanted);
+    if (wanted) camera.read(wanted);
     else if (change.stepped) this.follow();
   }
 
@@ -168,17 +181,23 @@ export class GraphPane {
       this.cellOf(number)?.element.focus({ preventScroll: true });
     };
     const fold = () => current?.card.foldable && store.toggle(current.number);
-    const action = {
+    const pan = event.shiftKey && {
+      ArrowLeft: () => camera.pan(PAN, 0),
+      ArrowRight: () => camera.pan(-PAN, 0),
+      ArrowUp: () => camera.pan(0, PAN),
+      ArrowDown: () => camera.pan(0, -PAN),
+    }[event.key];
+    const action = pan || {
       ArrowDown: () => choose(1),
       ArrowUp: () => choose(-1),
       Enter: fold,
       " ": fold,
-      "+": () => camera.zoom(ZOOM),
-      "=": () => camera.zoom(ZOOM),
-      "-": () => camera.zoom(1 / ZOOM),
+      "+": () => this.zoom(ZOOM),
+      "=": () => this.zoom(ZOOM),
+      "-": () => this.zoom(1 / ZOOM),
       0: () => this.fit(),
     }[event.key];
-    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!action || isNotebookShortcut(event)) return;
     event.preventDefault();
     action();
   }

@@ -173,7 +173,10 @@ export class Lanes {
   gradientLane({ name, updates }) {
     const { scene } = this.store;
     /** @param {FeedEntry} call */
-    const lineOf = ({ place }) => (place == null ? "an unseen call" : `line ${scene.places[place].line}`);
+    const lineOf = ({ place }) => {
+      if (place == null) return "an unseen call";
+      return scene.files.length > 1 ? scene.places[place].label : `line ${scene.places[place].line}`;
+    };
     const marks = updates.flatMap(({ step, fed }) => {
       const lines = fed.map(lineOf);
       const sources = [...new Set(lines)].map((line) => {

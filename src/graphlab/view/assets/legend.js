@@ -12,7 +12,7 @@ const READING = [
     "▽ read, ○ freed, ✕ needed. In an optimizer's lane + is a backward that fed the step ■. " +
     "Crowded marks shrink to ticks. A dashed column is a stretch left out."],
   ["Keys", "← → step; Home and End go to either end. In the graph ↑ ↓ choose, Enter folds, + − zoom " +
-    "and 0 fits. Esc clears the selection. Drag to pan; Ctrl and the wheel zoom."],
+    "and 0 fits. Shift with an arrow pans, as dragging does. Ctrl and the wheel zoom. Esc clears the selection."],
 ];
 
 /** @param {Scene} scene */

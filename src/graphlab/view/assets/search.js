@@ -13,18 +13,11 @@ export function searchBox(store) {
 
   /** @param {string} query */
   function find(query) {
-    /** @type {number[]} */
-    const found = [];
-    scene.items.forEach((item, number) => {
-      const names = [item.label, item.name, item.module, ...(item.saved ?? []).map((s) => s.name)];
-      const matching = names.some((name) => name?.toLowerCase().includes(query));
-      if (matching && item.parent != null) found.push(number);
-    });
-    /** @param {number} number */
-    const elsewhere = (number) => +(sheetOf(scene, number) !== store.now.sheet);
-    /** @param {number} number */
-    const inexact = (number) => +(scene.items[number].label.toLowerCase() !== query);
-    return found.sort((a, b) => elsewhere(a) - elsewhere(b) || inexact(a) - inexact(b));
+    const found = scene.items.map((item, number) => ({ number, rank: rankOf(item, query) }))
+      .filter(({ rank }) => rank >= 0);
+    /** @param {{ number: number }} match */
+    const elsewhere = ({ number }) => +(sheetOf(scene, number) !== store.now.sheet);
+    return found.sort((a, b) => a.rank - b.rank || elsewhere(a) - elsewhere(b)).map(({ number }) => number);
   }
 
   // Typing only counts, since every partial name would otherwise unfold a box of its own.
@@ -36,9 +29,10 @@ export function searchBox(store) {
   }
 
   /** @param {KeyboardEvent} event */
-  function onkeydown({ key, shiftKey }) {
-    if (key !== "Enter" || !matches.length) return;
-    position = shiftKey ? (position > 0 ? position : matches.length) - 1 : (position + 1) % matches.length;
+  function onkeydown(event) {
+    if (event.key !== "Enter" || event.ctrlKey || event.metaKey || !matches.length) return;
+    event.stopPropagation(); // here Shift+Enter is the previous match, and not the next cell
+    position = event.shiftKey ? (position > 0 ? position : matches.length) - 1 : (position + 1) % matches.length;
     setText(count, `${position + 1} of ${matches.length}`);
     store.seek(matches[position]);
   }
@@ -47,4 +41,23 @@ export function searchBox(store) {
     type: "search", placeholder: "Find by name", "aria-label": "Find by name", oninput, onkeydown,
   });
   return html("span", { class: "search" }, input, count);
+}
+
+/**
+ * How well `item` answers `query`, from 0, or -1. For `out`: the tensor `out`, a module `out`, a node
+ * that saved `out`, then `model.out`, `out_proj`, and only then `dropout`.
+ * @param {Item} item @param {string} query
+ */
+function rankOf({ name, label, module, saved, parent }, query) {
+  if (parent == null) return -1;
+  const names = [name, label, module, ...(saved ?? []).map((entry) => entry.name)]
+    .map((text) => text?.toLowerCase() ?? "");
+  return [
+    names[0] === query,
+    names[1] === query,
+    names.includes(query),
+    names.some((text) => text.endsWith(`.${query}`)),
+    names.some((text) => `.${text}`.includes(`.${query}`)),
+    names.some((text) => text.includes(query)),
+  ].indexOf(true);
 }

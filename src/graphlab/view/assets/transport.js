@@ -34,6 +34,7 @@ export function transport(store) {
   }, level);
   const amount = html("b");
   const caption = html("p", { "aria-live": "polite" });
+  const longest = scene.steps.reduce((most, { text }) => (text.length > most.length ? text : most), "");
 
   store.subscribe(() => {
     const { step, now } = store;
@@ -57,7 +58,7 @@ export function transport(store) {
   return html("section", { class: "transport", "aria-label": "Time" },
     html("div", { class: "controls" }, html("span", { class: "buttons" }, buttons), slider, position,
       html("span", { class: "gauge", title: about }, "saved for backward", meter, amount)),
-    caption);
+    html("div", { class: "captions", "data-longest": longest }, caption));
 }
 
 /**
@@ -66,7 +67,7 @@ export function transport(store) {
  */
 export function stepByKey(store, event) {
   const typing = /** @type {Element} */ (event.target).matches("input, select");
-  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (typing || event.defaultPrevented) return;
   const step = { ArrowLeft: store.step - 1, ArrowRight: store.step + 1, Home: 0, End: Infinity }[event.key];
   if (step == null) return;
   event.preventDefault();
