@@ -12,6 +12,7 @@ from graphlab.errors import GraphlabError
 from graphlab.notebook.toggles.panel import LessonPanel
 from graphlab.notebook.toggles.progress import Progress
 from graphlab.notebook.toggles.verdicts import measure_all
+from graphlab.view.widget import view_of
 
 __all__ = ["show_lesson"]
 
@@ -25,7 +26,7 @@ def show_lesson(name: str) -> None:
         display(measure_all(lesson, with_inductor=True))
         return
     progress = Progress()
-    output = display(progress.widget, display_id=True)
+    output = display(view_of(progress.widget), raw=True, display_id=True)
     try:
         # A saved notebook keeps this table when the widgets are gone. Inductor waits for a click.
         verdicts = measure_all(lesson, with_inductor=False, report=progress.report)
@@ -33,4 +34,4 @@ def show_lesson(name: str) -> None:
     finally:
         progress.hide()
     fallbacks = {"text/html": verdicts._repr_html_(), "text/plain": repr(verdicts)}
-    output.update(panel.widget._repr_mimebundle_() | fallbacks, raw=True)
+    output.update(view_of(panel.widget) | fallbacks, raw=True)
