@@ -8,6 +8,8 @@ from graphlab.errors import GraphlabError
 from graphlab.gradients import capture, measure
 from graphlab.gradients.random_state import seeded
 from graphlab.gradients.result import Comparison, NetworkResult, ParameterResult
+from graphlab.gradients.rounding import Reruns
+from graphlab.gradients.switches import switches_restored
 
 __all__ = ["Comparison", "NetworkResult", "ParameterResult", "compare"]
 
@@ -25,8 +27,9 @@ def compare(
     reference may return ``{network: {parameter: gradient}}`` instead of stepping. A candidate
     that raises, leaves a gradient out or produces a NaN gives a result, not an exception.
 
-    ``tolerance`` is the largest relative error that counts as correct. By default it follows the
-    least precise gradient: 1e-6 for float64, 1e-4 for float32 and 5e-2 for half precision.
+    ``tolerance`` is the largest relative error that counts as correct. By default it follows each
+    gradient's type: 1e-6 for float64, 1e-4 for float32 and 5e-2 for half precision. Where a larger
+    error could be rounding, both functions are called again to find out.
     """
     for role, function in (("candidate", candidate), ("reference", reference)):
         if not callable(function):
@@ -36,8 +39,12 @@ def compare(
             )
     if tolerance is not None and not tolerance >= 0:
         raise GraphlabError(f"The tolerance must be zero or more, not {tolerance}.")
-    with seeded(seed):
-        expected = capture.capture_reference(reference)
-    with seeded(seed):
-        actual = capture.capture(candidate)
-    return measure.measure(actual, expected, tolerance)
+
+    def run_both() -> list[capture.Run]:
+        with seeded(seed), switches_restored():
+            expected = capture.capture_reference(reference)
+        with seeded(seed), switches_restored():
+            return [capture.capture(candidate), expected]
+
+    actual, expected = runs = run_both()
+    return measure.measure(actual, expected, tolerance, Reruns(runs, run_both))

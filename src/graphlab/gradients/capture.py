@@ -12,11 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from graphlab.errors import GraphlabError
+from graphlab.gradients import random_state
 from graphlab.gradients.names import Name, Namer
+from graphlab.gradients.updates import Update, cpu_copy, watch_updates
 
 _SAMPLED_WEIGHTS = 32
 
@@ -29,9 +29,15 @@ class Consumed:
     optimizer: str | None
     shape: tuple[int, ...] | None
     steps: list[list[Tensor | None]] = field(default_factory=list)
-    # Both are None for a gradient that a reference returned.
+    random_states: list[int] = field(default_factory=list)  # a digest for each step
+    # These are None for a gradient that a reference returned.
     parameter: Tensor | None = None
-    first_weights: bytes | None = None
+    first_weights: bytes | None = None  # a sample, from before the first step
+    last_weights: Tensor | None = None  # as the last step left them
+
+    def calls(self, step: int) -> list[Tensor | None]:
+        """The gradients of one step, counted from 0. A step that was not taken has none."""
+        return (self.steps[step] if step < len(self.steps) else []) or [None]
 
 
 @dataclass
@@ -54,16 +60,16 @@ def capture(
     ``names`` gives modules and optimizers names that win over the function's own variables.
     """
     run = Run()
-    failure: Exception | None = None
+    failure: BaseException | None = None
     try:
         with nullcontext() if within is None else within:
             try:
                 _watch(function, run, names or {})
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 failure = error
                 run.error, run.error_line = f"{type(error).__name__}: {error}", _own_line(error)
                 raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if error is not failure:
             raise
     finally:
@@ -78,7 +84,7 @@ def capture_reference(
     run = Run()
     try:
         _watch(function, run, names or {})
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         summary = str(error).partition("\n")[0]
         raise GraphlabError(f"The reference raised {type(error).__name__}: {summary}") from error
 
@@ -96,69 +102,31 @@ def capture_reference(
 
 
 def _watch(function: Callable[[], object], run: Run, names: Mapping[str, object]) -> None:
-    watcher = _StepWatcher(run, Namer(names))
-    # A compiled training step must call the hook, not trace it.
-    with register_optimizer_step_pre_hook(torch.compiler.disable(watcher.before_step)):
-        run.returned = function()
+    namer = Namer(names)
+    known: dict[Tensor, Consumed] = {}
 
+    def before(update: Update) -> None:
+        new = [parameter for parameter in update.parameters if parameter not in known]
+        if new and update.optimizer is not None:
+            label, found = namer.name(update.optimizer, update.parameters, _callers())
+            for parameter in new:
+                consumed = Consumed(found[id(parameter)], label, tuple(parameter.shape))
+                consumed.parameter, consumed.first_weights = parameter, _sample(parameter)
+                known[parameter] = consumed
 
-class _StepWatcher:
-    def __init__(self, run: Run, namer: Namer) -> None:
-        self._run = run
-        self._namer = namer
-        self._by_id: dict[int, Consumed] = {}
+    def after(update: Update) -> None:
+        state = random_state.digest()
+        for parameter, gradients in update.gradients.items():
+            consumed = known[parameter]
+            consumed.steps.append(gradients)
+            consumed.random_states.append(state)
+            consumed.last_weights = cpu_copy(parameter)
 
-    def before_step(
-        self, optimizer: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], dict[str, Any]] | None:
-        frames = _callers()
-        # A subclass or wrapper that calls another step() consumes each gradient only once.
-        outer = {id(p) for other in _stepping(frames)[:-1] for p in _parameters(other)}
-        parameters = [p for p in _parameters(optimizer) if id(p) not in outer]
-        # GradScaler leaves both unscaling and skipping to a fused optimizer.
-        scale = getattr(optimizer, "grad_scale", None)
-        if not parameters or getattr(optimizer, "found_inf", False):
-            return None
-        self._track(optimizer, parameters, frames)
-        steps: list[list[Tensor | None]] = [[] for _ in parameters]
-        for parameter, step in zip(parameters, steps, strict=True):
-            self._by_id[id(parameter)].steps.append(step)
-
-        @torch.compiler.disable
-        def keep_gradients() -> None:
-            for parameter, step in zip(parameters, steps, strict=True):
-                step.append(_copy(parameter.grad, scale))
-
-        closure = args[1] if len(args) > 1 else kwargs.get("closure")
-        if not callable(closure):
-            keep_gradients()
-            return None
-
-        def watched_closure(*closure_args: Any, **closure_kwargs: Any) -> Any:
-            loss = closure(*closure_args, **closure_kwargs)
-            keep_gradients()
-            return loss
-
-        if len(args) > 1:
-            return (args[0], watched_closure, *args[2:]), kwargs
-        return args, {**kwargs, "closure": watched_closure}
-
-    def _track(
-        self, optimizer: Optimizer, parameters: list[Tensor], frames: list[FrameType]
-    ) -> None:
-        new = [parameter for parameter in parameters if id(parameter) not in self._by_id]
-        if not new:
-            return
-        label, names = self._namer.name(optimizer, parameters, frames)
-        for parameter in new:
-            consumed = Consumed(names[id(parameter)], label, tuple(parameter.shape))
-            consumed.parameter, consumed.first_weights = parameter, _sample(parameter)
-            self._by_id[id(parameter)] = consumed
-            self._run.parameters.append(consumed)
-
-
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    try:
+        with watch_updates(before, after):
+            run.returned = function()
+    finally:
+        run.parameters = [consumed for consumed in known.values() if consumed.steps]
 
 
 def _callers() -> list[FrameType]:
@@ -171,24 +139,6 @@ def _callers() -> list[FrameType]:
     return frames[:0:-1]
 
 
-def _stepping(frames: list[FrameType]) -> list[Optimizer]:
-    """The optimizers whose step() is running, read from torch's wrapper that calls the hooks."""
-    return [
-        frame.f_locals["self"]
-        for frame in frames
-        if frame.f_code.co_name == "wrapper"
-        and frame.f_globals.get("__name__") == Optimizer.__module__
-        and isinstance(frame.f_locals.get("self"), Optimizer)
-    ]
-
-
-def _copy(gradient: Tensor | None, scale: Tensor | None = None) -> Tensor | None:
-    if gradient is None:
-        return None
-    copy = gradient.detach().to_dense().to("cpu", copy=True)
-    return copy if scale is None else copy / scale.item()
-
-
 def _sample(parameter: Tensor) -> bytes:
     """A few weights in float32, by which a model and its ``.double()`` twin know each other."""
     values = parameter.detach().to_dense().flatten()
@@ -199,7 +149,7 @@ def _sample(parameter: Tensor) -> bytes:
 def _returned_gradients(returned: object) -> list[Consumed]:
     if not isinstance(returned, Mapping):
         return []
-    gradients = []
+    gradients, state = [], random_state.digest()
     for network, parameters in returned.items():
         if not isinstance(parameters, Mapping):
             return []
@@ -208,11 +158,11 @@ def _returned_gradients(returned: object) -> list[Consumed]:
                 return []
             name = Name(str(network), str(path), frozenset({f"{network}.{path}"}))
             shape = None if gradient is None else tuple(gradient.shape)
-            gradients.append(Consumed(name, None, shape, [[_copy(gradient)]]))
+            gradients.append(Consumed(name, None, shape, [[cpu_copy(gradient)]], [state]))
     return gradients
 
 
-def _own_line(error: Exception) -> str | None:
+def _own_line(error: BaseException) -> str | None:
     """The innermost line of the watched function's own file that the error passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     watched = [frame for frame in frames if frame.filename != __file__]

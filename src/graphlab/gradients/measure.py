@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from graphlab.errors import GraphlabError
+from graphlab.gradients import notes
 from graphlab.gradients.capture import Consumed, Run
+from graphlab.gradients.distance import Sums, between, over_calls
 from graphlab.gradients.match import match
 from graphlab.gradients.result import Comparison, NetworkResult, ParameterResult
+from graphlab.gradients.rounding import DOUBLE, Reruns, precision_of
 
 # A parameter's name, then what the candidate and the reference consumed for it.
 _Row = tuple[str, Consumed | None, Consumed | None]
@@ -21,42 +22,13 @@ class NothingMatches(GraphlabError):
     """The two functions have no parameter in common, so there is nothing to measure."""
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """Squared norms and the dot product, which add up from parameters to their network."""
-
-    actual: float = 0.0
-    expected: float = 0.0
-    difference: float = 0.0
-    dot: float = 0.0
-
-    def __add__(self, other: _Sums) -> _Sums:
-        return _Sums(
-            self.actual + other.actual,
-            self.expected + other.expected,
-            self.difference + other.difference,
-            self.dot + other.dot,
-        )
-
-    @property
-    def error(self) -> float:
-        if not math.isfinite(self.difference):
-            return math.nan
-        return math.sqrt(self.difference / (self.expected or self.actual or 1.0))
-
-    @property
-    def cosine(self) -> float | None:
-        lengths = math.sqrt(self.actual) * math.sqrt(self.expected)
-        return max(-1.0, min(1.0, self.dot / lengths)) if 0 < lengths < math.inf else None
-
-
-def measure(actual: Run, expected: Run, tolerance: float | None = None) -> Comparison:
-    """Compare a candidate's run with a reference's."""
-    epsilon = _coarsest_epsilon(actual, expected)
-    if tolerance is None:
-        tolerance = 1e-6 if epsilon < 1e-10 else 1e-4 if epsilon < 1e-5 else 5e-2
+def measure(
+    actual: Run, expected: Run, tolerance: float | None = None, reruns: Reruns | None = None
+) -> Comparison:
+    """Compare a candidate's run with a reference's. With no ``reruns``, rounding is estimated."""
+    judge = _Judge(actual, expected, tolerance, reruns)
     if actual.error is not None:
-        return Comparison("raises", {}, tolerance, actual.error, actual.error_line)
+        return Comparison("raises", {}, judge.loosest, actual.error, actual.error_line)
 
     stepped = {id(consumed.parameter) for consumed in actual.parameters}
     if any(id(consumed.parameter) in stepped for consumed in expected.parameters):
@@ -67,29 +39,21 @@ def measure(actual: Run, expected: Run, tolerance: float | None = None) -> Compa
     pairs = match(actual.parameters, expected.parameters)
     if actual.parameters and not pairs:
         raise NothingMatches(
-            f"No parameter of the candidate ({_listed(actual.parameters)}) matches one of the "
-            f"reference ({_listed(expected.parameters)}): build the same models in both."
+            f"No parameter of the candidate ({notes.listed(actual.parameters)}) matches one of "
+            f"the reference ({notes.listed(expected.parameters)}): build the same models in both."
         )
     networks = {
-        name: _network_result(name, rows, tolerance, epsilon)
+        name: judge.network(name, rows)
         for name, rows in _group(actual.parameters, expected.parameters, pairs).items()
     }
+    remarks = [*notes.on_closure_calls(pairs)]
     is_correct = all(network.correct for network in networks.values())
-    notes = () if is_correct else _notes(actual.parameters, expected.parameters, pairs)
+    if not is_correct:
+        remarks += notes.on_wrong_gradients(
+            actual.parameters, expected.parameters, pairs, judge.first_wrong
+        )
     verdict = "correct" if is_correct else "wrong-gradient"
-    return Comparison(verdict, networks, tolerance, notes=notes)
-
-
-def _coarsest_epsilon(*runs: Run) -> float:
-    dtypes = {
-        gradient.dtype
-        for run in runs
-        for consumed in run.parameters
-        for step in consumed.steps
-        for gradient in step
-        if gradient is not None and (gradient.is_floating_point() or gradient.is_complex())
-    }
-    return max(torch.finfo(dtype).eps for dtype in dtypes or {torch.float64})
+    return Comparison(verdict, networks, judge.loosest, notes=tuple(remarks))
 
 
 def _group(
@@ -110,45 +74,76 @@ def _group(
     return groups
 
 
-def _network_result(name: str, rows: list[_Row], tolerance: float, epsilon: float) -> NetworkResult:
-    """The first wrong step, since later ones inherit its damage; otherwise the least exact."""
-    sides = [side for _, ours, theirs in rows for side in (ours, theirs) if side is not None]
-    optimizer = next((ours.optimizer for _, ours, _ in rows if ours is not None), None)
-    steps = max(len(side.steps) for side in sides)
-    results = []
-    for step in range(steps):
-        measured = [_sums(_calls(ours, step), _calls(theirs, step)) for _, ours, theirs in rows]
-        total = sum((sums for sums, _ in measured), _Sums())
-        # A gradient that is zero in theory, like a bias before BatchNorm, is all rounding error.
-        rounding = min(10 * epsilon, tolerance) ** 2 * total.expected
-        parameters = []
-        for (path, _, _), (sums, problem) in zip(rows, measured, strict=True):
-            is_close = sums.error <= tolerance or sums.difference <= rounding
-            correct = problem is None and is_close
-            parameters.append(ParameterResult(path, sums.error, sums.cosine, correct, problem))
-        error = total.error
-        if any(problem == "missing" for _, problem in measured) and error < 1:
-            error = 1.0
-        result = NetworkResult(
-            name, optimizer, error, total.cosine, tuple(parameters), step + 1, steps
-        )
-        if not result.correct:
-            return result
-        results.append(result)
-    return max(results, key=lambda result: result.error)
+class _Judge:
+    def __init__(
+        self, actual: Run, expected: Run, tolerance: float | None, reruns: Reruns | None
+    ) -> None:
+        self._tolerance, self._reruns = tolerance, reruns
+        # A float32 gradient may have passed through a half-precision network.
+        self._coarsest = precision_of([*actual.parameters, *expected.parameters])
+        self.loosest = self._coarsest.tolerance if tolerance is None else tolerance
+        self.first_wrong: dict[Consumed, int] = {}
+
+    def network(self, name: str, rows: list[_Row]) -> NetworkResult:
+        """The first wrong step, since later ones inherit its damage; otherwise the least exact."""
+        optimizer = next((ours.optimizer for _, ours, _ in rows if ours is not None), None)
+        steps = max(len(side.steps) for _, *sides in rows for side in sides if side is not None)
+        weights = sum(between(ours.last_weights, None).actual for _, ours, _ in rows if ours)
+        results, largest = [], 0.0
+        for step in range(steps):
+            measured = [_sums(_calls(ours, step), _calls(theirs, step)) for _, ours, theirs in rows]
+            total = sum((sums for sums, _ in measured), Sums())
+            largest = max(largest, math.sqrt(total.expected))
+            sizes = largest, math.sqrt(weights) if math.isfinite(weights) else 0.0
+            parameters = tuple(
+                self._parameter(row, step, sums, problem, *sizes)
+                for row, (sums, problem) in zip(rows, measured, strict=True)
+            )
+            error = total.error
+            if any(problem == "missing" for _, problem in measured) and error < 1:
+                error = 1.0
+            result = NetworkResult(
+                name, optimizer, error, total.cosine, parameters, step + 1, steps
+            )
+            if not result.correct:
+                return result
+            results.append(result)
+        return max(results, key=lambda result: result.error)
+
+    def _parameter(
+        self, row: _Row, step: int, sums: Sums, problem: str | None, gradient: float, weights: float
+    ) -> ParameterResult:
+        """``gradient`` is the network's largest so far, and ``weights`` the norm of its weights."""
+        path, ours, theirs = row
+        precision = precision_of([ours, theirs])
+        tolerance = precision.tolerance if self._tolerance is None else self._tolerance
+        # A stricter tolerance than the type's own allows less rounding too.
+        share = min(1.0, tolerance / precision.tolerance)
+
+        def is_rounding() -> bool:
+            if not (ours and theirs and share):
+                return False
+            difference = sums.distance / share
+            if difference <= DOUBLE.usual_rounding * gradient:
+                return True
+            if difference > self._coarsest.most_rounding * max(gradient, weights):
+                return False
+            reruns = self._reruns
+            seen = reruns.is_rounding([ours, theirs], step, difference) if reruns else None
+            return difference <= precision.usual_rounding * gradient if seen is None else seen
+
+        correct = problem is None and (sums.error <= tolerance or is_rounding())
+        if ours and not correct:
+            self.first_wrong[ours] = step
+        return ParameterResult(path, sums.error, sums.cosine, correct, problem)
 
 
 def _calls(consumed: Consumed | None, step: int) -> list[Tensor | None]:
-    has_step = consumed is not None and step < len(consumed.steps)
-    return (consumed.steps[step] if consumed and has_step else []) or [None]
+    return [None] if consumed is None else consumed.calls(step)
 
 
-def _sums(actual: list[Tensor | None], expected: list[Tensor | None]) -> tuple[_Sums, str | None]:
-    total = _Sums()
-    # Rounding can end one line search a closure call sooner than the other.
-    for ours, theirs in zip(actual, expected, strict=False):
-        a, b = _flat(ours, like=theirs), _flat(theirs, like=ours)
-        total += _Sums(float(a @ a), float(b @ b), float((a - b) @ (a - b)), float(a @ b))
+def _sums(actual: list[Tensor | None], expected: list[Tensor | None]) -> tuple[Sums, str | None]:
+    total = over_calls(actual, expected)
     if not math.isfinite(total.actual):
         return total, "not finite"
     if not math.isfinite(total.expected):
@@ -158,52 +153,3 @@ def _sums(actual: list[Tensor | None], expected: list[Tensor | None]) -> tuple[_
     if expected[0] is None and total.actual:
         return total, "not in the reference"
     return total, None
-
-
-def _flat(gradient: Tensor | None, like: Tensor | None) -> Tensor:
-    if gradient is None:
-        gradient = torch.zeros(0, device="cpu") if like is None else torch.zeros_like(like)
-    if gradient.is_complex():
-        gradient = torch.view_as_real(gradient.resolve_conj())
-    return gradient.double().flatten()
-
-
-def _notes(
-    actual: list[Consumed], expected: list[Consumed], pairs: dict[Consumed, Consumed]
-) -> tuple[str, ...]:
-    """Reasons for a wrong verdict that the numbers alone do not show."""
-    if not actual:
-        return ("No optimizer took a step.",)
-    notes = []
-    paired = set(pairs.values())
-    if only_theirs := [theirs for theirs in expected if theirs not in pairs]:
-        notes.append(f"Nothing that was stepped matches the reference's {_listed(only_theirs)}.")
-    if only_ours := [ours for ours in actual if ours not in paired]:
-        notes.append(f"Nothing in the reference matches {_listed(only_ours)}.")
-    if moved := [
-        ours
-        for theirs, ours in pairs.items()
-        if theirs.first_weights not in (None, ours.first_weights)
-    ]:
-        notes.append(
-            f"At the first step, the weights of {_listed(moved)} already differ from the "
-            "reference's: they were built in another order, or changed before the step."
-        )
-    counts = {
-        ours.optimizer: (len(ours.steps), len(theirs.steps)) for theirs, ours in pairs.items()
-    }
-    notes.extend(
-        f"Steps taken by {optimizer}: {taken} here, {wanted} in the reference."
-        for optimizer, (taken, wanted) in counts.items()
-        if taken != wanted
-    )
-    return tuple(notes)
-
-
-def _listed(parameters: list[Consumed], limit: int = 3) -> str:
-    names = [
-        f"{consumed.name.network}.{consumed.name.parameter} {list(consumed.shape or ())}"
-        for consumed in parameters[:limit]
-    ]
-    more = f" and {len(parameters) - limit} more" if len(parameters) > limit else ""
-    return ", ".join(names) + more

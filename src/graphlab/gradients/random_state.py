@@ -2,28 +2,48 @@
 
 from __future__ import annotations
 
+import pickle
 import random
 import sys
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Seed torch (CPU, CUDA and MPS), ``random`` and NumPy's global generator for the block."""
+    """Seed torch, on every device, and the global generators of ``random`` and NumPy."""
     with ExitStack() as on_exit:
-        on_exit.callback(random.setstate, random.getstate())
-        on_exit.callback(torch.set_rng_state, torch.get_rng_state())
-        if torch.cuda.is_available():
-            on_exit.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
-        if torch.backends.mps.is_available():
-            on_exit.callback(torch.mps.set_rng_state, torch.mps.get_rng_state())
-        numpy = sys.modules.get("numpy")  # Torch has imported it, if it is installed.
-        if numpy is not None:
-            on_exit.callback(numpy.random.set_state, numpy.random.get_state())
+        for get_state, set_state in _generators():
+            on_exit.callback(set_state, get_state())
+        if numpy := sys.modules.get("numpy"):
             numpy.random.seed(seed % 2**32)
         random.seed(seed)
         torch.manual_seed(seed)
         yield
+
+
+def digest() -> int:
+    """A number that two runs from one seed share only while they have drawn equally much."""
+    states = (get_state() for get_state, _ in _generators())
+    plain = [bytes(state.tolist()) if torch.is_tensor(state) else state for state in states]
+    return zlib.crc32(pickle.dumps(plain))
+
+
+def _generators() -> Iterator[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    yield random.getstate, random.setstate
+    yield torch.get_rng_state, torch.set_rng_state
+    if numpy := sys.modules.get("numpy"):  # Torch has imported it, if it is installed.
+        yield numpy.random.get_state, numpy.random.set_state
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        module = torch.get_device_module(accelerator)
+        for index in range(module.device_count()):
+            device = torch.device(accelerator.type, index)
+            yield (
+                partial(module.get_rng_state, device),
+                partial(module.set_rng_state, device=device),
+            )

@@ -52,6 +52,8 @@ class Comparison:
 
     ``verdict`` is "raises", "wrong-gradient" or "correct". For "raises", ``error`` is the
     exception as text, ``error_line`` the source line it came from, and ``networks`` is empty.
+    ``tolerance`` is the largest that any parameter was allowed. ``cause`` is set where an exercise
+    or a lesson knows what went wrong, and then stands in the summary.
     """
 
     verdict: str
@@ -60,6 +62,7 @@ class Comparison:
     error: str | None = None
     error_line: str | None = None
     notes: tuple[str, ...] = ()
+    cause: str | None = None
 
     def __bool__(self) -> bool:
         return self.verdict == "correct"
@@ -74,12 +77,16 @@ class Comparison:
     @property
     def summary(self) -> str:
         """One sentence: what was raised, or which networks are wrong and how far."""
+        if self.cause is not None:
+            return self.cause
         if self.error is not None:
             return self.error.partition("\n")[0]
         wrong = [_describe(network) for network in self.networks.values() if not network.correct]
         if wrong:
             return "; ".join(wrong) + "."
-        return f"every gradient is within {self.tolerance:g} of the reference."
+        errors = [each.error for network in self.networks.values() for each in network.parameters]
+        rounding = ", apart from rounding" if max(errors, default=0) > self.tolerance else ""
+        return f"every gradient is within {self.tolerance:g} of the reference{rounding}."
 
     def __repr__(self) -> str:
         return "\n".join(filter(None, [f"{self.verdict}: {self.summary}", self.details_text()]))

@@ -28,9 +28,7 @@ def clean_slate() -> Iterator[None]:
     settings of Dynamo, AOTAutograd and Inductor are as they were. A function that was compiled
     before the block compiles again on its next call.
     """
-    with ExitStack() as on_exit:
-        for config in CONFIGS:
-            on_exit.callback(_restore, config, _snapshot(config))
+    with settings_restored(), ExitStack() as on_exit:
         on_exit.callback(torch.compiler.reset)
         torch.compiler.reset()
 
@@ -42,6 +40,15 @@ def clean_slate() -> Iterator[None]:
             if name in config_entries(config):
                 # A patch would not reach a backward that compiles on another thread.
                 config_entries(config)[name].env_value_force = False
+        yield
+
+
+@contextmanager
+def settings_restored() -> Iterator[None]:
+    """Undo what the block does to the settings of Dynamo, AOTAutograd and Inductor."""
+    with ExitStack() as on_exit:
+        for config in CONFIGS:
+            on_exit.callback(_restore, config, _snapshot(config))
         yield
 
 

@@ -9,6 +9,7 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 AutogradNode = Any  # torch's nodes share no base class
 _C: Any = torch._C
@@ -18,6 +19,7 @@ functions_disabled = _C.DisableTorchFunction
 push_mode = _C._push_on_torch_function_stack
 pop_mode = _C._pop_torch_function_stack
 mode_count = _C._len_torch_function_stack
+DispatchMode = TorchDispatchMode
 set_grad_enabled = _C._set_grad_enabled
 
 # The engine

@@ -1,0 +1,87 @@
+"""Put torch's global switches back after a block of someone else's code."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from graphlab.recorder.compiled.clean_slate import settings_restored
+from graphlab.recorder.torch_internals import global_state
+
+# How to read a switch, and how to set it to what was read.
+Switch = tuple[Callable[[], Any], Callable[[Any], object]]
+
+_CUDNN_FLAGS = ("enabled", "benchmark", "deterministic", "allow_tf32")
+_BACKEND_FLAGS = (
+    *((torch.backends.cudnn, name) for name in _CUDNN_FLAGS),
+    (torch.backends.mkldnn, "enabled"),
+)
+
+
+@contextmanager
+def switches_restored() -> Iterator[None]:
+    """Undo what the block did to grad mode, default dtype, autocast, global hooks and the like."""
+    with ExitStack() as on_exit:
+        on_exit.enter_context(settings_restored())
+        on_exit.enter_context(warnings.catch_warnings())
+        for switch in _switches():
+            on_exit.callback(_put_back, switch, _read(switch))
+        yield
+
+
+def _read(switch: Switch) -> Any:
+    try:
+        return switch[0]()
+    except RuntimeError:  # Torch refuses to name a precision that was set in two ways.
+        return None
+
+
+def _put_back(switch: Switch, value: Any) -> None:
+    if value is not None and _read(switch) != value:
+        switch[1](value)
+
+
+def _switches() -> Iterator[Switch]:
+    yield torch.is_grad_enabled, torch.set_grad_enabled
+    yield torch.get_default_dtype, torch.set_default_dtype
+    yield (
+        torch.get_default_device,
+        lambda device: torch.set_default_device(None if device.type == "cpu" else device),
+    )
+    yield torch.get_num_threads, torch.set_num_threads
+    yield torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+    yield (
+        lambda: (torch.is_anomaly_enabled(), torch.is_anomaly_check_nan_enabled()),
+        lambda flags: torch.set_anomaly_enabled(*flags),
+    )
+    yield torch.get_deterministic_debug_mode, torch.set_deterministic_debug_mode
+    yield torch.is_warn_always_enabled, torch.set_warn_always
+    yield torch.autograd.is_multithreading_enabled, torch.autograd.set_multithreading_enabled
+    yield lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal
+    future = torch.__future__
+    yield future.get_swap_module_params_on_conversion, future.set_swap_module_params_on_conversion
+    yield (
+        future.get_overwrite_module_params_on_conversion,
+        future.set_overwrite_module_params_on_conversion,
+    )
+    accelerator = torch.accelerator.current_accelerator()
+    for kind in ("cpu", *([accelerator.type] if accelerator else [])):
+        yield partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
+        yield partial(torch.get_autocast_dtype, kind), partial(torch.set_autocast_dtype, kind)
+    for owner, name in _BACKEND_FLAGS:
+        yield partial(getattr, owner, name), partial(setattr, owner, name)
+    for table in global_state.tables():
+        yield table.copy, partial(_refill, table)
+    yield global_state.compiler_stance, global_state.set_compiler_stance
+    yield global_state.has_saved_tensors_hooks, global_state.pop_saved_tensors_hooks
+
+
+def _refill(table: dict[Any, Any], entries: dict[Any, Any]) -> None:
+    table.clear()
+    table.update(entries)

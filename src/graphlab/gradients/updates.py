@@ -1,0 +1,82 @@
+"""Hear of every update of the weights, with a copy of the gradients that it consumed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from graphlab.recorder.intercept import steps
+from graphlab.recorder.torch_internals.autograd import functions_disabled
+
+
+@dataclass(eq=False)
+class Update:
+    """An optimizer's step, or a hand-written update of one parameter, which has no ``optimizer``.
+
+    Once the weights have changed, ``gradients`` holds what each parameter consumed: one gradient,
+    or one for each call of the step's closure.
+    """
+
+    optimizer: Optimizer | None
+    parameters: list[Tensor]
+    gradients: dict[Tensor, list[Tensor | None]] = field(default_factory=dict)
+
+
+Listener = Callable[[Update], object]
+
+
+@contextmanager
+def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
+    """Tell ``before`` of each update before it changes a weight, and ``after`` when it has.
+
+    ``after`` does not hear of a step that raised, or that ``GradScaler`` had skipped. If one
+    optimizer wraps another, the inner one's step counts. A recording sees neither listener.
+    """
+    delegated: WeakKeyDictionary[steps.RunningStep, set[Tensor]] = WeakKeyDictionary()
+
+    def on_step(step: steps.RunningStep) -> None:
+        update = Update(step.optimizer, steps.parameters_of(step.optimizer))
+        outer, taken_over = step.outer, delegated.setdefault(step, set())
+        while outer is not None:
+            delegated.get(outer, set()).update(update.parameters)
+            outer = outer.outer
+        # GradScaler leaves both unscaling and skipping to a fused optimizer.
+        scale = getattr(step.optimizer, "grad_scale", None)
+        with functions_disabled():
+            if getattr(step.optimizer, "found_inf", False):
+                return
+            before(update)
+
+        def take() -> list[Tensor | None]:
+            with functions_disabled():
+                return [cpu_copy(parameter.grad, scale) for parameter in update.parameters]
+
+        def end() -> None:
+            for index, parameter in enumerate(update.parameters):
+                if parameter not in taken_over:
+                    update.gradients[parameter] = [reading[index] for reading in readings]
+            update.parameters = list(update.gradients)
+            if update.parameters and not step.failed:
+                with functions_disabled():
+                    after(update)
+
+        readings = step.read(take)
+        step.on_end.append(end)
+
+    undo = steps.watch(on_step)
+    try:
+        yield
+    finally:
+        undo()
+
+
+def cpu_copy(tensor: Tensor | None, scale: Tensor | None = None) -> Tensor | None:
+    if tensor is None:
+        return None
+    copy = tensor.detach().to_dense().to("cpu", copy=True)
+    return copy if scale is None else copy / scale.item()
