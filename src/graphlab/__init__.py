@@ -1,4 +1,7 @@
-"""See why PyTorch autograd failed, which line did it, and whether a fix is right."""
+"""See why PyTorch autograd failed, which line did it, and whether a fix is right.
+
+PYTEST_DONT_REWRITE: without these words, pytest warns if a plugin's package is imported before it.
+"""
 
 from __future__ import annotations
 

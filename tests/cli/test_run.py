@@ -148,6 +148,30 @@ def test_the_script_imports_torch_itself(tmp_path):
     assert "is a leaf that requires grad" in done.stderr
 
 
+LATE_FAULT = """
+    import atexit, sys, threading
+    def train():
+        threading.main_thread().join()
+        w = torch.ones(1, requires_grad=True); y = w * w; w.data.add_(1); y.backward()
+    threading.Thread(target=train).start()
+    atexit.register(print, "exit handler")
+    log = open("log.txt", "w"); log.write("never closed")
+    sys.exit(int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("kinds", "own_code", "code"),
+    [("graph-freed,silent-overwrite", 0, 1), ("graph-freed", 0, 0), ("any", 7, 7)],
+)
+def test_fail_on_changes_only_a_successful_exit(write_program, tmp_path, kinds, own_code, code):
+    done = graphlab_run("--fail-on", kinds, write_program(LATE_FAULT), own_code, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (code, "exit handler\n")
+    assert done.stderr.count("w [1] was overwritten") == 1
+    assert ("as --fail-on asks, on silent-overwrite" in done.stderr) == (code == 1)
+    assert (tmp_path / "log.txt").read_text() == "never closed"
+
+
 def test_only_torch_is_needed(write_program, tmp_path):
     script = write_program(
         FAULT
@@ -167,6 +191,8 @@ def test_only_torch_is_needed(write_program, tmp_path):
         (["missing.py"], "Cannot run missing.py: there is no such file."),
         (["-m", "no_such_module"], "there is no such module"),
         ([], "Name a script"),
+        (["--fail-on", "graph-freed,freed", "train.py"], ", not 'freed'"),
+        (["--fail-on", "train.py"], "--fail-on takes 'any' or some of"),
         (["--json", "nowhere/r.json", "train.py"], "its folder does not exist"),
         (["--json", "train.py", "train.py"], "would overwrite the script"),
         (["--json", "train.py", "--epochs", "3"], "--epochs"),

@@ -11,10 +11,10 @@ import argparse
 import sys
 from typing import NoReturn
 
-from graphlab.cli import check, lab, run
+from graphlab.cli import check, lab, run, view
 from graphlab.errors import GraphlabError
 
-_COMMANDS = (run, check, lab)
+_COMMANDS = (run, view, check, lab)
 
 
 class _Parser(argparse.ArgumentParser):

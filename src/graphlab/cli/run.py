@@ -13,6 +13,7 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING
 
+from graphlab.api.kinds import kinds_found, kinds_named
 from graphlab.api.traces import Trace
 from graphlab.cli import script
 from graphlab.cli.imports import after_import
@@ -36,12 +37,19 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument("--json", metavar="F", help="write the findings to F")
     parser.add_argument("--html", metavar="F", help="write the explorer to F, as an offline page")
     parser.add_argument("--trace", metavar="F", help="write the whole trace to F")
+    parser.add_argument(
+        "--fail-on",
+        metavar="KINDS",
+        action="append",
+        help="exit with 1 on a finding or a warning of these kinds, with commas between, or 'any'",
+    )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
     parser.set_defaults(prepare=_prepare)
 
 
 def _prepare(options: argparse.Namespace) -> Callable[[], int]:
+    fail_on = kinds_named(options.fail_on, "--fail-on") if options.fail_on else set()
     is_module = options.module is not None
     words = (options.module or []) + options.program
     words = words[1:] if words[:1] == ["--"] else words
@@ -50,10 +58,10 @@ def _prepare(options: argparse.Namespace) -> Callable[[], int]:
     outputs = Outputs.checked(words[0], json=options.json, html=options.html, trace=options.trace)
     script.prepare(words[0], words[1:], is_module)
     # An error from the program itself, even a GraphlabError, is the program's to report.
-    return partial(run, words[0], is_module, outputs)
+    return partial(run, words[0], is_module, outputs, fail_on)
 
 
-def run(target: str, is_module: bool, outputs: Outputs) -> int:
+def run(target: str, is_module: bool, outputs: Outputs, fail_on: set[str]) -> int:
     recording: Recording | None = None
     process = os.getpid()
     reported = threading.Lock()
@@ -93,8 +101,9 @@ def run(target: str, is_module: bool, outputs: Outputs) -> int:
     after_import("torch", start)
     try:
         script.execute(target, is_module)
-    except SystemExit:
-        raise
+    except SystemExit as ending:
+        if ending.code not in (None, 0):
+            raise
     except BaseException as error:
         if recording:
             recording.finding_for(error)
@@ -105,7 +114,13 @@ def run(target: str, is_module: bool, outputs: Outputs) -> int:
         # The interpreter prints it and picks the exit code, as it would without graphlab.
         programs_hook, sys.excepthook = sys.excepthook, show_error
         raise
-    return 0
+    if not fail_on or os.getpid() != process:
+        return 0
+    script.finish()  # which reports: an exit handler cannot change the exit code
+    found = [kind for kind in kinds_found(recording.trace) if kind in fail_on] if recording else []
+    if found:
+        print(f"\ngraphlab: Failing, as --fail-on asks, on {', '.join(found)}.", file=sys.stderr)
+    return 1 if found else 0
 
 
 def _drop_handler(handler: object) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import importlib.util
 import os
 import runpy
 import sys
+import threading
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -47,6 +49,12 @@ def execute(target: str, is_module: bool) -> None:
     file = os.path.abspath(target)
     vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
     exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
+
+
+def finish() -> None:
+    """Do now what the interpreter does on exit: wait for the threads, and run the exit handlers."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
 
 
 def _is_source(path: Path) -> bool:

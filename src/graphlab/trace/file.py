@@ -43,7 +43,9 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Timeline:
     document = _parse(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise GraphlabError(f"{path} is not a graphlab trace.")
+        is_report = isinstance(document, dict) and "findings" in document
+        hint = "; it looks like a report from --json, not from --trace" if is_report else ""
+        raise GraphlabError(f"{path} is not a graphlab trace{hint}.")
     version = document.get("version")
     if type(version) is int and version > VERSION:
         raise GraphlabError(

@@ -9,6 +9,7 @@ from typing import Any
 
 from IPython.display import display
 
+from graphlab.api.kinds import kinds_found
 from graphlab.api.recording import Recording, explain_unrecorded
 from graphlab.api.traces import Trace, show
 from graphlab.errors import GraphlabError
@@ -70,17 +71,17 @@ class Commands:
         except BaseException as error:
             hide_recorder(error)
             traceback = output.cell_traceback(self._shell, error)
-            if finding is None or expected not in _kinds(trace):
+            if finding is None or expected not in kinds_found(trace):
                 output.render_as(error, traceback)
-                self._under_traceback = trace if _kinds(trace) else None
+                self._under_traceback = trace if kinds_found(trace) else None
                 raise
             display({"text/plain": "\n".join(traceback)}, raw=True)
         finally:
             if self._ambient:
-                self._ambient.pass_over(_kinds(trace))
+                self._ambient.pass_over(kinds_found(trace))
         output.show_explorer(trace)
-        if expected and expected not in _kinds(trace):
-            found = ", ".join(_kinds(trace))
+        if expected and expected not in kinds_found(trace):
+            found = ", ".join(kinds_found(trace))
             raise GraphlabError(
                 f"This cell should show {expected}, but showed {found or 'no fault'}."
             )
@@ -168,10 +169,6 @@ class Commands:
     def _bind(self, name: str | None, trace: Trace) -> None:
         if name is not None:
             self._shell.user_ns[name] = trace
-
-
-def _kinds(trace: Trace) -> list[str]:
-    return list(dict.fromkeys(each.kind for each in (*trace.findings, *trace.warnings)))
 
 
 def _has_explanation(error: BaseException) -> bool:

@@ -22,6 +22,7 @@ _MAX_CACHED = 20_000
 _GRAPHLAB = Path(__file__).parents[2]
 _TORCH = Path(torch.__file__).parent
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+_COMMANDS = Path(sysconfig.get_path("scripts"))  # the launchers of pytest and the like
 _INSTALLED = {"site-packages", "dist-packages"}
 
 # Kept between recordings, since a node made under one may fail under the next.
@@ -149,7 +150,8 @@ def _classify_file(path: Path) -> int:
         return _SKIPPED
     if _INSTALLED.intersection(path.parts):
         return _SKIPPED if "IPython" in path.parts else _LIBRARY
-    return _SKIPPED if path.is_relative_to(_STANDARD_LIBRARY) else _USER
+    is_pythons = path.is_relative_to(_STANDARD_LIBRARY) or path.parent == _COMMANDS
+    return _SKIPPED if is_pythons else _USER
 
 
 def _line(file: str, number: int, function: str) -> Line:
