@@ -5,6 +5,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+from doc_examples import DOCS
 from programs import python
 
 TESTS = """
@@ -113,8 +114,10 @@ def run_pytest(folder, *arguments):
 @pytest.fixture(scope="module")
 def outcomes(tmp_path_factory):
     """Each test's outcome, followed by the text of its report."""
+    manual = (DOCS / "debugging.md").read_text("utf-8")
+    documented = re.search(r"```python test\n(.*?)```", manual, re.DOTALL)[1]
     folder = tmp_path_factory.mktemp("project")
-    (folder / "test_it.py").write_text(TESTS)
+    (folder / "test_it.py").write_text(TESTS + documented)
     assert run_pytest(folder, "--graphlab").returncode == 1
     return {
         case.get("name"): "".join(f"{each.tag} {each.text}" for each in case) or "passed"
@@ -142,6 +145,7 @@ def outcomes(tmp_path_factory):
         ("mistyped_marker", "error The marker graphlab_allow takes.*not 'silent'"),
         ("unittest_raises", f"failure.*{EXPLAINED}"),
         ("unittest_silent", f"failure {OVERWRITTEN}"),
+        ("a_parameter_cannot_be_overwritten", "passed"),
         ("recordings_do_not_pile_up", "passed"),
     ],
 )
