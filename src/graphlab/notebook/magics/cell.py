@@ -29,7 +29,10 @@ class Body:
         header = "".join(takewhile(_is_header, above))
         header += f"{cells.MAGIC_COMMENT}{magic_line}".rstrip() + "\n"
         header += "\n" * text[: len(text) - len(text.lstrip())].count("\n")  # IPython drops these
-        source, number = header + shell.transform_cell(text), running_cell() or 0
+        source, number = (
+            header + shell.transform_cell(text),
+            running_cell() or shell.execution_count,
+        )
         file = shell.compile.cache(source, number, raw_code=header + text)
         cells.body_numbers[file] = number
         return cls(source, file)
