@@ -237,7 +237,7 @@ def test_users_text_stays_text(cell):
         ("%%graphlab --expct graph-freed\nprint(1)", "no option --expct"),
         ("%%graphlab --expect freed\nprint(1)", "takes one of donated-buffer"),
         ("%%graphlab my trace\nprint(1)", "cannot be a variable's name"),
-        ("get_ipython().run_cell_magic('graphlab', '', 'await x')", "can await only if"),
+        ("%%prun\n%%graphlab\nawait x", "can await only if"),
         ("%graphlab", "takes on, off, show or lesson"),
         ("%graphlab of", "not 'of'"),
         ("%graphlab off", "is not on"),
@@ -255,5 +255,5 @@ def test_a_mistake_gets_one_sentence(cell, source, sentence):
 
 def test_a_syntax_error_is_shown_as_one(cell):
     failed = cell("%%graphlab\nx = (")
-    assert not failed.ok and "SyntaxError" in failed.text
+    assert not failed.ok and "SyntaxError" in failed.text and "run_cell_magic" not in failed.text
     assert ("], line 2" if IPython.version_info >= (8, 5) else '.py", line 2') in failed.text

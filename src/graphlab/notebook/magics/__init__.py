@@ -9,7 +9,7 @@ from typing import Any
 
 from IPython.core.magic import no_var_expand
 
-from graphlab.notebook.magics.cell import await_if_needed
+from graphlab.notebook.magics.cell import look_into_body
 from graphlab.notebook.magics.commands import Commands
 from graphlab.notebook.magics.other_magics import keep_lines
 from graphlab.notebook.magics.output import in_one_sentence
@@ -43,7 +43,7 @@ def load(shell: Any) -> None:
         undo.callback(shell.magics_manager.magics[kind].pop, "graphlab", None)
     shell.events.register("post_run_cell", commands.after_cell)
     undo.callback(shell.events.unregister, "post_run_cell", commands.after_cell)
-    transformer = partial(await_if_needed, shell)
+    transformer = partial(look_into_body, shell)
     shell.input_transformers_cleanup.append(transformer)
     undo.callback(shell.input_transformers_cleanup.remove, transformer)
     undo.callback(keep_lines(shell))

@@ -67,14 +67,22 @@ def awaits(code: CodeType) -> bool:
     return bool(code.co_flags & inspect.CO_COROUTINE)
 
 
-def await_if_needed(shell: Any, lines: list[str]) -> list[str]:
-    """An input transformer that has IPython await `%%graphlab` where its body awaits."""
+def look_into_body(shell: Any, lines: list[str]) -> list[str]:
+    """An input transformer, for the two things that IPython does for a cell but not for a magic.
+
+    It awaits a cell that awaits, and it shows a syntax error without the frames of a traceback.
+    """
     magic, _, options = "".join(lines[:1]).rstrip().partition(" ")
-    if magic == "%%graphlab":
-        text = "".join(lines[1:])
-        source = shell.input_transformer_manager.transform_cell(text)
-        if shell.should_run_async(text, transformed_cell=source):
-            return [f"await get_ipython().run_cell_magic('graphlab', {options!r}, {text!r})\n"]
+    if magic != "%%graphlab" or running_cell() is not None:
+        return lines
+    text = "".join(lines[1:])
+    try:
+        source = shell.transform_cell(text)
+        ast.parse(source)
+    except SyntaxError:
+        return [f"# {lines[0]}", *lines[1:]]
+    if shell.should_run_async(text, transformed_cell=source):
+        return [f"await get_ipython().run_cell_magic('graphlab', {options!r}, {text!r})\n"]
     return lines
 
 
