@@ -114,6 +114,16 @@ def test_what_a_step_does_to_the_gradient_afterwards_is_not_consumed():
     assert compare(partial(train, cleared_by_a_hook), partial(train, plain))
 
 
+def test_a_step_that_raised_and_was_retried_counts_once():
+    def retried(optimizer):
+        with pytest.raises(ZeroDivisionError):
+            optimizer.step(lambda: 1 / 0)
+        optimizer.step()
+        assert not optimizer._optimizer_step_pre_hooks
+
+    assert compare(partial(train, retried), partial(train, plain))
+
+
 def search(max_iter, dtype=torch.float64, **options):
     model, x = nn.Linear(3, 1).to(dtype), torch.randn(16, 3).to(dtype)
     optimizer = torch.optim.LBFGS(model.parameters(), max_iter=max_iter, **options)

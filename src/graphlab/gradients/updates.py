@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
 from torch.optim import Optimizer
 
-from graphlab.recorder.intercept import steps
+from graphlab.recorder.intercept import step_reading, steps
 from graphlab.recorder.torch_internals.autograd import functions_disabled
 
 
@@ -37,10 +37,11 @@ def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
     ``after`` does not hear of a step that raised, or that ``GradScaler`` had skipped. If one
     optimizer wraps another, the inner one's step counts. A recording sees neither listener.
     """
-    delegated: WeakKeyDictionary[steps.RunningStep, set[Tensor]] = WeakKeyDictionary()
+    delegated: WeakKeyDictionary[steps.OptimizerCall, set[Tensor]] = WeakKeyDictionary()
 
-    def on_step(step: steps.RunningStep) -> None:
-        update = Update(step.optimizer, steps.parameters_of(step.optimizer))
+    def on_step(step: steps.OptimizerCall) -> None:
+        groups = step.optimizer.param_groups
+        update = Update(step.optimizer, [weight for group in groups for weight in group["params"]])
         outer, taken_over = step.outer, delegated.setdefault(step, set())
         while outer is not None:
             delegated.get(outer, set()).update(update.parameters)
@@ -57,22 +58,23 @@ def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
                 return [cpu_copy(parameter.grad, scale) for parameter in update.parameters]
 
         def end() -> None:
+            if step.failed:
+                return
             for index, parameter in enumerate(update.parameters):
                 if parameter not in taken_over:
                     update.gradients[parameter] = [reading[index] for reading in readings]
             update.parameters = list(update.gradients)
-            if update.parameters and not step.failed:
+            if update.parameters:
                 with functions_disabled():
                     after(update)
 
-        readings = step.read(take)
+        readings = step_reading.read(step, take)
         step.on_end.append(end)
 
-    undo = steps.watch(on_step)
-    try:
+    with ExitStack() as on_exit:
+        on_exit.callback(step_reading.keep_out_of_graphs())
+        on_exit.callback(steps.watch(on_step))
         yield
-    finally:
-        undo()
 
 
 def cpu_copy(tensor: Tensor | None, scale: Tensor | None = None) -> Tensor | None:

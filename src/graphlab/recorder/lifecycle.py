@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import FrameType
 
 from graphlab.recorder.assembly import Recorder
-from graphlab.recorder.intercept import patches, patching
+from graphlab.recorder.intercept import patches, patching, steps
 from graphlab.recorder.listeners import Listener
 from graphlab.recorder.torch_internals import compiler
 
@@ -76,6 +76,7 @@ class Subscription:
 
     def wrap_up(self, stack: Iterable[FrameType]) -> None:
         recorder = self._recorder
+        steps.still_running()
         recorder.guard.run(recorder.fast_path.catch_up)
         recorder.guard.run(recorder.names.search, stack)
         recorder.guard.run(recorder.graph.sweep)

@@ -15,8 +15,8 @@ from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
-from graphlab.recorder.intercept.optimizer_scope import OptimizerScope
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
+from graphlab.recorder.intercept.recorded_steps import RecordedSteps
 from graphlab.recorder.observe.backward import Backwards, Pass
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.recorder.torch_internals.compiler import never_compile
@@ -36,19 +36,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     apply = Apply(guard, recorder.custom_functions, recorder.errors)
     yield replace(autograd.APPLY_OWNER, "apply", apply)
     yield replace(torch.utils, "swap_tensors", _swap(recorder, torch.utils.swap_tensors))
-
-    profiler = torch.autograd.profiler
-    members = vars(profiler)
-    zero_grad = inspect.unwrap(torch.optim.Optimizer.zero_grad).__code__
-
-    @never_compile
-    def scope(name: str) -> Any:
-        original = members["record_function"](name)
-        if compiled.thread.entry:
-            return original
-        return OptimizerScope(guard, mode, recorder.steps, original)
-
-    yield replace_for((autograd.OPTIMIZER_STEP, zero_grad), profiler, "record_function", scope)
+    yield RecordedSteps(guard, mode, recorder.steps, compiled).install()
 
     # Any function mode turns off these modules' inference kernels, whose results differ.
     @never_compile

@@ -1,134 +1,135 @@
-"""The one place where optimizers' steps are observed, for the recorder and for `compare`."""
+"""The one place where optimizers are observed, for the recorder and for `compare` alike.
+
+It stands in for the profiler scope that torch opens around `step` and `zero_grad`. Torch's step
+hooks would not do: they miss a step that raises, and compiled code guards on them.
+"""
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
+import traceback
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 from torch.optim import Optimizer
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 
-from graphlab.recorder.intercept.patching import Undo, replace
-from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.intercept.patching import Undo, replace_for
+from graphlab.recorder.torch_internals import autograd, compiler
 
-Taken = TypeVar("Taken")
-Call = tuple[tuple[Any, ...], dict[str, Any]]
+__tracebackhide__ = True  # IPython and pytest leave these frames out
+_PROFILER = torch.autograd.profiler
+_PROFILER_MEMBERS = vars(_PROFILER)
+_never_compile = partial(compiler.never_compile, nor_callees=True)
 
 
-class RunningStep:
-    """One call of `optimizer.step()`, from before its hooks until it returns or raises.
+class OptimizerCall:
+    """One call of `step` or `zero_grad`, from before any hook until it returns or raises."""
 
-    `frame` is torch's wrapper around the step. `outer` is the step of a wrapping optimizer, such
-    as Lookahead. A subclass that calls `super().step()` is still in its one step.
+    optimizer: Optimizer
+    frame: FrameType  # torch's own, with the call's arguments in `variables`
+    variables: dict[str, Any]
+    outer: OptimizerCall | None = None  # the step inside which it was made, as in Lookahead
+    failed = False
+    ended_late = False  # an interrupt hit just as it ended, and the program has since gone on
+    _scope: Any = None
+
+    @_never_compile
+    def __init__(self, name: str) -> None:
+        self._name = name
+        # Called last to first. One that is cut short is called again, with `failed` set.
+        self.on_end: list[Callable[[], object]] = []
+
+    @_never_compile
+    def __enter__(self) -> None:
+        try:
+            self.frame = frame = sys._getframe(1)
+            self.variables = frame.f_locals
+            self.optimizer = self.variables["self"]
+            if _thread.call is not None:
+                self.outer = still_running()
+            is_step = frame.f_code is autograd.OPTIMIZER_STEP
+            # A subclass that calls `super().step()` is still in its one step.
+            if not (is_step and self.outer and self.outer.optimizer is self.optimizer):
+                _thread.call = self
+                for watcher in _watchers:
+                    if listener := watcher.on_step if is_step else watcher.on_zero_grad:
+                        listener(self)
+            scope = _PROFILER_MEMBERS["record_function"](self._name)
+            scope.__enter__()
+            self._scope = scope
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
+
+    @_never_compile
+    def __exit__(self, *error: Any) -> None:
+        try:
+            self.failed = error[0] is not None
+            scope, self._scope = self._scope, None
+            if scope is not None:
+                scope.__exit__(*error)
+            while self.on_end:
+                self.on_end[-1]()
+                del self.on_end[-1]
+            if _thread.call is self:
+                _thread.call = self.outer
+        except BaseException:
+            self.__exit__(*sys.exc_info())
+            raise
+
+
+class _Thread(threading.local):
+    call: OptimizerCall | None = None
+
+
+class _Watcher(NamedTuple):
+    on_step: Callable[[OptimizerCall], object]
+    on_zero_grad: Callable[[OptimizerCall], object] | None
+
+
+_thread = _Thread()
+_watchers: tuple[_Watcher, ...] = ()
+_patches: list[Undo] = []
+_lock = threading.Lock()
+
+
+def watch(
+    on_step: Callable[[OptimizerCall], object],
+    on_zero_grad: Callable[[OptimizerCall], object] | None = None,
+) -> Undo:
+    """Tell the listeners when such a call begins, in any thread, until the result is called.
+
+    A step that `torch.compile` has taken into a graph opens no scope, and is not seen.
     """
-
-    def __init__(self, optimizer: Optimizer, frame: FrameType, outer: RunningStep | None) -> None:
-        self.optimizer, self.frame, self.outer = optimizer, frame, outer
-        self.failed = False
-        self.on_end: list[Undo] = []  # called last to first
-
-    def read(self, take: Callable[[], Taken]) -> list[Taken]:
-        """Call `take` whenever `.grad` holds what the update will use, and collect the results.
-
-        That is after the step's hooks, or after each call of its closure. What a subclass does
-        before it calls `super().step()` comes first too. The list is complete when the step ends.
-        """
-        return _Reader(self, take).readings
-
-
-class _Reader:
-    def __init__(self, step: RunningStep, take: Callable[[], Any]) -> None:
-        self.readings: list[Any] = []
-        self._take = torch.compiler.disable(take)
-        self._closure: Callable[..., Any] | None = None
-        restart = torch.compiler.disable(self._restart)
-        step.on_end.append(step.optimizer.register_step_pre_hook(restart).remove)
-        # Torch gives a class's step its hooks only once that very class has had an instance.
-        for parent in type(step.optimizer).__mro__[1:]:
-            inherited = vars(parent).get("step")
-            if inherited and parent is not Optimizer and not hasattr(inherited, "hooked"):
-                step.on_end.append(replace(parent, "step", _after(restart, inherited, step)))
-
-    def _restart(self, _: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        """A step hook. In a subclass's step it runs again for the parent's, and the last counts."""
-        self.readings[:] = [self._take()]
-        self._closure = None
-        if len(args) > 1 and callable(args[1]):
-            return (args[0], self._watched(args[1]), *args[2:]), kwargs
-        if callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": self._watched(kwargs["closure"])}
-        return args, kwargs
-
-    def _watched(self, closure: Callable[..., Any]) -> Callable[..., Any]:
-        calls = 0
-
-        @torch.compiler.disable
-        def note_call() -> None:
-            nonlocal calls
-            if self._closure is watched:
-                self.readings[calls:] = [self._take()]
-                calls += 1
-
-        def watched(*args: Any, **kwargs: Any) -> Any:
-            loss = closure(*args, **kwargs)
-            note_call()
-            return loss
-
-        self._closure = watched
-        return watched
-
-
-def _after(hook: Callable[..., Call], method: Callable[..., Any], step: RunningStep) -> Any:
-    def hooked(*args: Any, **kwargs: Any) -> Any:
-        if args[0] is step.optimizer:
-            args, kwargs = hook(args[0], args, kwargs)
-        return method(*args, **kwargs)
-
-    return hooked
-
-
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def watch(on_step: Callable[[RunningStep], object]) -> Undo:
-    """Call `on_step` at the start of every step, in any thread, until the result is called."""
-    local = threading.local()
-
-    def begin(optimizer: Optimizer, *_: Any) -> None:
-        frame, stack = sys._getframe(1), vars(local).setdefault("stack", [])
-        while frame.f_code is not autograd.OPTIMIZER_STEP and frame.f_back:
-            frame = frame.f_back
-        outer = stack[-1] if stack else None
-        if outer is not None and outer.optimizer is optimizer:
-            stack.append(outer)
-        else:
-            stack.append(RunningStep(optimizer, frame, outer))
-            on_step(stack[-1])
-
-    def end(*_: Any) -> None:
-        step = local.stack.pop()
-        while step not in local.stack and step.on_end:
-            step.on_end.pop()()
-
-    handles = (
-        register_optimizer_step_pre_hook(torch.compiler.disable(begin)),
-        register_optimizer_step_post_hook(torch.compiler.disable(end)),
-    )
+    global _watchers
+    watcher = _Watcher(on_step, on_zero_grad)
+    with _lock:
+        if not _patches:
+            callers = autograd.OPTIMIZER_STEP, inspect.unwrap(Optimizer.zero_grad).__code__
+            _patches.append(replace_for(callers, _PROFILER, "record_function", OptimizerCall))
+        _watchers += (watcher,)
 
     def undo() -> None:
-        for handle in handles:
-            handle.remove()
-        while getattr(local, "stack", None):
-            local.stack[-1].failed = True
-            end()
+        global _watchers
+        still_running()
+        with _lock:
+            _watchers = tuple(each for each in _watchers if each is not watcher)
+            while _patches and not _watchers:
+                _patches.pop()()
 
     return undo
+
+
+def still_running() -> OptimizerCall | None:
+    """This thread's innermost call, after ending any whose end an interrupt skipped."""
+    while (call := _thread.call) is not None:
+        if any(frame is call.frame for frame, _ in traceback.walk_stack(sys._getframe())):
+            return call
+        call.ended_late = True
+        call.__exit__(KeyboardInterrupt, None, None)
+    return None

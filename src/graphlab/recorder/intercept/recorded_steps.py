@@ -1,0 +1,67 @@
+"""Passing optimizers' calls on to the recorder, with its mode off wherever that is safe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from graphlab.recorder.compiled.compiled_calls import CompiledCalls
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept import steps
+from graphlab.recorder.intercept.mode import Mode
+from graphlab.recorder.intercept.patching import Undo
+from graphlab.recorder.observe.optimizers import Steps, is_torchs
+from graphlab.recorder.torch_internals import autograd
+
+_INTERRUPTED = (
+    "An interrupt hit graphlab at the end of an optimizer's call, so it missed the operations that"
+    " came right after."
+)
+
+
+@dataclass
+class RecordedSteps:
+    guard: Guard
+    mode: Mode
+    observer: Steps
+    compiled: CompiledCalls
+
+    def install(self) -> Undo:
+        return steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
+
+    def _zero_grad(self, call: steps.OptimizerCall) -> None:
+        if self.compiled.thread.entry:
+            return
+        if call.variables["set_to_none"]:
+            call.on_end.append(resume := partial(self._resume, call, autograd.mode_count()))
+            resume.keywords["above"] = self.mode.take_off()
+        self.observer.zero_grad(call.optimizer, call.frame)
+
+    def _step(self, call: steps.OptimizerCall) -> None:
+        if self.compiled.thread.entry:
+            return
+        optimizer, thread = call.optimizer, self.observer.thread
+        arguments = (*call.variables["args"][1:], *call.variables["kwargs"].values())
+        runs_users_code = (
+            any(argument is not None for argument in arguments)
+            or not is_torchs(optimizer)
+            or autograd.has_step_hooks(optimizer)
+            or bool(optimizer.defaults.get("differentiable"))
+        )
+        # Most of a small model's operations are the optimizer's, so stand aside if it is safe.
+        call.on_end.append(resume := partial(self._resume, call, autograd.mode_count()))
+        resume.keywords["above"] = above = self.mode.take_off()
+        if runs_users_code:
+            self.mode.put_on(above)
+        is_mode_on = runs_users_code and above is not None
+        if step := self.observer.begin(optimizer, is_mode_on, call.frame):
+            call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
+            call.on_end.append(partial(setattr, thread, "step", thread.step))
+            thread.step = step
+
+    def _resume(self, call: steps.OptimizerCall, modes: int, above: int | None = 0) -> None:
+        """Put the mode back if it is missing. Arranged first, as an interrupt can hit anywhere."""
+        if autograd.mode_count() < modes:
+            self.mode.put_on(above)
+            if call.ended_late:
+                self.guard.notices[_INTERRUPTED] = None

@@ -1,0 +1,86 @@
+"""The one observer of optimizers' calls."""
+
+import inspect
+import itertools
+import sys
+
+import pytest
+import torch
+
+import graphlab
+from graphlab.recorder.intercept import steps
+
+
+def interrupt_at(number, call):
+    """Raise KeyboardInterrupt as the `number`th function starts. False if there were fewer."""
+    started = itertools.count()
+
+    def profile(frame, event, _):
+        # Python drops what is raised while it closes a generator.
+        is_function = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
+        if is_function and next(started) == number:
+            raise KeyboardInterrupt
+
+    try:
+        sys.setprofile(profile)
+        call()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.setprofile(None)
+    return False
+
+
+@pytest.mark.parametrize("method", ["step", "zero_grad"])
+def test_an_interrupt_anywhere_in_the_call_blinds_nothing_silently(method):
+    weight = torch.ones(4, requires_grad=True)
+    optimizer, missed = torch.optim.SGD([weight]), 0
+    for number in itertools.count():
+        with torch.enable_grad(), graphlab.record() as trace:
+            was_interrupted = interrupt_at(number, getattr(optimizer, method))
+            torch.set_grad_enabled(True)
+            x = torch.ones(4)
+            loss = (weight * x).sum()
+            x.data.add_(1)
+            loss.backward()
+        if "silent-overwrite" not in [finding.kind for finding in trace.findings]:
+            assert "interrupt" in " ".join(trace.notices), number
+            missed += 1
+        if not was_interrupted:
+            break
+    assert number > 10
+    assert missed <= 1  # on the very first instruction of the scope's exit
+
+
+def test_watchers_share_one_patch_and_may_leave_in_any_order():
+    optimizer, heard = torch.optim.SGD([torch.ones(1)]), []
+    module_type = type(torch.autograd.profiler)
+    undo_first = steps.watch(lambda call: heard.append("first"))
+    undo_second = steps.watch(
+        lambda call: heard.append("second"), lambda call: heard.append("zero")
+    )
+    optimizer.step()
+    undo_first()
+    optimizer.zero_grad()
+    optimizer.step()
+    undo_second()
+    optimizer.step()
+    assert heard == ["first", "second", "zero", "second"]
+    assert type(torch.autograd.profiler) is module_type
+
+
+def test_a_recording_sees_the_steps_under_compare_and_none_of_its_copies():
+    def train():
+        weight = torch.ones(4, requires_grad=True)
+        weight.sum().backward()
+        torch.optim.SGD([weight]).step()
+
+    def kinds(trace):
+        return [(type(event).__name__, getattr(event, "action", "")) for event in trace.events]
+
+    with graphlab.record() as alone:
+        train()
+        train()
+    with graphlab.record() as compared:
+        assert graphlab.compare(train, train)
+    assert kinds(compared) == kinds(alone)
