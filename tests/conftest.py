@@ -1,7 +1,9 @@
 import gc
+import json
 import os
 import runpy
 import textwrap
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -28,6 +30,10 @@ def is_expected(notice):
     return torch.__version__ < "2.10" and "does not show what saved-tensor hooks keep" in notice
 
 
+def lines_of_findings(outcome):
+    return json.dumps([finding.to_dict() for finding in outcome.trace.findings], indent=1)
+
+
 @pytest.fixture
 def write_program(tmp_path):
     """Write a program, with the usual imports on its first line, and return its path."""
@@ -41,13 +47,17 @@ def write_program(tmp_path):
 
 
 @pytest.fixture
-def run(write_program):
-    """Record a program. A fault inside graphlab fails the test."""
+def run(write_program, default_device):
+    """Record a program. A fault inside graphlab fails the test.
 
-    def run(source):
-        path, error = write_program(source), None
+    The test runs again with the accelerator as torch's default device, and the findings must then
+    be the CPU's, line for line. Mark it `cpu_only` if its program cannot run there.
+    """
+
+    def record(path, device):
+        error, by_default = None, nullcontext() if device == "cpu" else torch.device(device)
         try:
-            with graphlab.record() as trace:
+            with by_default, graphlab.record() as trace:
                 runpy.run_path(str(path))
         except RuntimeError as raised:
             error = raised
@@ -55,6 +65,18 @@ def run(write_program):
             torch.set_grad_enabled(True)
         assert [notice for notice in trace.notices if not is_expected(notice)] == []
         return Outcome(path, trace, error)
+
+    def run(source):
+        path = write_program(source)
+        if default_device == "cpu":
+            return record(path, "cpu")
+        if "numpy" in source:
+            pytest.skip("NumPy shares memory only with CPU tensors.")
+        with graphlab.clean_slate() if "compile" in source else nullcontext():
+            on_cpu = record(path, "cpu")
+        outcome = record(path, default_device)
+        assert lines_of_findings(outcome) == lines_of_findings(on_cpu), outcome.error
+        return outcome
 
     return run
 

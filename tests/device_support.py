@@ -14,6 +14,8 @@ import torch
 
 WHY_NO_ACCELERATOR = pytest.StashKey[str]()
 
+EVERY_DEVICE = ["cpu", pytest.param("accelerator", marks=pytest.mark.accelerator)]
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -30,6 +32,12 @@ def pytest_configure(config):
 
         reason = build.why_not_buildable() or build.install()
     config.stash[WHY_NO_ACCELERATOR] = reason
+
+
+def pytest_generate_tests(metafunc):
+    names = set(metafunc.fixturenames)
+    if "default_device" in names and names.isdisjoint({"accelerator", "device"}):
+        metafunc.parametrize("default_device", EVERY_DEVICE, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m reads the markers
@@ -66,10 +74,16 @@ def accelerator():
     return accelerator_name()
 
 
-@pytest.fixture(params=["cpu", pytest.param("accelerator", marks=pytest.mark.accelerator)])
+@pytest.fixture(params=EVERY_DEVICE)
 def device(request):
     """Runs the test twice: with "cpu", and with the accelerator's name."""
     return "cpu" if request.param == "cpu" else accelerator_name()
+
+
+@pytest.fixture
+def default_device(request):
+    """Where the tensors of a recorded program go, unless the test chooses a device itself."""
+    return "cpu" if getattr(request, "param", "cpu") == "cpu" else accelerator_name()
 
 
 @contextmanager

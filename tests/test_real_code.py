@@ -17,6 +17,7 @@ def both_ways(run, program, kind, name):
     return finding
 
 
+@pytest.mark.cpu_only
 def test_transformers_trainer(run, tmp_path):
     pytest.importorskip("transformers")
     pytest.importorskip("accelerate")
@@ -44,6 +45,7 @@ def test_transformers_trainer(run, tmp_path):
 @pytest.mark.filterwarnings("ignore:`isinstance.treespec, LeafSpec.` is deprecated:FutureWarning")
 @pytest.mark.filterwarnings("ignore:The 'train_dataloader' does not have many workers")
 @pytest.mark.filterwarnings("ignore:GPU available but not used")
+@pytest.mark.cpu_only
 def test_lightning_gan(run):
     pytest.importorskip("lightning")
     program = """
@@ -114,6 +116,7 @@ def test_accumulation_and_clipping(run):
 
 
 @pytest.mark.filterwarnings("ignore:This (DataLoader|process)")
+@pytest.mark.cpu_only
 def test_data_loader_workers(run):
     program = """
         class Rows(torch.utils.data.Dataset):
@@ -161,6 +164,7 @@ def test_a_loss_from_inference_mode(run):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.cpu_only
 def test_sparse_tensors(run):
     program = """
         table = nn.Embedding(5, 3, sparse=True)

@@ -43,7 +43,7 @@ def test_a_parameter_has_the_users_name(run, program, name):
     assert (tensor.name, tensor.shape) == (name, [1, 2])
 
 
-def test_operations_have_module_paths_lines_and_variables(run):
+def test_operations_have_module_paths_lines_and_variables(run, default_device):
     trace = run("""
         def score(x):
             return critic(x)
@@ -57,7 +57,9 @@ def test_operations_have_module_paths_lines_and_variables(run):
     ]
     assert (tanh.place.line, [caller.line for caller in tanh.place.callers][:1]) == (3, [5])
     assert [op.nodes[0].name for op in (linear, tanh)] == [None, "result"]
-    assert all(node.shape is not None and node.device == "cpu" for node in linear.nodes)
+    assert all(
+        node.shape is not None and node.device.startswith(default_device) for node in linear.nodes
+    )
 
 
 def test_looking_for_names_runs_none_of_the_users_code(run):

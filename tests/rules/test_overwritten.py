@@ -58,7 +58,7 @@ def test_step_in_another_thread(run, fused, kind):
         net = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 1))
         opt = torch.optim.Adam(net.parameters(), fused={fused})
         def work():
-            net(torch.randn(2, 3)).sum().backward()
+            net(loss.new_ones(2, 3)).sum().backward()
             opt.step()  # culprit
         loss = net(torch.randn(2, 3)).sum()  # saved
         thread = threading.Thread(target=work); thread.start(); thread.join()
@@ -274,6 +274,7 @@ def test_a_write_through_another_name_says_that_memory_is_shared(run):
     assert "percent shares its memory" in finding.message
 
 
+@pytest.mark.cpu_only  # a device's fingerprints are compared only when backward reads them
 def test_an_overwritten_tensor_that_nothing_reads_is_marked_but_no_finding(run):
     outcome = run("""
         w = torch.ones(2, requires_grad=True)

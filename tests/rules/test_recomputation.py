@@ -17,7 +17,10 @@ SETUP = """
 """
 NEEDS_RAW = pytest.mark.skipif(not autograd.SHOWS_RAW_SAVED, reason="torch hides packed tensors")
 CHECKPOINTS = [f"y = checkpoint(net, x, use_reentrant={flag})" for flag in (False, True)]
-HOOKS = pytest.param("with torch.autograd.graph.save_on_cpu(): y = net(x)", marks=NEEDS_RAW)
+# On an accelerator these hooks save a copy, which no write can spoil.
+HOOKS = pytest.param(
+    "with torch.autograd.graph.save_on_cpu(): y = net(x)", marks=[NEEDS_RAW, pytest.mark.cpu_only]
+)
 
 
 @pytest.mark.parametrize("forward", [*CHECKPOINTS, HOOKS])

@@ -315,7 +315,7 @@ HEALTHY = {
         hessian(lambda x: x.pow(3).sum(), torch.ones(2))
         """,
     "lazy and packed modules": """
-        packed = nn.utils.rnn.pack_sequence([torch.ones(3, 2), torch.ones(2, 2)])
+        packed = nn.utils.rnn.pack_padded_sequence(torch.ones(3, 2, 2), [3, 2])
         nn.LazyLinear(1)(nn.GRU(2, 2)(packed)[0].data).sum().backward()
         """,
     "nested tensors": """

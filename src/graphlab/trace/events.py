@@ -51,7 +51,7 @@ class Op(Moment):
 
 @dataclass(slots=True, eq=False)
 class FlagReading:
-    """`donated_buffer` as the thread that ran a compiled backward saw it."""
+    """`donated_buffer` as a compiled backward saw it: that of the thread that called backward."""
 
     region: Region
     value: bool

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from heapq import heappop, heappush
 
 from graphlab.trace.places import Moment, Place
 
@@ -130,5 +132,25 @@ def ancestry(roots: Iterable[Node]) -> list[Node]:
 
 
 def in_engine_order(nodes: Iterable[Node]) -> list[Node]:
-    """The order in which one backward takes `nodes`, with the leaves last."""
-    return sorted(nodes, key=lambda node: -node.sequence)
+    """The order in which one backward takes `nodes`, with the leaves last.
+
+    Of those whose gradients are ready, it takes the highest sequence number. The numbers alone do
+    not give the order, since each thread counts for itself.
+    """
+    keys = {node: (-node.sequence, index, node) for index, node in enumerate(nodes)}
+    awaited = Counter(parent for node in keys for parent in node.parents)
+    ready = sorted(key for node, key in keys.items() if not awaited[node])
+    order = []
+    while ready:
+        order.append(heappop(ready)[2])
+        for parent in order[-1].parents:
+            awaited[parent] -= 1
+            if parent in keys and not awaited[parent]:
+                heappush(ready, keys[parent])
+    return order
+
+
+def run_before(stop: Node, nodes: Iterable[Node]) -> list[Node]:
+    """The nodes that a backward got through before it came to `stop`."""
+    order = in_engine_order([*nodes, stop])
+    return order[: order.index(stop)]

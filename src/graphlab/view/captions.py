@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphlab.trace.events import Backward, Look, Op, Step
-from graphlab.trace.graph import LEAF, Node, Write, in_engine_order
+from graphlab.trace.graph import LEAF, Node, Write, in_engine_order, run_before
 from graphlab.view.steps import Stop
 from graphlab.view.wording import counted, listed
 
@@ -29,7 +29,7 @@ def nodes_run(backward: Backward) -> list[Node]:
     if backward.failure is None:
         return nodes
     stopped = backward.failure.node
-    inner = [node for node in nodes if stopped and node.sequence > stopped.sequence]
+    inner = run_before(stopped, nodes) if stopped else []
     return [node for node in inner if node.kind != LEAF] + list(backward.fed)
 
 

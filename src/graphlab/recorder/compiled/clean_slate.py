@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 import torch
 
@@ -13,6 +14,7 @@ from graphlab.recorder.torch_internals.compiler import (
     DISK_CACHES,
     DONATION,
     config_entries,
+    donation_flag_is_per_thread,
     no_override,
     override_of,
 )
@@ -23,10 +25,10 @@ def clean_slate() -> Iterator[None]:
     """Make compiles inside the block independent of whatever ran before it.
 
     On entry, compiled code is forgotten, the disk caches are bypassed (never deleted), and
-    ``donated_buffer`` is on by default with no override, so that both assigning the flag and
-    lowering its default work inside. On exit, what the block compiled is forgotten too, and the
-    settings of Dynamo, AOTAutograd and Inductor are as they were. A function that was compiled
-    before the block compiles again on its next call.
+    ``donated_buffer`` is on by default with no override in any thread, so that both assigning the
+    flag and lowering its default work inside. On exit, what the block compiled is forgotten too,
+    and the settings of Dynamo, AOTAutograd and Inductor are as they were. A function that was
+    compiled before the block compiles again on its next call.
     """
     with settings_restored(), ExitStack() as on_exit:
         on_exit.callback(torch.compiler.reset)
@@ -34,7 +36,12 @@ def clean_slate() -> Iterator[None]:
 
         config, name = DONATION
         if name in config_entries(config):
-            config_entries(config)[name].default = True
+            entry = config_entries(config)[name]
+            entry.default = True
+            if donation_flag_is_per_thread():
+                # A GPU's engine thread lives on, and would keep an override from an earlier cell.
+                on_exit.callback(setattr, entry, "user_override", entry.user_override)
+                entry.user_override = ContextVar(name, default=no_override())  # noqa: B039
             _set_override(config, name, no_override())
         for config, name in DISK_CACHES:
             if name in config_entries(config):

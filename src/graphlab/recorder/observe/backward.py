@@ -27,7 +27,7 @@ from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace.events import Backward
-from graphlab.trace.graph import Node, ancestry
+from graphlab.trace.graph import Node, ancestry, run_before
 from graphlab.trace.messages import kind_of
 from graphlab.trace.places import Moment
 
@@ -44,7 +44,7 @@ class Pass:
     moment: Moment  # stands for it in the nodes that it frees
     source: Moment  # the call that the user knows it by: under a reentrant checkpoint, the outer
     feeds: Feeds
-    low: int  # the sequence number of the first node that it makes
+    frame: FrameType | None  # that called the engine
     noted: NotedGraph | None  # its graph, for as long as that is not copied
     compiled: Sequence[Node] = ()
     wanted: Container[Node] = frozenset()
@@ -86,7 +86,7 @@ class Backwards:
         self, outputs: Sequence[Any], args: Sequence[Any], kwargs: Any, frame: FrameType | None
     ) -> Pass:
         """Take the arguments that the engine is about to get."""
-        _, retain, create, inputs = args[:4]
+        seeds, retain, create, inputs = args[:4]
         outer = self.running[-1] if self.running and autograd.running_node() is not None else None
         place = self.sites.here(frame)[0].place or (outer.event.place if outer else None)
         action = "backward" if kwargs.get("accumulate_grad") else "grad"
@@ -98,8 +98,8 @@ class Backwards:
         noted = self.fast_path.before_backward(outputs, is_plain)
         graph, leaves = self.graph, self.graph.leaves
         hooks = NodeHooks(self.guard, graph, self.watches, outputs, event)
-        source, low = outer.source if outer else moment, autograd.next_sequence()
-        this = Pass(graph, hooks, outputs, inputs, event, moment, source, Feeds(), low, noted)
+        source = outer.source if outer else moment
+        this = Pass(graph, hooks, outputs, inputs, event, moment, source, Feeds(), frame, noted)
         if noted is not None:
             this.feeds.begin(leaves, [leaves.of(each.variable) for each in noted.accumulators])
             return this
@@ -107,10 +107,15 @@ class Backwards:
         if action == "backward":
             reached = (leaves.by_node.get(node) for node in event.nodes if not node.parents)
             this.feeds.begin(leaves, filter(None, reached))
+        if create:  # so that afterwards, each unknown node is one that this backward made
+            for older in (*tensors_in(seeds), *this.feeds.gradients()):
+                if older.grad_fn is not None:
+                    graph.capture(older.grad_fn)
         return this
 
     def start(self, this: Pass) -> None:
         """Put hooks on the nodes that need them."""
+        frames.backward_calls.append((this.frame, this.event.nested))
         self.running.append(this)
         if self.watches.fingerprinted:
             this.guard_reads()
@@ -123,6 +128,7 @@ class Backwards:
         this.hooks.remove()
         if this in self.running:
             self.running.remove(this)
+            frames.backward_calls.remove((this.frame, this.event.nested))
 
     def finish(self, this: Pass, results: Any, error: BaseException | None) -> None:
         event, moment = this.event, this.moment
@@ -168,7 +174,7 @@ class Backwards:
         if kind_of(str(error)) == "no-grad-path" or self.errors.after_the_fact:
             return ()
         if event.failure and (stop := event.failure.node):
-            return [node for node in event.nodes if node.sequence > stop.sequence]
+            return run_before(stop, event.nodes)
         live, saves = this.hooks.torch_nodes(), self.graph.saves
         return [node for node in event.nodes if node in live and saves.are_freed(live[node])]
 
@@ -178,8 +184,8 @@ class Backwards:
         if not event.create_graph:
             cut_off(self.cuts, event, results)
             return
-        high = autograd.next_sequence()
-        origin = Origin(this.low, high, tick(), event.place, intact=False, packed=True)
+        # Their sequence numbers tell nothing: a GPU's engine thread has a count of its own.
+        origin = Origin(0, sys.maxsize, tick(), event.place, intact=False, packed=True)
         for gradient in (*results, *this.feeds.gradients()):
             if gradient.grad_fn is not None:
                 self.graph.capture(gradient.grad_fn, origin)

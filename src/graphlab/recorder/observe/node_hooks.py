@@ -35,7 +35,9 @@ class NodeHooks:
     def watch_region(self, node: Node) -> None:
         fn = self.torch_nodes().get(node)
         if fn is not None:
-            self._hook(fn, partial(self._enter_region, node, compiler.function_of(fn)))
+            name = threading.current_thread().name
+            caller = "an engine thread" if name.startswith("Dummy-") else name
+            self._hook(fn, partial(self._enter_region, node, compiler.function_of(fn), caller))
 
     def remove(self) -> None:
         while self._handles:
@@ -71,12 +73,12 @@ class NodeHooks:
         if watch.note_change(fingerprint(tensor), tensor._version):
             self._event.silent_reads += (Use(watch.node, watch.saved),)
 
-    def _enter_region(self, node: Node, function: type) -> None:
+    def _enter_region(self, node: Node, function: type, caller: str) -> None:
         assert node.region is not None
         if not compiler.is_compiled_graph(function):
             return
         flag = compiler.donation_flag()
-        self._event.flags += (FlagReading(node.region, flag, threading.current_thread().name),)
+        self._event.flags += (FlagReading(node.region, flag, caller),)
         regions.compiled_graph(function, self._graph.sites).update(function)
         if self._event.retain_graph:
             # A kernel may overwrite them whatever the metadata says: only the bytes tell.

@@ -8,9 +8,11 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from types import CodeType, FrameType, TracebackType
 from typing import Any
+
+from graphlab.recorder.torch_internals import autograd
 
 RETURNED = "return"  # a keyword, so no variable has this name
 _SHARES_SNAPSHOT = sys.version_info < (3, 13)
@@ -18,10 +20,38 @@ _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN"}
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
+# The frame of each backward call that is running, and whether another backward made that call.
+backward_calls: list[tuple[FrameType | None, bool]] = []
+
+
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    """A frame and its callers, which on an engine thread go on at the call of backward."""
     while frame is not None:
         yield frame
+        frame = frame.f_back or (waiting_for(frame) if backward_calls else None)
+
+
+def waiting_for(outermost: FrameType) -> FrameType | None:
+    """The call of backward that an engine thread's outermost frame works for.
+
+    On a GPU, hooks and custom backwards run on a thread that has none of the user's callers.
+    """
+    calls = list(backward_calls)
+    if autograd.running_node() is None or sum(not is_nested for _, is_nested in calls) != 1:
+        return None  # it is no engine thread, or could be working for either of two threads
+    others = [*takewhile(lambda call: _outermost(call[0]) is not outermost, calls)]
+    return others[-1][0] if others else None
+
+
+def _outermost(frame: FrameType | None) -> FrameType | None:
+    while frame is not None and frame.f_back is not None:
         frame = frame.f_back
+    return frame
+
+
+def is_top_level(code: CodeType) -> bool:
+    """Whether it is the body of a module, or of a cell, which IPython 7 names after its line."""
+    return code.co_name.startswith(("<module>", "<cell line"))
 
 
 def positions_of(error: BaseException) -> list[tuple[FrameType, int]]:
@@ -31,7 +61,7 @@ def positions_of(error: BaseException) -> list[tuple[FrameType, int]]:
     while link is not None:
         inner.append((link.tb_frame, link.tb_lasti))
         link = link.tb_next
-    callers = outwards(inner[0][0].f_back) if inner else ()
+    callers = [*outwards(inner[0][0])][1:] if inner else []
     return [*reversed(inner), *((frame, frame.f_lasti) for frame in callers)]
 
 
@@ -78,7 +108,7 @@ def _is_in_exec(frame: FrameType) -> bool:
     if {"exec", "eval"}.isdisjoint(frame.f_code.co_names):
         return False
     callee = next((each for each in outwards(sys._getframe()) if each.f_back is frame), None)
-    return callee is not None and callee.f_code.co_name == "<module>"
+    return callee is not None and is_top_level(callee.f_code)
 
 
 @lru_cache(maxsize=256)

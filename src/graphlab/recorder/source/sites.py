@@ -65,7 +65,7 @@ class Sites:
                     key += (code, frame.f_lasti)
                     if role == _USER_TOP or len(key) > 2 * _MAX_CALLERS:
                         break
-            frame = frame.f_back
+            frame = frame.f_back or (frames.waiting_for(frame) if frames.backward_calls else None)
         site = self._sites.get(key)
         if site is None:
             site = self.at((frame, frame.f_lasti) for frame in frames.outwards(start))
@@ -136,9 +136,9 @@ def _classify(frame: FrameType) -> int:
         role = _USER if is_main and code.co_name != "__init__" else _SKIPPED
     else:
         role = _classify_file(Path(file))
-        if role == _LIBRARY and is_main and code.co_name != "<module>":
+        if role == _LIBRARY and is_main and not frames.is_top_level(code):
             role = _USER  # an installed module that the user runs with -m
-    return _USER_TOP if role == _USER and code.co_name == "<module>" else role
+    return _USER_TOP if role == _USER and frames.is_top_level(code) else role
 
 
 def _classify_file(path: Path) -> int:

@@ -50,7 +50,7 @@ def survey(user_frames: list[FrameType]) -> list[Found]:
     """Everything of interest near the variables of these frames, given from the inside out."""
     loops = [frames.loop_variables(frame.f_code) for frame in user_frames]
     scopes = list(zip(frames.variables_of_each(user_frames), loops, strict=True))
-    seen = {id(frame.f_globals) for frame in user_frames if frame.f_code.co_name == "<module>"}
+    seen = {id(frame.f_globals) for frame in user_frames if frames.is_top_level(frame.f_code)}
     for frame in user_frames:
         if id(frame.f_globals) not in seen:
             seen.add(id(frame.f_globals))

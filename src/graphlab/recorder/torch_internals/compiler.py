@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import importlib
 from collections.abc import Callable
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar, cast
 
 import torch
@@ -72,8 +72,14 @@ def graphs_compiled() -> int:
 
 
 def donation_flag() -> bool:
-    """`donated_buffer`, as this thread sees it."""
-    return bool(getattr(importlib.import_module(_AUTOGRAD_CONFIG), DONATION[1], False))
+    """`donated_buffer`, as a compiled backward would see it now.
+
+    While a backward runs, torch reads it in the context of that call, also on an engine thread.
+    """
+    config, native = importlib.import_module(_AUTOGRAD_CONFIG), cast(Any, torch._C)
+    stashed = native._is_key_in_tls("context") and native._get_obj_in_tls("context")
+    context = stashed.copy() if isinstance(stashed, Context) else copy_context()
+    return bool(context.run(getattr, config, DONATION[1], False))
 
 
 def is_compiled_graph(function: type) -> bool:
