@@ -27,6 +27,8 @@ from graphlab.recorder.fast_path import policy
 SIZES = {
     "mlp": (10, 50),
     "logged_mlp": (10, 50),
+    "gan": (10, 30),
+    "varying_gru": (20, 5),
     "transformer": (50, 1),
     "resnet": (25, 2),
     "lstm": (30, 1),

@@ -1,5 +1,7 @@
 """The training steps that the benchmarks time. Each function returns one."""
 
+from itertools import cycle
+
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -17,8 +19,8 @@ def training(model, loss_of, optimizer):
     return step
 
 
-def small_network(device):
-    layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, 1)
+def small_network(device, outputs=1):
+    layers = nn.Linear(64, 128), nn.ReLU(), nn.Linear(128, 128), nn.ReLU(), nn.Linear(128, outputs)
     return nn.Sequential(*layers).to(device)
 
 
@@ -38,6 +40,43 @@ def logged_mlp(device):
         loss = F.mse_loss(prediction, y)
         log.update(loss=loss.item(), positive=(prediction > 0).sum().item())
         return loss
+
+    return training(model, loss_of, torch.optim.Adam(model.parameters()))
+
+
+def gan(device):
+    """The generator's graph outlives the discriminator's backward and its step."""
+    generator, discriminator = small_network(device, outputs=64), small_network(device)
+    opt_g, opt_d = (torch.optim.Adam(net.parameters()) for net in (generator, discriminator))
+    real, ones = torch.randn(64, 64, device=device), torch.ones(64, 1, device=device)
+    zeros, loss_of = torch.zeros_like(ones), F.binary_cross_entropy_with_logits
+
+    def update(optimizer, loss, look):
+        optimizer.zero_grad()
+        if look is not None:
+            look(loss)
+        loss.backward()
+        optimizer.step()
+
+    def step(look=None):
+        fake = generator(torch.randn(64, 64, device=device))
+        loss_d = loss_of(discriminator(real), ones) + loss_of(discriminator(fake.detach()), zeros)
+        update(opt_d, loss_d, look)
+        update(opt_g, loss_of(discriminator(fake), ones), look)
+
+    return step
+
+
+def varying_gru(device):
+    """No two rounds in a row have the same length."""
+    model, sequence = nn.GRUCell(64, 128).to(device), torch.randn(39, 64, 64, device=device)
+    lengths = cycle(20 + 7 * index % 20 for index in range(20))
+
+    def loss_of(cell):
+        state = None
+        for x in sequence[: next(lengths)]:
+            state = cell(x, state)
+        return state.square().mean()
 
     return training(model, loss_of, torch.optim.Adam(model.parameters()))
 

@@ -48,7 +48,7 @@ SURPRISES = [
     "array += 1",
 ]
 SETUP = """
-import numpy, threading, torch
+import contextlib, numpy, threading, torch
 torch.manual_seed(0)
 net = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Linear(2, 1))
 norm, kept = torch.nn.BatchNorm1d(4), torch.ones(2)
@@ -58,7 +58,9 @@ fused = torch.optim.Adam(net.parameters(), fused=True)
 data, scale, carried, array = torch.randn(5, 3), torch.ones(2), 0, numpy.ones((5, 3), "float32")
 gain = torch.ones((), requires_grad=True)
 def in_thread(work):
-    thread = threading.Thread(target=work); thread.start(); thread.join()
+    def attempt():
+        with contextlib.suppress(NameError, RuntimeError): work()  # it may come too early or late
+    thread = threading.Thread(target=attempt); thread.start(); thread.join()
 for step in range(9):
 """
 
@@ -115,7 +117,6 @@ def kinds_found_either_way(source, monkeypatch):
     return {finding[0] for finding in noted[0]}
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_late_surprises_give_the_same_findings(monkeypatch):
     pytest.importorskip("numpy")
     single = [[(at, surprise)] for at in range(len(BODY)) for surprise in SURPRISES]
@@ -127,7 +128,6 @@ def test_late_surprises_give_the_same_findings(monkeypatch):
     assert len(kinds) == 6
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_loop_that_logs_before_its_backward_gives_the_same_findings(monkeypatch):
     pytest.importorskip("numpy")
     at = BODY.index("loss.backward()")
@@ -211,3 +211,46 @@ def test_a_step_after_uncopied_rounds_still_knows_what_fed_it():
     (step,) = (event for event in trace.events if isinstance(event, Step))
     assert trace.backward_count == 40 and trace.dropped > 0
     assert [len(gradient.fed_by) for gradient in step.gradients] == [40, 40]
+
+
+@pytest.mark.parametrize("when", [1, 30])
+@pytest.mark.parametrize(
+    "alias", ["w.data", "w.data.view(2, 2)", "torch.ones(4); w.data = alias[:]"]
+)
+def test_a_write_through_an_alias_from_before_the_recording(alias, when):
+    scope = {"torch": torch, "w": torch.ones(4, requires_grad=True)}
+    exec(f"alias = {alias}", scope)
+    w, alias = scope["w"], scope["alias"]
+    with graphlab.record() as trace:
+        for step in range(40):
+            loss = (w * w).sum()
+            if step == when:
+                alias.mul_(0.5)
+            loss.backward()
+    (finding,) = trace.findings
+    assert (finding.kind, finding.culprit.text) == ("silent-overwrite", "alias.mul_(0.5)")
+
+
+@pytest.mark.parametrize("write", ["h += 1", "h[0] = w[0]", "F.relu(h, inplace=True)"])
+def test_a_late_write_that_makes_a_node_keeps_its_line(run, write):
+    run(f"""
+        w = torch.ones(2, requires_grad=True)
+        for step in range(40):
+            h = w.tanh()  # saved
+            loss = h.sum()
+            if step == 30:
+                {write}  # culprit
+            loss.backward()  # failed
+    """).finding("modified-in-place")
+
+
+@pytest.mark.parametrize("when", range(8, 13))
+def test_a_state_that_is_carried_over_late_keeps_its_name(run, when):
+    finding = run(f"""
+        rnn, x, hidden = nn.RNN(2, 2), torch.ones(3, 2), torch.zeros(1, 2)
+        for step in range(20):
+            hidden = hidden if step == {when} else hidden.detach()
+            out, hidden = rnn(x, hidden)  # saved
+            out.sum().backward()  # culprit, failed
+    """).finding("graph-freed")
+    assert finding.tensor.name == "hidden"

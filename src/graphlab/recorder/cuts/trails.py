@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
+from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.trace.events import Cut
 from graphlab.trace.graph import Node, ancestry
@@ -48,6 +50,14 @@ class Cuts:
             if trails := self.by_tensor.get(tensor):
                 found = _merged(found, trails) if found else trails
         return found
+
+    def trails_in(self, values: Sequence[Any]) -> tuple[Trail, ...]:
+        """As `trails`, for a call's arguments. Most have none, which is quick to see."""
+        if entries := self.by_tensor.entries:
+            for value in values:
+                if id(value) in entries or isinstance(value, (list, tuple)):
+                    return self.trails(tensors_in(values))
+        return ()
 
     def mark(self, tensor: Tensor, trails: tuple[Trail, ...]) -> None:
         if not (tensor.is_floating_point() or tensor.is_complex()):

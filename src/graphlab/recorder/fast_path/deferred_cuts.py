@@ -9,13 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphlab.recorder.fast_path.notes import Note, note_of, was_dropped
+from graphlab.recorder.fast_path.notes import Dropped, Note, note_of
 from graphlab.recorder.source.sites import Site
+from graphlab.recorder.state.nodes import TAG
 from graphlab.recorder.torch_internals.autograd import AutogradNode, sequence_of
 from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Moment, Place
 
 _MAX_WAITING = 10_000
+_MAX_LINES = 512
 
 
 class DeferredCuts:
@@ -25,6 +27,8 @@ class DeferredCuts:
         self._waiting: list[tuple[set[Node], Node, Node]] = []  # sources, placeholder, model
 
     def learn(self, site: Site, node: Node) -> None:
+        if len(self._models) >= _MAX_LINES:
+            self._models.clear()
         self._models.setdefault(site, {})[_maker(node.place, node.module)] = node
 
     def defer(self, site: Site, fn: AutogradNode, notes: Sequence[Note], into: set[Node]) -> bool:
@@ -32,14 +36,14 @@ class DeferredCuts:
         models = self._models.get(site)
         if not models or len(self._waiting) >= _MAX_WAITING:
             return False
-        if was_dropped(fn):
-            into.update(models.values())
-            return True
-        sequence = sequence_of(fn)
-        note = note_of(notes, sequence)
+        sequence, tag = sequence_of(fn), fn.metadata.get(TAG)
+        note = note_of(tag.notes if type(tag) is Dropped else notes, sequence)
         model = models.get(_maker(note.site.place, note.module)) if note else None
         if model is None:
             return False
+        if tag is not None:  # its backward is over
+            into.add(model)
+            return True
         placeholder = Node(model.kind, sequence, 0, None, parents=(model,))
         into.add(placeholder)
         self._waiting.append((into, placeholder, model))
@@ -56,7 +60,6 @@ class DeferredCuts:
 
     def resolve(self, copied: Iterable[Node]) -> None:
         """The round has been copied after all. A placeholder whose node has died stays."""
-        self._models.clear()
         real = {node.sequence: node for node in copied}
         while self._waiting:
             sources, placeholder, _ = self._waiting.pop()

@@ -17,9 +17,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.recorder.call import Call, Kind
+from graphlab.recorder.call import Call
 from graphlab.recorder.cuts.trails import Cuts
-from graphlab.recorder.fast_path.can_wait import are_private, is_sure_to_count
+from graphlab.recorder.fast_path.admission import Admission, is_sure_to_count
 from graphlab.recorder.fast_path.deferred_cuts import DeferredCuts
 from graphlab.recorder.fast_path.noted_graph import NotedGraph
 from graphlab.recorder.fast_path.notes import Note, copy_late, was_dropped
@@ -30,7 +30,7 @@ from graphlab.recorder.state.nodes import Graph, start_of
 from graphlab.recorder.state.running import RunningBackward
 from graphlab.recorder.state.storages import Watches
 from graphlab.recorder.state.tensors import tensors_in
-from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED, saved_hooks_active
+from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Moment
@@ -40,7 +40,6 @@ _CALLS_OF_A_LARGE_ROUND = 40  # a quarter as many of those are copied
 _ROUNDS_A_NOTE_WAITS = 16
 _MAX_NOTES = 200_000
 _MAX_HELD = 10_000
-_MAX_FAMILIAR = 50_000
 
 
 class FastPath:
@@ -57,13 +56,13 @@ class FastPath:
     ) -> None:
         self._graph, self._watches, self._cuts = graph, watches, cuts
         self._assignments, self._running, self._listeners = assignments, running, listeners
+        self.admission = Admission()
         self._is_noting = False
         self._streak = 0  # rounds since the last catch-up
         self._calls = 0  # that made nodes in this round
-        self._thread = 0  # that made them; each thread numbers its nodes apart
-        self._familiar: dict[tuple[Site, str], bool] = {}  # False: it must always be copied
         self._optimizers: set[int] = set()  # the ids of those that stepped in a noted round
         self._notes: list[Note] = []
+        self._results: set[int] = set()  # the ids of what this round's noted calls returned
         self._waited = 0  # the backward calls that the first note has outlived
         self._held: list[Event] = []  # events that wait to see whether this round is dropped
         self._omitted = 0  # events that were not even made
@@ -85,6 +84,8 @@ class FastPath:
         self._notes, self._held = [], []
         self._is_noting, self._streak, self._calls, self._waited = False, 0, 0, 0
         self._optimizers.clear()
+        self._results.clear()
+        self.admission.thread = None
         ops = copy_late(notes, self._graph, self._assignments)
         self._deferred_cuts.resolve(node for op in ops for node in op.nodes)
         for event in sorted((*ops, *held), key=lambda event: event.time):
@@ -97,26 +98,23 @@ class FastPath:
         if self._calls or self._notes:
             self.catch_up()
 
-    def never_note(self, call: Call) -> None:
-        """`call` made a node that hides what it saved, which must be guessed at once."""
-        self._familiar[call.site, call.action] = False
-
     # Operations
 
     def note(self, call: Call) -> bool:
         """Take a call that made nodes. False if its nodes must be copied now."""
+        outputs, results = call.outputs, self._results if self._is_noting else None
         # A write was judged before it happened: afterwards, what it overwrote is gone.
-        if not (call.targets and self._is_noting) and not (
-            self._admits(call) and any(output.requires_grad for output in call.outputs)
-        ):
-            self.catch_up()
-            self._thread = threading.get_ident()
+        if results is None or not call.targets:
+            has_graph = outputs[0].requires_grad if outputs else False
+            if not (has_graph or any(output.requires_grad for output in outputs)):
+                self.catch_up()
+            elif not self.admission.admits(call, results) or len(self._notes) >= _MAX_NOTES:
+                self._catch_up_for(call)
         self._calls += 1
         if not self._is_noting:
             return False
-        cuts = self._cuts
-        trails = cuts.trails(tensors_in(call.values)) if cuts.by_tensor.entries else ()
-        self._notes.append(Note(call, trails))
+        self._notes.append(Note(call, self._cuts.trails_in(call.values)))
+        self._results.update(map(id, outputs))
         return True
 
     def before_write(self, call: Call, targets: list[Tensor]) -> bool:
@@ -125,33 +123,24 @@ class FastPath:
         if not is_safe:
             self.interrupt()
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(call.values)):
-            has_room = len(self._held) < _MAX_HELD
-            if not (is_safe and has_room and (not self._is_noting or self._admits(call))):
-                self.catch_up()
+            can_wait = is_safe and len(self._held) < _MAX_HELD
+            if not can_wait or (self._is_noting and not self.admission.admits(call, self._results)):
+                self._catch_up_for(call)
         return is_safe
 
-    def _admits(self, call: Call) -> bool:
-        key = call.site, call.action
-        is_familiar = self._familiar.get(key)
-        if is_familiar is None:
-            if len(self._familiar) >= _MAX_FAMILIAR:
-                self._familiar.clear()
-            self._familiar[key] = call.kind is not Kind.CUSTOM
-        if not (self._calls or self._notes):
-            self._thread = threading.get_ident()
-        return (
-            bool(is_familiar)
-            and self._thread == threading.get_ident()
-            and len(self._notes) < _MAX_NOTES
-            and not saved_hooks_active()
-            and are_private(call.values)
-        )
+    def _catch_up_for(self, call: Call) -> None:
+        """Also copy the dropped graphs that `call` builds on, so that it is seen to join them."""
+        was_noting = self._is_noting
+        self.catch_up()
+        for fn in map(start_of, tensors_in(call.values) if was_noting else ()):
+            if fn is not None and was_dropped(fn):
+                self._graph.capture(fn)
 
     def add_source(self, tensor: Tensor, site: Site, sources: set[Node]) -> None:
         """Add the node of `tensor` to those that a cut at `site` leaves behind."""
         fn = start_of(tensor)
         if fn is not None and self._graph.tag_of(fn) is None:
-            notes = self._notes if self._thread == threading.get_ident() else ()
+            notes = self._notes if self.admission.thread == threading.get_ident() else ()
             if self._deferred_cuts.defer(site, fn, notes, sources):
                 return
             if self._is_noting and not was_dropped(fn):
@@ -183,24 +172,19 @@ class FastPath:
 
     def before_backward(self, outputs: Sequence[Any], is_plain: bool) -> NotedGraph | None:
         """The graph that a backward will run, if that can stay uncopied. Else catch up."""
-        if not (is_plain and self._is_noting):
-            if not is_plain:
-                self.catch_up()
+        if is_plain and not self._is_noting:
             return None
         roots = [start_of(each) if isinstance(each, Tensor) else None for each in outputs]
-        is_here = self._notes and self._thread == threading.get_ident()
-        streak = calls = 0
-        if is_here and None not in roots and self._waited < _ROUNDS_A_NOTE_WAITS:
+        streak = 0
+        if is_plain and None not in roots and self._waited < _ROUNDS_A_NOTE_WAITS:
             graph = NotedGraph(roots)
-            if not graph.older:
+            if not graph.older and self._notes and self.admission.thread == threading.get_ident():
                 return graph
-            # The noting began in the middle of an iteration, so begin again after this round.
-            if all(
-                (tag := self._graph.tag_of(fn)) and not tag.node.first_run for fn in graph.older
-            ):
-                streak, calls = self._streak, self._calls
+            tags = [*map(self._graph.tag_of, graph.older)]
+            if tags and all(tag and not tag.node.first_run for tag in tags):
+                streak = self._streak  # noting began in mid-iteration, so try after this round
         self.catch_up()
-        self._streak, self._calls = streak, calls
+        self._streak = streak
         return None
 
     def drop_round(self, graph: NotedGraph, backward: Moment) -> None:
@@ -212,10 +196,14 @@ class FastPath:
         self._deferred_cuts.end_round(backward, notes)
         dropped = len(self._notes) - len(notes) + len(self._held) - len(held) + self._omitted
         self._notes, self._held, self._omitted, self._calls = notes.copy(), held, 0, 0
+        self._results.clear()
+        if not notes:
+            self.admission.thread = None
         self._listeners.skip(dropped + 1)
 
     def end_round(self) -> None:
         """A backward through a copied graph has ended."""
-        self._streak = self._streak + 1 if self._calls else 0
+        self._streak += 1
         needed = ROUNDS_IN_FULL / 4 if self._calls >= _CALLS_OF_A_LARGE_ROUND else ROUNDS_IN_FULL
         self._is_noting, self._calls = self._streak > needed, 0
+        self.admission.thread = None

@@ -42,8 +42,7 @@ class NewNodes:
         origin.intact = not (call.targets and _reads_own_target(call))
         origin.packed = autograd.saved_hooks_active()
         origin.outputs = [*call.outputs, *(graph_holder(tensor) for tensor, _ in call.targets)]
-        if is_following_cuts := bool(self.cuts.by_tensor.entries):
-            origin.cuts = self.cuts.trails(tensors_in(call.values))
+        origin.cuts = self.cuts.trails_in(call.values)
         last = None
         for output in origin.outputs:
             fn = start_of(output)
@@ -54,7 +53,7 @@ class NewNodes:
             if len(origin.made) > known:
                 describe_result(node, output)
                 last = last or (fn, node)
-            if is_following_cuts:
+            if self.cuts.by_tensor.entries:
                 self.cuts.by_tensor.discard(output)
         if last is None:
             return ()
@@ -64,7 +63,7 @@ class NewNodes:
         for inner in origin.made:
             inner.device = node.device
             if inner.opaque:
-                self.fast_path.never_note(call)
+                self.fast_path.admission.refuse(call)
                 presume_saved(graph, inner, fn, call, origin.outputs[0])
         if origin.packed:
             if frame := next(
@@ -77,6 +76,7 @@ class NewNodes:
             graph.leaves.unnamed = False
             self.names.search_from(call.frame, call.site)
         if origin.joined:
+            self.fast_path.admission.allow_joining(call)
             self._name_carried(call, origin.joined)
         return tuple(origin.made)
 

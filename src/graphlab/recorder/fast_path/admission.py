@@ -1,0 +1,90 @@
+"""Whether what a call does can still be read from torch's graph later, so that a note will do."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+from threading import get_ident
+from typing import Any
+
+from torch import Tensor
+
+from graphlab.recorder.call import Call, Kind
+from graphlab.recorder.source.sites import Site
+from graphlab.recorder.state.nodes import TAG, start_of
+from graphlab.recorder.state.storages import memory_of
+from graphlab.recorder.state.tensors import tensors_in
+from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.autograd import saved_hooks_active
+
+_MAX_FAMILIAR = 50_000
+
+
+class Admission:
+    """A call is *familiar* once the same line has made it, reached through the same callers."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = None  # of the live graph; each thread numbers its nodes apart
+        self._familiar: dict[tuple[Site, str], bool] = {}  # False: it must always be copied
+        self._joining: set[tuple[Site, str]] = set()
+
+    def admits(self, call: Call, results: Container[int] | None) -> bool:
+        """`results` has the ids of this round's noted results, or is None if it is being copied."""
+        is_familiar = self._familiar.get((call.site, call.action))
+        if is_familiar is None:
+            if len(self._familiar) >= _MAX_FAMILIAR:
+                self._familiar, self._joining = {}, set()
+            self._familiar[call.site, call.action] = call.kind is not Kind.CUSTOM
+        if (thread := get_ident()) != self.thread:
+            if self.thread is not None:
+                return False
+            self.thread = thread
+        if not is_familiar or saved_hooks_active():
+            return False
+        return self._can_wait(call, call.values, results)
+
+    def refuse(self, call: Call) -> None:
+        """`call` made a node that hides what it saved, which must be presumed at once."""
+        self._familiar[call.site, call.action] = False
+
+    def allow_joining(self, call: Call) -> None:
+        """`call` built on the graph of an earlier round, as logging after a backward does."""
+        self._joining.add((call.site, call.action))
+
+    def _can_wait(self, call: Call, values: Iterable[Any], results: Container[int] | None) -> bool:
+        for value in values:
+            if not isinstance(value, Tensor):
+                is_nested = isinstance(value, (list, tuple))
+                if is_nested and not self._can_wait(call, tensors_in((value,)), results):
+                    return False
+            elif value.is_leaf:
+                try:
+                    if not value.untyped_storage().resizable():
+                        return False  # NumPy or another process can write to it unseen
+                except RuntimeError:
+                    return False
+            elif results is not None and id(value) not in results and self._is_carried(call, value):
+                return False
+        return True
+
+    def _is_carried(self, call: Call, tensor: Tensor) -> bool:
+        """A state that comes from an earlier round by mistake loses its name at the next line."""
+        if (call.site, call.action) in self._joining:
+            return False
+        return (fn := start_of(tensor)) is None or TAG in fn.metadata
+
+
+def is_sure_to_count(call: Call, targets: list[Tensor]) -> bool:
+    """Whether a write will move the version counter of every node that saved its memory.
+
+    Torch then raises if the write matters. An alias such as `w.data` has a counter of its own.
+    """
+    if not autograd.SHOWS_RAW_SAVED:
+        return False  # a stale tensor could not be identified afterwards
+    is_private_kernel = call.action[0] == "_" and call.action[1] != "_"  # `_fused_adam_`
+    if len(targets) != 1 or is_private_kernel or call.via in ("collective", "statistics"):
+        return False
+    (target,) = targets
+    memory = memory_of(target)
+    if memory is None or memory.watches or memory.exposed or not memory.buffer.nbytes:
+        return False
+    return target._base is None and autograd.has_storage_to_itself(target)
