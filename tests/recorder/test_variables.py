@@ -107,11 +107,12 @@ def test_the_program_may_be_using_its_locals(watch, function):
     watch(lambda: function(nn.Linear(2, 1), nn.Linear(2, 1)))
 
 
-def test_vars_of_an_object_costs_no_names():
+def test_a_passing_use_of_locals_costs_no_names():
     def program():
         critic = nn.Linear(2, 1)
         train(critic)
-        return vars(critic)
+        assert critic.bias is not None  # pytest makes this look in locals()
+        return "{critic}".format(**locals()), locals()["critic"], locals().get("x"), vars(critic)
 
     assert list(graphlab.compare(program, program).networks) == ["critic"]
 

@@ -8,7 +8,7 @@ import sys
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from types import CodeType, FrameType, TracebackType
 from typing import Any
 
@@ -17,6 +17,9 @@ from graphlab.recorder.torch_internals import autograd
 RETURNED = "return"  # a keyword, so no variable has this name
 _SHARES_SNAPSHOT = sys.version_info < (3, 13)
 _PADDING = {"EXTENDED_ARG", "NOP", "NOT_TAKEN"}
+# As in `"x" in locals()`, which pytest puts in every assert, `f(**locals())`, `text % locals()`
+# and `locals()["x"]`.
+_BRIEF_USES = {"CONTAINS_OP", "DICT_MERGE", "BINARY_OP", "BINARY_MODULO", "LOAD_CONST"}
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 
 
@@ -76,7 +79,7 @@ def variables(frame: FrameType) -> dict[str, Any]:
         return copy_of(frame.f_locals)
     if not _SHARES_SNAPSHOT:
         return copy_of(dict(frame.f_locals))
-    if _calls_locals(code) or _is_in_exec(frame):
+    if _keeps_locals(code) or _is_in_exec(frame):
         return {}
     snapshot = frame.f_locals
     copy = copy_of(snapshot)
@@ -112,11 +115,16 @@ def _is_in_exec(frame: FrameType) -> bool:
 
 
 @lru_cache(maxsize=256)
-def _calls_locals(code: CodeType) -> bool:
-    if "locals" in code.co_names:
-        return True
-    steps = [each for each in _instructions(code) if each.opname != "PUSH_NULL"]
-    return any(a.argval == "vars" and "CALL" in b.opname for a, b in pairwise(steps))
+def _keeps_locals(code: CodeType) -> bool:
+    """Whether `code` may hold on to the result of `locals()` or `vars()` while it calls torch."""
+    steps = [each for each in _instructions(code) if each.opname not in ("PUSH_NULL", "PRECALL")]
+    return any(
+        name.argval in ("locals", "vars")
+        and call.opname.startswith("CALL")
+        and use.opname not in _BRIEF_USES
+        and use.argval not in ("copy", "get")
+        for name, call, use in zip(steps, steps[1:], steps[2:], strict=False)
+    )
 
 
 def line_of(code: CodeType, offset: int) -> int:
