@@ -7,7 +7,7 @@ ARGS =
 PY = .venv/bin/python
 JS = scripts/javascript
 
-.PHONY: help lab test lint docs site check-launch torch-releases
+.PHONY: help lab test lint docs site check-formulas check-launch torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
@@ -15,6 +15,7 @@ help:
 	@echo 'make lint            check the Python (ruff, mypy) and the JavaScript (Biome, tsc; needs Node)'
 	@echo 'make docs            rerun the examples of the manual and rewrite their outputs'
 	@echo 'make site            run the course and write a readable copy to site/'
+	@echo 'make check-formulas  measure which saved tensors each operator of torch really reads'
 	@echo 'make check-launch    try Binder, conda, the wheel and a git URL (needs micromamba)'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
 	@echo 'ARGS="..." goes to the command; PYTHON= and TORCH= choose what .venv is made of.'
@@ -38,6 +39,9 @@ docs: .venv/.has-course
 
 site: .venv/.has-course
 	$(PY) scripts/build_site.py $(ARGS)
+
+check-formulas: .venv/.has-tools
+	$(PY) scripts/check_formulas.py $(ARGS)
 
 check-launch: .venv/.has-tools
 	$(PY) scripts/check_launch.py $(ARGS)

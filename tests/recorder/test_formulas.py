@@ -1,8 +1,11 @@
 """Whether a silent write is reported must agree with whether it changes the gradient."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
+from programs import python
 
 import graphlab
 
@@ -29,6 +32,16 @@ CALLS = {
     "adaptive_avg": (lambda x: F.adaptive_avg_pool2d(x, 2), (1, 3, 3)),
     "adaptive_max": (lambda x: F.adaptive_max_pool2d(x, 2), (1, 3, 3)),
     "reflect": (lambda x: F.pad(x, (1, 1), "reflect"), (1, 3)),
+    "rfft": (lambda x: torch.fft.rfft(x).real, (4,)),
+    "masked_select": (lambda x: x.masked_select(ROWS > 0), (2,)),
+    "cummax": (lambda x: x.cummax(0)[0], (3,)),
+    "index_add": (lambda x, y: x.index_add(0, ROWS, y), (3,), (2,)),
+    "index_copy": (lambda x, y: x.index_copy(0, ROWS, y), (3,), (2,)),
+    "scatter_sum": (lambda x, y: x.scatter_reduce(0, ROWS, y, "sum"), (3,), (2,)),
+    "floor_division": (lambda x, y: x.div(y, rounding_mode="floor"), (2,), (2,)),
+    "lerp": (torch.lerp, (2,), (2,), (2,)),
+    "addcmul": (torch.addcmul, (2,), (2,), (2,)),
+    "solve": (torch.linalg.solve, (2, 2), (2,)),
     "replicate": (lambda x: F.pad(x, (1, 1), "replicate"), (1, 3)),
 }
 
@@ -52,3 +65,21 @@ def test_a_finding_means_another_gradient(name):
             with graphlab.record() as trace:
                 is_wrong = not gradient(name, wanted, written).equal(gradient(name, wanted, None))
             assert bool(trace.findings) == is_wrong, (wanted, written)
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_solve_reads_its_matrix_only_for_a_second_derivative(create_graph):
+    a, b = torch.eye(2), torch.ones(2, requires_grad=True)
+    with graphlab.record() as trace:
+        x = torch.linalg.solve(a, b)
+        a.data.mul_(2)
+        (slope,) = torch.autograd.grad(x.sum(), b, create_graph=create_graph)
+    assert bool(trace.findings) == (slope.tolist() != [1, 1]) == create_graph
+
+
+def test_a_sample_of_torchs_own_operators():
+    """`make check-formulas` takes them all. Importing them changes torch, hence the process."""
+    script = Path(__file__).parents[2] / "scripts" / "check_formulas.py"
+    sample = ("fft.rfft", "index_reduce", "linalg.slogdet", "nn.functional.batch_norm", "put")
+    done = python(script, *sample)
+    assert done.returncode == 0, done.stdout + done.stderr

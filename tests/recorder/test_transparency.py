@@ -10,6 +10,7 @@ import torch
 from device_support import count_host_waits
 from programs import python
 from torch import nn
+from torch.utils import swap_tensors
 from torch.utils.checkpoint import checkpoint
 
 import graphlab
@@ -143,6 +144,22 @@ def test_parameters_can_still_be_swapped():
         torch.utils.swap_tensors(layer.weight, nn.Parameter(torch.zeros(2, 2)))
     torch.utils.swap_tensors(layer.bias, nn.Parameter(torch.zeros(2)))
     assert not layer.weight.any() and not layer.bias.any()
+
+
+def test_swap_tensors_imported_by_name_minds_only_the_programs_weak_references():
+    layer, x = nn.Linear(2, 2), torch.ones(2)
+    sparse = torch.eye(2).to_sparse().requires_grad_()
+    with graphlab.record() as trace:
+        for _ in range(15):
+            (sparse @ layer(x)).sum().backward()
+        cut = layer(x).detach()
+        swap_tensors(layer.weight, nn.Parameter(torch.zeros(2, 2)))
+        swap_tensors(cut, x)
+        held = weakref.ref(layer.bias)
+        with pytest.raises(RuntimeError, match="has weakref"):
+            swap_tensors(held(), nn.Parameter(torch.zeros(2)))
+    swap_tensors(sparse, torch.eye(2).to_sparse().requires_grad_())
+    assert not layer.weight.any() and cut.tolist() == [1, 1] and trace.notices == []
 
 
 def test_a_subclass_and_another_mode_see_only_the_programs_calls():

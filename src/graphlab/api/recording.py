@@ -10,9 +10,11 @@ import torch
 from graphlab.api.traces import Trace
 from graphlab.errors import GraphlabError
 from graphlab.recorder import inspection
+from graphlab.recorder.guard import warn
 from graphlab.recorder.lifecycle import Subscription
 from graphlab.recorder.source import frames, sites
 from graphlab.recorder.source.tracebacks import hide_recorder
+from graphlab.recorder.torch_internals import lookup
 from graphlab.rules import Rules
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
@@ -114,6 +116,8 @@ class _Block(Recording):
             raise GraphlabError("graphlab.record() is already recording, and cannot be nested.")
         trace = super().__enter__()
         _Block.is_open = True
+        if unsupported := lookup.notice():
+            warn(unsupported)  # the block's trace may never be printed
         return trace
 
     def stop(self) -> None:

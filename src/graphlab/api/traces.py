@@ -120,12 +120,15 @@ def show(tensor: Tensor, name: str | None = None) -> Trace:
 
     from graphlab.recorder import inspection
     from graphlab.recorder.source import sites
+    from graphlab.recorder.torch_internals import lookup
 
     require_tensor(tensor)
     timeline = Timeline()
     timeline.torch_version = str(torch.__version__)
     if look := inspection.look(tensor, name):
         timeline.add(look)
+    elif unsupported := lookup.notice():
+        timeline.notice(unsupported)
     timeline.sources = dict(sites.sources)
     return Trace(timeline)
 

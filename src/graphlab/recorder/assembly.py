@@ -46,7 +46,7 @@ class Recorder:
 
         # What observers share
         fast_path = FastPath(graph, watches, cuts, assignments, running, self.listeners)
-        writes = Writes(names, leaves, watches, cuts, running)
+        self.writes = writes = Writes(names, leaves, watches, cuts, running)
         cutting = Cutting(sites, cuts, grad_mode, fast_path)
         checkpoints = Checkpoints(sites, graph, cuts)
         new_nodes = NewNodes(names, assignments, graph, cuts, fast_path, checkpoints, guard.notices)

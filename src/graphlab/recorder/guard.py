@@ -10,16 +10,18 @@ from functools import partial
 from typing import Any, TypeVar
 
 from graphlab.errors import GraphlabWarning
-from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.recorder.torch_internals import autograd, compiler, lookup
 
 Result = TypeVar("Result")
 
 
 class Guard:
     def __init__(self) -> None:
-        self.active = True
         self.notices: dict[str, None] = {}  # what could not be seen, in whole sentences
         self.lock = threading.RLock()
+        if unsupported := lookup.notice():
+            self.notices[unsupported] = None
+        self.active = not unsupported
 
     @partial(compiler.never_compile, nor_callees=True)
     def run(self, observer: Callable[..., Result], *args: Any) -> Result | None:
@@ -40,7 +42,11 @@ class Guard:
             " your program goes on unchanged."
         )
         self.notices[notice] = None
-        try:
-            warnings.warn(notice, GraphlabWarning, stacklevel=3)
-        except GraphlabWarning:  # warnings are errors here, and this one must stop nothing
-            print(notice, file=sys.stderr)
+        warn(notice)
+
+
+def warn(notice: str) -> None:
+    try:
+        warnings.warn(notice, GraphlabWarning, stacklevel=3)
+    except GraphlabWarning:  # warnings are errors here, and this one must stop nothing
+        print(notice, file=sys.stderr)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from types import FrameType
 
 from graphlab.recorder.assembly import Recorder
@@ -24,11 +25,15 @@ class Subscription:
         global _recorder
         self._listener = listener
         self._following = False
-        compiler.compiler_frontend()  # Dynamo cannot be imported while torch functions are disabled
+        # Dynamo cannot be imported under the guard, which will report it if it is missing.
+        with suppress(Exception):
+            compiler.compiler_frontend()
         with _lock:
             self._recorder = recorder = _recorder = _recorder or Recorder()
             recorder.guard.run(recorder.fast_path.catch_up)
             recorder.listeners.add(listener)
+        if not recorder.guard.active:
+            return
         try:
             if not _undos:
                 recorder.guard.run(_undos.extend, patches.install(recorder))
@@ -48,6 +53,8 @@ class Subscription:
 
     def follow_new_threads(self) -> None:
         """For a recording that lasts as long as the process: no other could take the mode off."""
+        if not self._following:
+            return
         mode = self._recorder.mode
         start = threading.Thread.start
 
@@ -102,9 +109,10 @@ def current_recorder() -> Recorder | None:
 def _uninstall(recorder: Recorder) -> None:
     global _recorder
     _recorder = None
+    if _undos:
+        recorder.mode.take_off()
     while _undos:
         _undos.pop()()
-    recorder.mode.take_off()
 
 
 def _leave_child_alone() -> None:

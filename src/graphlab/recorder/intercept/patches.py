@@ -13,6 +13,7 @@ import torch
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept import memory_patches
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
@@ -35,7 +36,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     yield replace(torch.autograd, autograd.ENGINE_ENTRY, watched_engine)
     apply = Apply(guard, recorder.custom_functions, recorder.errors)
     yield replace(autograd.APPLY_OWNER, "apply", apply)
-    yield replace(torch.utils, "swap_tensors", _swap(recorder, torch.utils.swap_tensors))
+    yield from memory_patches.install(recorder)
     yield RecordedSteps(guard, mode, recorder.steps, compiled).install()
 
     # Any function mode turns off these modules' inference kernels, whose results differ.
@@ -116,21 +117,3 @@ def _engine(
         return results
 
     return run_backward
-
-
-def _swap(recorder: Recorder, original: Callable[..., None]) -> Callable[..., None]:
-    """Torch refuses to swap a tensor that has a weak reference."""
-
-    def forget(*tensors: torch.Tensor) -> None:
-        recorder.fast_path.interrupt()
-        recorder.graph.sweep()
-        for tensor in tensors:
-            recorder.leaves.forget(tensor)
-            recorder.cuts.forget(tensor)
-
-    @never_compile
-    def swap_tensors(t1: torch.Tensor, t2: torch.Tensor) -> None:
-        recorder.guard.run(forget, t1, t2)
-        original(t1, t2)
-
-    return swap_tensors

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,8 @@ class NodeHooks:
         if fn is not None:
             name = threading.current_thread().name
             caller = "an engine thread" if name.startswith("Dummy-") else name
-            self._hook(fn, partial(self._enter_region, node, compiler.function_of(fn), caller))
+            enter = partial(self._enter_region, node, compiler.function_of(fn), caller)
+            self._hook(fn.register_prehook, enter)
 
     def remove(self) -> None:
         while self._handles:
@@ -52,20 +53,26 @@ class NodeHooks:
                 continue
             self._guarded.add(watch)
             fn = self.torch_nodes().get(node)
-            is_read = formulas.reads(node, watch.attribute[0], wanted)
-            if is_read and fn is not None and fn is not current:
-                self._hook(fn, partial(self._check_bytes, watch))
+            if fn is None or (fn is current and autograd.is_in_backward_of(fn)):
+                continue  # a custom backward may do as it likes with what it has already read
+            inputs = {position for position, parent in enumerate(node.parents) if parent in wanted}
+            # If one of the node's own hooks is writing, it is too late to get in before the node.
+            register = fn.register_hook if fn is current else fn.register_prehook
+            self._hook(register, partial(self._check_bytes, watch, inputs))
 
     def torch_nodes(self) -> dict[Node, Any]:
         if self._live is None:
             self._live = live_nodes(self._graph, map(start_of, self._outputs))
         return self._live
 
-    def _hook(self, fn: Any, observer: Any) -> None:
-        self._handles.append(fn.register_prehook(partial(_prehook, self._guard, observer)))
+    def _hook(self, register: Callable[[Any], Any], observer: Callable[[], None]) -> None:
+        self._handles.append(register(partial(_run_hook, self._guard, observer)))
 
-    def _check_bytes(self, watch: Watch) -> None:
-        tensor = reread(self.torch_nodes()[watch.node], watch)
+    def _check_bytes(self, watch: Watch, inputs: Container[int]) -> None:
+        fn = self.torch_nodes()[watch.node]
+        if watch.attribute is None or not formulas.reads(fn, watch.attribute[0], inputs):
+            return
+        tensor = reread(fn, watch)
         if tensor is None or (watch.saved.change and not watch.saved.change.silent):
             return
         if not watch.saved.packed and tensor._version != watch.saved.version:
@@ -98,7 +105,7 @@ class NodeHooks:
             graph.update(function, moment, "first backward")
         moment.time = moment.time or tick()
         for watch in self._graph.watches_of(node) if self._event.retain_graph else ():
-            if watch.original is not None and watch.memory and not watch.memory.exposed:
+            if watch.memory and not watch.memory.exposed:
                 time, place, action = moment.time, moment.place, moment.action
                 version = watch.saved.version
                 buffer = watch.memory.buffer
@@ -106,5 +113,5 @@ class NodeHooks:
 
 
 @compiler.never_compile
-def _prehook(guard: Guard, observer: Any, _gradients: object) -> None:
+def _run_hook(guard: Guard, observer: Callable[[], None], *_gradients: object) -> None:
     guard.run(observer)

@@ -14,7 +14,7 @@ from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Site
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.running import RunningBackward
-from graphlab.recorder.state.storages import Watches, memory_of
+from graphlab.recorder.state.storages import Memory, Watches, memory_of
 from graphlab.recorder.state.tensors import base_of, version_of
 from graphlab.trace.events import Op
 from graphlab.trace.graph import Write
@@ -34,12 +34,14 @@ class Writes:
 
     def prepare(self, tensor: Tensor) -> Target:
         """Get ready for a write that may leave the version counter alone."""
-        memory = memory_of(tensor)
+        self.prepare_memory(memory_of(tensor))
+        return tensor, version_of(tensor)
+
+    def prepare_memory(self, memory: Memory | None) -> None:
         if memory is not None and memory.watches:
             self.watches.before_write(memory)
             for backward in self.running:
                 backward.guard_reads()
-        return tensor, version_of(tensor)
 
     def record_call(self, call: Call, op: Op, stepped: Container[int]) -> tuple[Write, ...]:
         """Record what `call` wrote. `stepped` has the ids of a running optimizer's parameters."""

@@ -171,9 +171,9 @@ def name_memory(tensor: Tensor, name: str, role: str) -> None:
         return
     buffer = memory.buffer
     buffer.role = role
-    if tensor.numel() * tensor.element_size() >= buffer.nbytes:
+    if Tensor.numel(tensor) * tensor.element_size() >= buffer.nbytes:
         buffer.name, buffer.shape = name, shape_of(tensor)
     else:
         start = int(tensor.storage_offset())
         memory.parts = memory.parts or {}
-        memory.parts[range(start, start + tensor.numel())] = name, shape_of(tensor)
+        memory.parts[range(start, start + Tensor.numel(tensor))] = name, shape_of(tensor)

@@ -6,27 +6,41 @@ import ctypes
 import zlib
 
 import torch
+from torch import Tensor
 
-Fingerprint = int | torch.Tensor
+from graphlab.recorder.torch_internals import autograd
+
+Fingerprint = int | Tensor
 _CHUNK = 1 << 22
 
 
-def fingerprint(tensor: torch.Tensor) -> Fingerprint | None:
+def fingerprint(tensor: Tensor) -> Fingerprint | None:
     """An int on the CPU. Elsewhere a tensor, so that taking it does not wait for the device."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         return None
-    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    if not dense.is_cpu:
-        return weighted_sum(dense)
-    size = dense.numel() * dense.element_size()
-    address = dense.data_ptr()
-    # A storage can be emptied under a tensor, as sharded training does.
-    if not address or dense.untyped_storage().nbytes() < size:
+    if not _has_its_bytes(tensor):
         return None
-    return zlib.crc32((ctypes.c_char * size).from_address(address))
+    # A dispatch mode, such as a tracer or a counter of operations, must not see these calls.
+    with autograd.dispatch_disabled():
+        dense = tensor
+        if not tensor.is_cpu or tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
+            dense = Tensor.detach(tensor).resolve_conj().resolve_neg().contiguous()
+        if not dense.is_cpu:
+            return weighted_sum(dense)
+    size = Tensor.numel(dense) * dense.element_size()
+    return zlib.crc32((ctypes.c_char * size).from_address(dense.data_ptr()))
 
 
-def weighted_sum(dense: torch.Tensor) -> torch.Tensor:
+def _has_its_bytes(tensor: Tensor) -> bool:
+    """Fake tensors and wrappers have none, and sharded training empties storages under tensors."""
+    if autograd.dispatches_in_python(tensor) or not Tensor.numel(tensor):
+        return False
+    steps = zip(Tensor.size(tensor), Tensor.stride(tensor), strict=True)
+    last = tensor.storage_offset() + sum((size - 1) * stride for size, stride in steps)
+    return Tensor.untyped_storage(tensor).nbytes() > last * tensor.element_size()
+
+
+def weighted_sum(dense: Tensor) -> Tensor:
     """The bytes times weights that depend on their position, so that a shuffle shows too."""
     total = torch.zeros((), dtype=torch.int64, device=dense.device)
     # One element counts as contiguous whatever its stride, and `view` refuses all strides but 1.
@@ -40,3 +54,12 @@ def weighted_sum(dense: torch.Tensor) -> torch.Tensor:
 
 def differ(first: Fingerprint | None, second: Fingerprint | None) -> bool:
     return first is not None and second is not None and int(first) != int(second)
+
+
+def undoes(later: tuple[int, int], earlier: tuple[int, int]) -> bool:
+    """Whether one change of fingerprint reverses another, whatever changed elsewhere in between.
+
+    Both kinds of fingerprint are linear in the bytes: a CRC under exclusive or, a sum under plus.
+    """
+    is_same_flip = later[0] ^ later[1] == earlier[0] ^ earlier[1]
+    return is_same_flip or (later[1] - later[0] + earlier[1] - earlier[0]) % 2**64 == 0

@@ -9,6 +9,7 @@ from itertools import count, islice
 import torch
 from torch import Tensor
 
+from graphlab.recorder.state.byte_history import ByteHistory
 from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.tensors import base_of, label, shape_of, version_of
 from graphlab.recorder.state.weak_table import WeakTable
@@ -16,7 +17,6 @@ from graphlab.recorder.torch_internals.autograd import tensor_ref
 from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write
 
 _WRITES_REMEMBERED = 16
-_SUSPECTS_REMEMBERED = 32
 
 # One clock and one table serve all recordings: a tensor may outlive the one that first saw it.
 tick = count(1).__next__
@@ -58,7 +58,7 @@ class Memory:
 
 def memory_of(tensor: Tensor) -> Memory | None:
     try:
-        storage = tensor.untyped_storage()
+        storage = Tensor.untyped_storage(tensor)
     except RuntimeError:
         return _memory_without_storage(tensor)
     memory = _by_storage.get(storage)
@@ -68,6 +68,10 @@ def memory_of(tensor: Tensor) -> Memory | None:
         memory = Memory(buffer, device == "cpu" and not storage.resizable())
         _by_storage.put(storage, memory)
     return memory
+
+
+def known_memory(storage: torch.UntypedStorage) -> Memory | None:
+    return _by_storage.get(storage)
 
 
 def memory_behind(buffer: Buffer) -> Memory | None:
@@ -89,7 +93,7 @@ def _memory_without_storage(tensor: Tensor) -> Memory | None:
 class Watch:
     """Follows one saved tensor, weakly, until it is released."""
 
-    __slots__ = ("attribute", "memory", "node", "original", "ref", "saved", "suspects")
+    __slots__ = ("attribute", "history", "memory", "node", "ref", "saved")
 
     def __init__(self, node: Node, saved: Saved, tensor: Tensor, memory: Memory | None) -> None:
         self.node = node
@@ -98,36 +102,30 @@ class Watch:
         self.memory = memory
         # Where the node keeps it. None if torch does not show it, or backward ignores its values.
         self.attribute: tuple[str, str, int | None] | None = None
-        self.original: Fingerprint | None = None  # taken only once there is cause
-        self.suspects: tuple[tuple[Write | None, Fingerprint | None], ...] = ()
+        self.history: ByteHistory | None = None  # begun only once there is cause
 
     def suspect(self, write: Write | None) -> None:
         """Note the bytes after `write`; None stands for whatever went unobserved until now."""
-        tensor = self.ref()
-        if tensor is None or len(self.suspects) >= _SUSPECTS_REMEMBERED:
+        tensor, history = self.ref(), self.history
+        if tensor is None or history is None:
             return
-        latest = self.suspects[-1][1] if self.suspects else self.original
-        now = fingerprint(tensor)
-        if type(now) is not int:
-            self.suspects += ((write, now),)  # comparing now would wait for the device
-        elif now != latest:
-            self.suspects += ((write, now),)
-            self.note_change(now, version_of(tensor))
+        if history.is_full:
+            history.skip(write)
+        elif (now := fingerprint(tensor)) is not None:
+            history.add(write, now)
+            if type(now) is int:  # to compare any other would be to wait for the device
+                self.note_change(now, version_of(tensor))
 
     def note_change(self, now: Fingerprint | None, version: int | None) -> bool:
         """Set `saved.change` to how the bytes came to be `now`. False if they are as saved."""
-        if not differ(self.original, now):
+        history = self.history
+        if history is None or now is None:
+            return False
+        if not differ(history.original, now):
+            history.reset()
             self.saved.change = None
             return False
-        culprit: Write | None = None
-        changed = False
-        for write, after in self.suspects:
-            differs = differ(self.original, after)
-            if differs and not changed:
-                culprit = write
-            changed = differs
-        if not changed:
-            culprit = None
+        culprit = history.culprit(now)
         if self.saved.change is None or self.saved.change.write is not culprit:
             self.saved.change = Change(culprit.time if culprit else tick(), culprit, version, True)
         return True
@@ -156,13 +154,17 @@ class Watches:
             memory.watches.pop(watch, None)
             if not memory.watches:
                 self._memories.pop(memory, None)
-        if watch.original is not None:
+        if watch.history is not None:
             self.fingerprinted.pop(watch, None)
 
     def clear(self) -> None:
         for memory in self._memories:
             memory.watches.clear()
         self._memories.clear()
+        # A sparse tensor stands for its own memory, and could not be swapped while it is a key.
+        for entry in list(_by_storage.entries.values()):
+            if issubclass(type(key := entry()), Tensor):
+                _by_storage.discard(key)
         self.fingerprinted.clear()
 
     def is_empty(self) -> bool:
@@ -174,17 +176,18 @@ class Watches:
 
     def take_fingerprint(self, watch: Watch) -> None:
         tensor = watch.ref()
-        if watch.original is None and watch.attribute is not None and tensor is not None:
-            watch.original = fingerprint(tensor)
-            if watch.original is None:
+        if watch.history is None and watch.attribute is not None and tensor is not None:
+            original = fingerprint(tensor)
+            if original is None:
                 watch.attribute = None  # emptied, say; whatever refills it is not what was saved
             else:
+                watch.history = ByteHistory(original)
                 self.fingerprinted[watch] = None
 
     def before_write(self, memory: Memory) -> None:
         """Prepare for a write that may leave the version counter alone."""
         for watch in memory.watches:
-            if watch.original is None:
+            if watch.history is None:
                 self.take_fingerprint(watch)
             elif memory.exposed:
                 watch.suspect(None)
@@ -202,8 +205,7 @@ class Watches:
             saved, tensor = watch.saved, watch.ref()
             version = version_of(tensor) if tensor is not None else write.after
             if saved.packed or version in (saved.version, None):
-                if watch.original is not None:
-                    watch.suspect(write)
+                watch.suspect(write)
                 continue
             is_first = counted and (write.before, write.after) == (saved.version, version)
             if is_first or tensor is not None:

@@ -34,7 +34,8 @@ def version_of(tensor: Tensor) -> int | None:
 
 
 def shape_of(tensor: Tensor) -> Shape:
-    return () if tensor.is_nested else tuple(tensor.size())  # a lazy parameter has no `shape`
+    """A lazy parameter has no `shape`, and a subclass's own `size` is the user's code."""
+    return () if tensor.is_nested else tuple(Tensor.size(tensor))
 
 
 def base_of(tensor: Tensor) -> Tensor:

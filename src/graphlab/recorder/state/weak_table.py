@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import Any, Generic, TypeVar
+
+from graphlab.recorder.torch_internals.autograd import OwnRef
 
 Value = TypeVar("Value")
 
 
-class _Entry(weakref.ref[Any]):
+class _Entry(OwnRef):
     __slots__ = ("key", "value")
     key: int
     value: Any

@@ -9,44 +9,43 @@ from types import CodeType, FrameType
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from graphlab.recorder.torch_internals.lookup import private, private_code
 
 AutogradNode = Any  # torch's nodes share no base class
-_C: Any = torch._C
 
 # Function modes
-functions_disabled = _C.DisableTorchFunction
-push_mode = _C._push_on_torch_function_stack
-pop_mode = _C._pop_torch_function_stack
-mode_count = _C._len_torch_function_stack
-DispatchMode = TorchDispatchMode
-set_grad_enabled = _C._set_grad_enabled
+functions_disabled = private("torch._C.DisableTorchFunction")
+push_mode = private("torch._C._push_on_torch_function_stack")
+pop_mode = private("torch._C._pop_torch_function_stack")
+mode_count = private("torch._C._len_torch_function_stack")
+set_grad_enabled = private("torch._C._set_grad_enabled")
+DispatchMode: Any = private("torch.utils._python_dispatch.TorchDispatchMode") or object
+dispatch_disabled = private("torch._C._DisableTorchDispatch")
 
 # The engine
 ENGINE_ENTRY = "_engine_run_backward"  # in torch.autograd
-AccumulateGrad = _C._functions.AccumulateGrad
-next_sequence = _C._autograd._get_sequence_nr
-running_node = _C._current_autograd_node
-in_transform = _C._are_functorch_transforms_active
-_top_hooks = _C._autograd._top_saved_tensors_default_hooks
+private(f"torch.autograd.{ENGINE_ENTRY}")
+AccumulateGrad = private("torch._C._functions.AccumulateGrad")
+next_sequence = private("torch._C._autograd._get_sequence_nr")
+running_node = private("torch._C._current_autograd_node")
+in_transform = private("torch._C._are_functorch_transforms_active")
+_storage_users = private("torch._C._storage_Use_Count")
+_top_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
 
 # Custom functions. From torch 2.16 `Function.apply` is the C method itself.
-C_APPLY = vars(_C._FunctionBase)["apply"]
+C_APPLY: Any = getattr(private("torch._C._FunctionBase"), "__dict__", {}).get("apply")
 APPLY_OWNER = (
     torch.autograd.Function
-    if vars(torch.autograd.Function)["apply"] is C_APPLY
-    else torch.autograd.function._SingleLevelFunction
+    if vars(torch.autograd.Function).get("apply") is C_APPLY
+    else private("torch.autograd.function._SingleLevelFunction")
 )
 DECORATORS = "torch.utils._contextlib"  # the module in which `@torch.no_grad()` runs
-MODULE_CALL: CodeType = torch.nn.Module._wrapped_call_impl.__code__
-OPTIMIZER_STEP: CodeType = next(
-    constant
-    for constant in torch.optim.Optimizer.profile_hook_step.__code__.co_consts
-    if isinstance(constant, CodeType)
-)
+MODULE_CALL: CodeType = private_code("torch.nn.Module._wrapped_call_impl")
+OPTIMIZER_STEP: CodeType = private_code("torch.optim.Optimizer.profile_hook_step", "wrapper")
 
 # Before torch 2.10 a saved tensor can be read only by unpacking it.
-SHOWS_RAW_SAVED = hasattr(_C._autograd.SavedTensor, "data")
+SHOWS_RAW_SAVED = hasattr(private("torch._C._autograd.SavedTensor"), "data")
 _RAW = "_raw_saved_"
 _CHECKPOINTING = "torch.utils.checkpoint"
 
@@ -59,7 +58,13 @@ class Packed:
         self.tensor = next((part for part in parts if isinstance(part, torch.Tensor)), None)
 
 
-class _ClaimingRef(weakref.ref[torch.Tensor]):
+class OwnRef(weakref.ref[Any]):
+    """A weak reference that can be told from the program's, as `swap_tensors` must."""
+
+    __slots__ = ()
+
+
+class _ClaimingRef(OwnRef):
     """Before torch 2.10, a tensor that only C++ holds must be claimed before Python uses it."""
 
     def __call__(self) -> torch.Tensor | None:
@@ -70,7 +75,7 @@ class _ClaimingRef(weakref.ref[torch.Tensor]):
 
 
 tensor_ref: Callable[[torch.Tensor], weakref.ref[torch.Tensor]] = (
-    _ClaimingRef if torch.__version__ < "2.10" else weakref.ref
+    _ClaimingRef if torch.__version__ < "2.10" else OwnRef
 )
 
 
@@ -80,6 +85,10 @@ def engine_call(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]
     return variables["t_outputs"], variables["args"], variables["kwargs"]
 
 
+def dispatches_in_python(tensor: torch.Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 def saved_hooks_active() -> bool:
     return _top_hooks(False) is not None
 
@@ -87,7 +96,7 @@ def saved_hooks_active() -> bool:
 def has_storage_to_itself(tensor: torch.Tensor) -> bool:
     """Whether no view, `.data` or other alias of `tensor` is alive."""
     # The storage's Python object is the second user.
-    return _C._storage_Use_Count(tensor.untyped_storage()._cdata) <= 2
+    return _storage_users(torch.Tensor.untyped_storage(tensor)._cdata) <= 2
 
 
 def sequence_of(node: AutogradNode) -> int:
@@ -135,8 +144,14 @@ def unpack_error(node: AutogradNode, slot: str, raw_name: str) -> str | None:
     return None
 
 
-def batch_norm_trains(node: AutogradNode) -> bool:
-    return getattr(node, "_saved_training", True)
+def setting(node: AutogradNode, name: str, default: object = None) -> Any:
+    """An argument of the node's operation that is no tensor, such as `training` or `reduce`."""
+    return getattr(node, f"_saved_{name}", default)
+
+
+def takes_complex(node: AutogradNode) -> bool:
+    parent, position = node.next_functions[0]
+    return parent._input_metadata[position].dtype.is_complex
 
 
 def _contents(raw: Any) -> Any:
@@ -177,6 +192,17 @@ def _unpack_without_hooks(node: AutogradNode, slot: str) -> Any:
 
 def is_custom(node: object) -> bool:
     return isinstance(node, torch.autograd.function.BackwardCFunction)
+
+
+def is_in_backward_of(node: AutogradNode) -> bool:
+    """Whether this thread is inside the `backward` of a custom node, not in one of its hooks."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and is_custom(node):
+        in_apply = frame.f_globals is vars(torch.autograd.function)
+        if in_apply and frame.f_locals.get("self") is node:
+            return True
+        frame = frame.f_back
+    return False
 
 
 def is_checkpoint_call(frame: FrameType) -> bool:

@@ -10,10 +10,17 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from graphlab.recorder.torch_internals.lookup import private
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 COMPILE_SWITCH = "_maybe_set_eval_frame"  # in torch._dynamo.eval_frame
 COMPILE_WRAPPER = "compile_wrapper"  # the function that calls it on entry and on exit
+
+_SKIP = private("torch._C._dynamo.eval_frame._FrameAction.SKIP")
+_DEFAULT = private("torch._C._dynamo.eval_frame._FrameAction.DEFAULT")
+_Strategy = private("torch._C._dynamo.eval_frame._FrameExecStrategy")
+_set_strategy = private("torch._C._dynamo.eval_frame.set_code_exec_strategy")
 
 _AUTOGRAD_CONFIG = "torch._functorch.config"
 _INDUCTOR_CONFIG = "torch._inductor.config"
@@ -58,10 +65,8 @@ def tracing() -> bool:
 
 def never_compile(function: _Function, *, nor_callees: bool = False) -> _Function:
     """Keep Dynamo off a function that may be called from inside a compiled one."""
-    frames = cast(Any, torch._C)._dynamo.eval_frame
-    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
-    strategy = frames._FrameExecStrategy(skip, skip if nor_callees else default)
-    frames.set_code_exec_strategy(function.__code__, strategy)
+    if None not in (_SKIP, _DEFAULT, _Strategy, _set_strategy):
+        _set_strategy(function.__code__, _Strategy(_SKIP, _SKIP if nor_callees else _DEFAULT))
     return function
 
 
