@@ -52,6 +52,7 @@ class Rules:
         self._rules = {kind: rule() for kind, rule in all_rules().items()}
         for rule in self._rules.values():
             rule.report = timeline.warn if rule.is_warning else timeline.report
+            rule.timeline = timeline
         self._listening: dict[type, list[Callable[[Any], None]]] = {
             event: [
                 getattr(rule, method)

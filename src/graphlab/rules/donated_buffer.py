@@ -59,6 +59,9 @@ class DonatedBuffer(Rule):
         elif region and region.why == "dynamic shapes":
             advice.append(
                 "Or pass dynamic=False to torch.compile, and retain in the first backward."
+                " That compiles again for each new shape, and torch stops compiling after"
+                " torch._dynamo.config.recompile_limit of them (8 by default) and runs the rest"
+                " uncompiled, so it suits only a few different shapes."
             )
         story = [
             beat("compiled", compiled, why or "not observed"),

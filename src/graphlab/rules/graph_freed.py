@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import carried
+from graphlab.rules.shared import carried, choice
 from graphlab.rules.shared.phrases import (
+    Advice,
     beat,
     named,
     place_of,
-    same_line,
-    where,
 )
 from graphlab.rules.shared.rule import Rule
+from graphlab.rules.shared.situation import Situation
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
-from graphlab.trace.graph import Node
 
 _UNKNOWN_CAUSE = (
     "If a tensor is carried from one iteration to the next (a hidden state, a running loss),"
@@ -31,7 +30,12 @@ class GraphFreed(Rule):
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
         node = failure.node
         earlier = node.freed if node else None
-        link = carried.link_to(node, event) if node and isinstance(event, Backward) else None
+        link, advice = None, Advice((), *_UNKNOWN_CAUSE)
+        if node and isinstance(event, Backward):
+            situation = Situation(node, None, event, self.timeline.events)
+            link = carried.Links(situation).main
+            if earlier and earlier.place and event.place:
+                advice = choice.advice_for(situation, event.place)
         tensor = named(link.name, link.shape) if link and link.name else None
         whose = f"The graph behind {tensor.name}" if tensor else "Part of this graph"
         story = [Beat("needed", failure.place, event.time, "reached the freed part")]
@@ -50,38 +54,7 @@ class GraphFreed(Rule):
             f"{whose} was freed by an earlier backward, and this one needs it again.",
             ("A backward frees the tensors that each node saved, as soon as it has used them.",),
             tuple(story),
-            _advice(node, link, event),
             node=node,
             uses=tuple(Use(node, saved) for saved in node.saved) if node else (),
         )
-        return [finding]
-
-
-def _advice(node: Node | None, link: Node | None, event: Op | Backward) -> tuple[str, ...]:
-    earlier = node.freed if node else None
-    if not (node and earlier and earlier.place and isinstance(event, Backward)):
-        return _UNKNOWN_CAUSE
-    if same_line(earlier.place, event.place):
-        if link:
-            return (
-                carried.advice_for_loop(link, earlier, event),
-                "retain_graph=True would only keep every old graph alive, until a step spoils it.",
-            )
-        return (
-            f"Each backward needs a forward of its own, so run {where(node.place)} again each time."
-            " If the calls are meant to share one forward, with no step between them, pass"
-            " retain_graph=True to all but the last.",
-        )
-    first = where(earlier.place)
-    shared = (link and link.name) or "the shared tensor"
-    if earlier.action == "grad":
-        keep = (
-            f"If this loss needs that graph, keep it at {first}: retain_graph=True, or"
-            " create_graph=True if you also differentiate the gradient."
-        )
-    else:
-        keep = (
-            "If both losses should train the shared part, add them and call backward once, or pass"
-            f" retain_graph=True at {first} and step only after both."
-        )
-    return keep, f"If this loss should treat {shared} as a constant, detach it."
+        return [advice.give(finding)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import stepped
+from graphlab.rules.shared import choice, in_place
 from graphlab.rules.shared.overwritten import (
     by_write,
     inside,
@@ -12,36 +12,22 @@ from graphlab.rules.shared.overwritten import (
     tensor_of,
 )
 from graphlab.rules.shared.phrases import (
+    Advice,
     named,
     operation,
     subject,
-    where,
 )
 from graphlab.rules.shared.rule import Rule
-from graphlab.trace.events import Backward, Failure, Op, Use
+from graphlab.rules.shared.situation import Situation
+from graphlab.trace.events import Backward, Event, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
-from graphlab.trace.graph import Write, in_engine_order
+from graphlab.trace.graph import in_engine_order
 from graphlab.trace.messages import staleness
 from graphlab.trace.places import Place
 
 _UNKNOWN_WRITE = (
     "Find the write between that forward and this backward (an optimizer step, +=, an"
     " inplace=True layer, item assignment), and move it after the backward or make it out of place."
-)
-_ACTIVATIONS = (
-    *("relu", "leaky_relu", "elu", "selu", "celu", "silu", "mish", "hardtanh", "hardswish"),
-    *("hardsigmoid", "threshold", "dropout", "rrelu"),
-)
-_ARITHMETIC = {"add": "+", "sub": "-", "mul": "*", "div": "/", "truediv": "/", "pow": "**"}
-_REFILLS = (
-    "copy_",
-    "zero_",
-    "fill_",
-    "normal_",
-    "uniform_",
-    "bernoulli_",
-    "random_",
-    "__setitem__",
 )
 
 
@@ -61,7 +47,11 @@ class ModifiedInPlace(Rule):
             if node.freed is None
         ]
         groups = by_write([Use(failure.node, failure.saved), *others])
-        findings = [_stale(group, event, failure.place) for group in groups]
+        events = self.timeline.events
+        findings = [
+            _advice(group, event, events).give(_stale(group, event, failure.place))
+            for group in groups
+        ]
         for finding in findings[1:]:
             finding.raised = False
         return findings
@@ -99,7 +89,6 @@ def _stale(group: list[Use], event: Backward, failed: Place | None) -> Finding:
         f"{subject(tensor, 'A saved tensor')} was changed while backward still needed it.",
         (*notes, *spoiled_with(group, tensor)),
         story,
-        _for_stale(use, event),
         node=use.node,
         uses=tuple(group),
     )
@@ -121,63 +110,17 @@ def _unlocated(event: Op | Backward, failure: Failure) -> Finding:
     )
 
 
-def _for_stale(use: Use, event: Backward) -> tuple[str, ...]:
+def _advice(group: list[Use], event: Backward, events: list[Event]) -> Advice:
+    use = group[0]
     write = use.saved.change.write if use.saved.change else None
-    buffer = use.saved.buffer
-    is_weight = buffer is not None and (buffer.role == "parameter" or _is_leaf(use, event))
-    if write is None:
-        if is_weight:
-            return (
-                "If an optimizer stepped it, run the forward again after the step, or take every"
-                " gradient before any step with backward(inputs=…).",
-                stepped.NO_RETAIN,
-            )
-        return (_UNKNOWN_WRITE,)
-    if write.via == "optimizer" or (is_weight and write.action != "embedding"):
-        return stepped.advice(use.node, write, event)
-    return (_for_in_place(use, write),)
-
-
-def _is_leaf(use: Use, event: Backward) -> bool:
-    return any(node.buffer is use.saved.buffer for node in event.nodes)
-
-
-def _for_in_place(use: Use, write: Write) -> str:
-    action = write.action or ""
-    at, saved_at = where(write.place, "the write"), where(use.node.place, "the line that uses it")
-    name = write.buffer.name or "x"
-    operation = action.removeprefix("__i").strip("_")
-    if action == "embedding":
-        return (
-            f"max_norm makes the embedding at {at} rescale its weight in place."
-            f" Use weight.clone() at {saved_at}, or do the lookup first."
+    is_weight = in_place.is_weight(use, event)
+    if not (write and write.place and event.place):
+        if not is_weight:
+            return Advice((), _UNKNOWN_WRITE)
+        return Advice(
+            (),
+            "If an optimizer stepped it, run the forward again after the step, or take every"
+            " gradient before any step with backward(inputs=…).",
+            choice.NO_RETAIN,
         )
-    if action == "backward":
-        return f"The backward at {at} adds to .grad in place. Use a .clone() of it at {saved_at}."
-    if action == "compiled call" or action[:1].isupper():  # a custom Function
-        return (
-            f"The function called at {at} writes to it."
-            " Pass it a .clone(), or have it return a new tensor."
-        )
-    if operation.startswith(_ACTIVATIONS):
-        return f"Make the activation at {at} out of place: inplace=False, or {operation}(…)."
-    if write.via == "out" or write.buffer.role == "buffer":
-        return (
-            f"This buffer is reused before the backward. Use a .clone() of it at {saved_at}, or"
-            f" update it only after the backward. detach() is no copy."
-        )
-    if action in _REFILLS:
-        return (
-            f"{name} is refilled while backward still needs its old values, and all its parts share"
-            " one version counter. Make a new tensor each time (collect the pieces in a list and"
-            f" torch.stack them), or use a .clone() of what {saved_at} reads."
-        )
-    if operation in _ARITHMETIC and write.via == "tensor":
-        symbol = _ARITHMETIC[operation]
-        return f"At {at}, make a new tensor: write a = a {symbol} b, not a {symbol}= b."
-    if write.via == "view":
-        return (
-            f"The write at {at} goes through a view. Compute the result out of place"
-            f" ({operation}(…), or a = a / b for a /= b), and build a new tensor from it."
-        )
-    return f"At {at}, use the out-of-place form, {operation}(…), and keep its result."
+    return choice.advice_for_write(group, Situation(use.node, write, event, events))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import stepped
+from graphlab.rules.shared import choice, in_place
 from graphlab.rules.shared.overwritten import (
     WITHOUT_THE_FLAG,
     by_write,
@@ -12,12 +12,14 @@ from graphlab.rules.shared.overwritten import (
     tensor_of,
 )
 from graphlab.rules.shared.phrases import (
+    Advice,
     operation,
     subject,
     where,
 )
 from graphlab.rules.shared.rule import Rule
-from graphlab.trace.events import Backward, Use
+from graphlab.rules.shared.situation import Situation
+from graphlab.trace.events import Backward, Event, Use
 from graphlab.trace.findings import Beat, Finding
 
 
@@ -28,7 +30,9 @@ class SilentOverwrite(Rule):
 
     def on_recorded_backward(self, event: Backward) -> None:
         for group in by_write(event.silent_reads):
-            self.report(_silent(group, event))
+            finding = _silent(group, event)
+            if self.report(finding) is finding:  # a repeat is only counted
+                _advice(group, event, self.timeline.events).give(finding)
 
 
 def _silent(group: list[Use], event: Backward) -> Finding:
@@ -57,7 +61,6 @@ def _silent(group: list[Use], event: Backward) -> Finding:
         f"{subject(tensor, unnamed)} was overwritten, and backward then used the new values.",
         tuple(notes),
         (saved_beat(use), changed, Beat("needed", event.place, event.time, "read the new values")),
-        _for_silent(use),
         raised=False,
         time=event.time,
         node=use.node,
@@ -65,17 +68,20 @@ def _silent(group: list[Use], event: Backward) -> Finding:
     )
 
 
-def _for_silent(use: Use) -> tuple[str, ...]:
+def _advice(group: list[Use], event: Backward, events: list[Event]) -> Advice:
+    use = group[0]
     write = use.saved.change.write if use.saved.change else None
-    saved_at = where(use.node.place, "the line that uses it")
+    saved_at = where(saved_place(use), "the line that uses it")
     if write is None:
-        return (
+        advice = (
             "Its memory is shared with code that torch cannot see, such as a NumPy array."
             f" Give {saved_at} a copy (torch.tensor(array), or .clone()), or write to the array"
-            " only after the backward.",
+            " only after the backward."
         )
+        return Advice([in_place.read_clone(group, advice)])
     if write.via == "kernel":
-        return (
+        return Advice(
+            (),
             "Turning donated_buffer off removed torch's check, but this kernel was compiled or"
             " cached with donation and still reuses its buffers.",
             WITHOUT_THE_FLAG,
@@ -83,27 +89,25 @@ def _for_silent(use: Use) -> tuple[str, ...]:
             " with an empty Inductor cache (point TORCHINDUCTOR_CACHE_DIR at a new folder).",
         )
     if write.via == "statistics":
-        return (
+        advice = (
             f"The eval-mode call at {saved_at} needs the running statistics that the train-mode"
-            f" call at {where(write.place)} updates. Make the train-mode call first, or run the"
-            " first call's backward before it.",
+            f" call at {where(write.place)} updates. Run it on clones of them, with"
+            " torch.func.functional_call, or make the train-mode call first."
         )
+        return Advice([in_place.call_on_clones(use, "buffers", advice)])
     if write.via == "collective":
-        return (
+        return Advice(
+            (),
             f"{write.action} writes its result into the tensor, and autograd knows nothing of it."
             f" If the result is for logging, pass a .detach().clone() at {where(write.place)}."
             " If gradients should flow through it, use a functional collective, which returns a"
             " new tensor.",
         )
-    routes = {"data": ".data", "optimizer": "This optimizer"}
-    route = routes.get(write.via, "This write")
+    route = {"data": ".data", "optimizer": "This optimizer"}.get(write.via, "This write")
     if use.saved.packed:
         route = "Checkpointing" if use.saved.origin else "The saved-tensor hook"
-        saved_at = where(use.saved.origin, saved_at)
-    is_second_loss = use.node.first_run is not None and use.node.first_run.time < write.time
-    return (
-        f"{route} hides the change from torch's check; it does not make it safe."
-        f" Move {where(write.place, 'the write')} after the backward, or run {saved_at} again"
-        " after it. If the old values are the ones you mean, use a .clone() of them there.",
-        *([stepped.LEAK] if write.buffer.role == "parameter" and is_second_loss else []),
-    )
+    caution = f"{route} hides the change from torch's check; it does not make it safe."
+    if not (write.place and event.place):
+        return Advice((), f"{caution} Use a .clone() of the old values at {saved_at}.")
+    situation = Situation(use.node, write, event, events)
+    return choice.advice_for_write(group, situation).with_caution(caution)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from graphlab.rules.shared import in_place
 from graphlab.rules.shared.phrases import (
+    Advice,
     beat,
     operation,
     place_of,
@@ -12,7 +14,13 @@ from graphlab.rules.shared.phrases import (
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.graph import Write
 from graphlab.trace.messages import blames_earlier_write
+
+_EITHER = (
+    "Make the operation out of place (inplace=False, or a = a + b for a += b),"
+    " or .clone() the view as soon as it is made."
+)
 
 
 class ViewInPlace(Rule):
@@ -47,12 +55,28 @@ class ViewInPlace(Rule):
             headline,
             (_origin(failure.message),),
             story,
-            (
-                "Make the operation out of place (inplace=False, or a = a + b for a += b),"
-                " or .clone() the view as soon as it is made.",
-            ),
         )
-        return [finding]
+        by_whom = write if blames_earlier_write(failure.message) else event
+        return [_advice(by_whom, failure).give(finding)]
+
+
+def _advice(write: Write | Op | Backward | None, failure: Failure) -> Advice:
+    if not (isinstance(write, Write | Op) and write.place and write.action):
+        return Advice((), _EITHER)
+    at, action = write.place, write.action
+    if in_place.is_in_library(at, action, write.module):
+        return Advice([in_place.pass_clone(at, (failure.name,) if failure.name else ())])
+    clone = f"Clone the tensor just before {at}, and write to the clone."
+    remedies = [in_place.write_to_clone(at, clone)]
+    if not in_place.is_refill(action):
+        copy = in_place.write_to_clone(at, "", is_fallback=True)
+        remedies = [in_place.out_of_place(at, action, write.module), copy]
+    if "multiple views" not in failure.message or isinstance(write, Write):
+        return Advice(remedies)
+    whole = (
+        "If the tensor that it was split from should change too, join the pieces with torch.cat."
+    )
+    return Advice(remedies, whole)
 
 
 def _origin(message: str) -> str:

@@ -37,6 +37,18 @@ class Failure:
     write: Write | None = None  # an earlier write that the error complains of
     updates: tuple[Write, ...] = ()  # the latest write to each leaf that the backward leads to
     cuts: tuple[Cut, ...] = ()  # every cut that may be why no gradient arrives
+    leaf: Node | None = None  # the leaf that torch refused to write to
+    has_grad: bool = False  # and whether it held a gradient
+    operands: tuple[Node, ...] = ()  # what would have been written to it
+
+
+@dataclass(slots=True, eq=False)
+class Optimizer:
+    """An optimizer that the user's variables led to when a backward went wrong."""
+
+    name: str | None
+    leaves: tuple[Node, ...]
+    is_cleared: bool  # none of them held a gradient when that backward began
 
 
 @dataclass(slots=True, eq=False)
@@ -71,6 +83,7 @@ class Backward(Moment):
     flags: tuple[FlagReading, ...] = ()
     failure: Failure | None = None
     nested: bool = False  # another backward made this call, as reentrant checkpointing does
+    optimizers: tuple[Optimizer, ...] = ()  # looked for only if it went wrong
 
 
 @dataclass(slots=True, eq=False)

@@ -8,6 +8,7 @@ from typing import Any
 from graphlab.trace.events import Use
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Line, Place
+from graphlab.trace.remedies import Remedy
 
 
 @dataclass(slots=True)
@@ -44,6 +45,7 @@ class Finding:
     time: int = field(default=0, repr=False)  # of the event that revealed it
     node: Node | None = field(default=None, repr=False)  # the node at fault
     uses: tuple[Use, ...] = field(default=(), repr=False)  # its tensor, then those spoiled with it
+    remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # the best first
 
     @property
     def message(self) -> str:

@@ -19,6 +19,7 @@ class Module:
 
     path: str | None
     kind: str
+    root: str | None = None  # the path of the largest module that holds it
 
 
 @dataclass(slots=True, eq=False)

@@ -30,6 +30,10 @@ class Place(Line):
     callers: tuple[Line, ...] = ()
     library: Line | None = None  # where an installed library other than torch did the work
 
+    @property
+    def chain(self) -> tuple[Line, ...]:
+        return self, *self.callers
+
 
 @dataclass(slots=True, eq=False)
 class Moment:

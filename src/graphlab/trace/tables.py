@@ -8,7 +8,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from graphlab.trace import events, findings, graph, places
+from graphlab.trace import events, findings, graph, places, remedies
 
 RECORDS: dict[str, type] = {
     record.__name__: record
@@ -17,8 +17,9 @@ RECORDS: dict[str, type] = {
         *(graph.Module, graph.Buffer, graph.Write, graph.Change, graph.Saved),
         *(graph.Region, graph.Node),
         *(events.Cut, events.Use, events.Failure, events.FlagReading, events.Gradient),
-        *(events.Op, events.Backward, events.Step, events.Look),
+        *(events.Op, events.Backward, events.Step, events.Look, events.Optimizer),
         *(findings.NamedTensor, findings.Beat, findings.Finding),
+        *(remedies.Edit, remedies.Remedy),
     )
 }
 

@@ -151,7 +151,8 @@ class Backwards:
             self._record_results(this, tensors_in(results or ()))
         moment.time = event.time = moment.time or tick()
         if event.silent_reads:
-            self.names.search(frames.outwards(sys._getframe()))
+            found = self.names.search(frames.outwards(sys._getframe()))
+            event.optimizers = self.errors.optimizers(found)
         for node in ran:
             if node.parents:
                 if node.first_run is None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from graphlab.recorder.call import Call
@@ -18,6 +19,7 @@ from graphlab.recorder.source import frames
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.source.variables import Found
+from graphlab.recorder.state.leaves import Leaf
 from graphlab.recorder.state.nodes import Graph, live_nodes, start_of
 from graphlab.recorder.state.saved_tensors import HIDDEN
 from graphlab.recorder.state.storages import memory_of, tick
@@ -30,7 +32,7 @@ from graphlab.recorder.state.tensors import (
 )
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace import messages
-from graphlab.trace.events import Backward, Failure, Op
+from graphlab.trace.events import Backward, Failure, Op, Optimizer
 from graphlab.trace.graph import Node, Write, in_engine_order
 from graphlab.trace.places import UNOBSERVED
 
@@ -68,8 +70,14 @@ class Errors:
         elif inputs:
             subject = base_of(inputs[0]) if kind == "leaf-in-place" else inputs[0]
             self.names.name_subject(failure, subject, found)
-        action = call.action if call else None
-        self.fast_path.emit(Op(tick(), failure.place, action, failure=failure), error)
+            if kind == "leaf-in-place" and subject.is_leaf:
+                failure.leaf, failure.has_grad = (
+                    self.graph.node_of(subject),
+                    subject.grad is not None,
+                )
+                failure.operands = tuple(filter(None, map(self.graph.node_of, inputs[1:])))
+        action, module = (call.action, self.names.locate(call.frame)[1]) if call else (None, None)
+        self.fast_path.emit(Op(tick(), failure.place, action, module, failure=failure), error)
 
     def in_backward(
         self, error: BaseException, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]
@@ -89,6 +97,9 @@ class Errors:
             if isinstance(item.value, Tensor):
                 graph.name_after(item.value, item.name)
 
+        event.optimizers = self.optimizers(found)
+        failure.updates = tuple(self._latest_writes(event))
+
         # A Python backward that raised has its own node among the frames.
         running = (frames.variables(frame).get("self") for frame in stack if _is_apply(frame))
         tag = next((graph.tag_of(fn) for fn in running if autograd.is_custom(fn)), None)
@@ -96,7 +107,6 @@ class Errors:
         if kind == "modified-in-place":
             graph.recheck({node: live[node] for node in order})
             self._find_stale(failure, custom + order)
-            failure.updates = tuple(self._latest_writes(event))
         elif kind == "graph-freed":
             freed = (node for node in order if node.freed and (node.saved or node.opaque))
             node = next(iter(custom), None) or next(freed, None)
@@ -109,6 +119,20 @@ class Errors:
                 function = compiler.function_of(live[failure.node])
                 regions.compiled_graph(function, self.sites).update(function)
         return failure
+
+    def optimizers(self, found: list[Found]) -> tuple[Optimizer, ...]:
+        """Ask before a backward's gradients are booked, to learn how things stood at its start."""
+        records = []
+        for optimizer in {
+            id(item.value): item.value for item in found if item.is_a(torch.optim.Optimizer)
+        }.values():
+            groups = vars(optimizer).get("param_groups", ())
+            known = (self.graph.leaves.known(each) for group in groups for each in group["params"])
+            if leaves := list(filter(None, known)):
+                is_cleared = not any(leaf.feeds for leaf in leaves if _has_grad(leaf))
+                name = self.names.optimizers.get(optimizer)
+                records.append(Optimizer(name, tuple(leaf.node for leaf in leaves), is_cleared))
+        return tuple(records)
 
     def _begin(self, error: BaseException) -> tuple[Failure, list[Found], list[FrameType]]:
         self._last = error.args  # the error itself would keep its frames' tensors alive
@@ -153,6 +177,11 @@ class Errors:
                     if saved not in node.saved:
                         node.saved += (saved,)
                     return
+
+
+def _has_grad(leaf: Leaf) -> bool:
+    tensor = leaf.ref()
+    return tensor is not None and tensor.grad is not None
 
 
 def _is_apply(frame: FrameType) -> bool:

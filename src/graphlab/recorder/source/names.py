@@ -104,7 +104,8 @@ class Names:
                 record = self._record(module)
                 if id(module) not in named:
                     named.add(id(module))
-                    record.path = record.path or path or None
+                    if record.path is None:
+                        record.path, record.root = path or None, tree[0][0] or None
                     self._name_members(module, record)
 
     def _name_members(self, module: torch.nn.Module, record: Module) -> None:

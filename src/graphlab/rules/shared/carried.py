@@ -1,47 +1,216 @@
-"""How a new graph came to lead into one that an earlier backward had already run."""
+"""Remedies for a loop whose new graph leads into one that an earlier backward has run."""
 
 from __future__ import annotations
 
-from graphlab.rules.shared.phrases import where
-from graphlab.trace.events import Backward
-from graphlab.trace.graph import Node, ancestry
-from graphlab.trace.places import Moment
+import re
+
+from graphlab.rules.shared.phrases import same_line, where
+from graphlab.rules.shared.routes import descendants, places_of
+from graphlab.rules.shared.situation import Situation
+from graphlab.trace.graph import LEAF, Node, ancestry
+from graphlab.trace.places import Place
+from graphlab.trace.remedies import Edit, Remedy
+
+# The program as written describes a longer history than the mended one has.
+_SHORTER = ("other", "dropped", "newer-weights")
+_SUMS = re.compile(r"(Add|Sub|Neg|Sum|Mean|Stack|Cat|Unsqueeze|View|Squeeze|ToCopy)Backward")
+_SCALINGS = re.compile(r"(Mul|Div)Backward")
+_COMPARISONS = re.compile(r"(Sub|Div|MseLoss|SmoothL1Loss|HuberLoss)Backward")
 
 
-def link_to(fault: Node, event: Backward) -> Node | None:
-    """The old node by which the new graph reaches `fault`; None if nothing in it is new."""
-    earlier = fault.first_run
-    reaching = {fault}
-    links = []
-    for node in ancestry(event.roots):
-        parents = [parent for parent in node.parents if parent in reaching]
-        if parents:
-            reaching.add(node)
-            if earlier is not None and node.time > earlier.time:
-                links += [parent for parent in parents if parent and parent.time < earlier.time]
-    return max(links, key=lambda node: (node.name is not None, node.sequence), default=None)
+class Links:
+    """The old nodes that new ones build on. Old is what was made before the earlier backward."""
 
-
-def advice_for_loop(link: Node, earlier: Moment, event: Backward) -> str:
-    """What to do when each iteration's backward runs on into the last iteration's graph."""
-    name = link.name or f"the result of {where(link.place)}"
-    redone = [
-        node
-        for node in event.nodes
-        if node.time > earlier.time and node.place and link.place
-        if node.place.key == link.place.key
-    ]
-    if not redone:
-        return (
-            f"{name} is computed once, at {where(link.place)}, but used in every iteration."
-            " Compute it inside the loop, or detach it if it is meant to be a constant."
+    def __init__(self, situation: Situation) -> None:
+        self._situation = situation
+        fault, nodes = situation.fault, situation.nodes
+        earlier = fault.first_run if situation.has_run(fault) else situation.earlier
+        self._since = earlier.time if earlier else situation.event.time
+        self.new = [node for node in nodes if node.parents and node.time > self._since]
+        used = descendants(
+            [node for node in nodes if node.parents and situation.has_run(node)], nodes
         )
-    if link.kind.startswith("Add") and link.shape in ((), (1,)):
+        used = (used | descendants([fault], nodes)).difference(self.new)
+        self.users: dict[Node, Node] = {}  # for each link, the first new node that builds on it
+        for node in sorted(self.new, key=lambda each: each.time, reverse=True):
+            self.users |= {parent: node for parent in node.parents if parent and parent in used}
+        to_fault = descendants([fault], nodes).intersection(self.users)
+        self.main = max(to_fault, key=lambda n: (n.name is not None, n.sequence), default=None)
+
+    def is_remade(self, link: Node) -> bool:
+        """Whether the loop makes such a tensor every time."""
+        situation = self._situation
+        if any(same_line(node.place, link.place) for node in self.new) or self.recurs(link):
+            return True
+        return any(
+            each.time < link.time and same_line(each.place, situation.event.place)
+            for each in situation.backwards
+        ) and any(
+            same_line(node.place, link.place)
+            and node.time < link.time - 1
+            and node not in self.users
+            for each in situation.backwards
+            if each.time < link.time
+            for node in each.nodes
+        )
+
+    def recurs(self, link: Node) -> bool:
+        """Whether its successor is computed from it, as in `state = cell(x, state)`."""
+        following = descendants([link], self._situation.nodes).intersection(self.new)
+        return any(
+            (node.place and link.place and node.place.key == link.place.key)
+            or (node.name and node.name == link.name and _is_scalar(link))
+            for node in following
+        )
+
+    def is_term(self, link: Node) -> bool:
+        """Whether the loss is a sum that has this number as one of its terms."""
+        user = self.users[link]
+        following = descendants([link], self._situation.nodes).intersection(self.new)
         return (
+            _is_scalar(link)
+            and _SUMS.match(user.kind) is not None
+            and all(_SUMS.match(node.kind) or _is_scaling(node) for node in following)
+        )
+
+    def only_behind(self, links: list[Node]) -> set[Node]:
+        """The leaves that nothing new leads to, except through `links`."""
+        reached = set(self._situation.event.roots).difference(links)
+        for node in reversed(self._situation.nodes):
+            if node in reached:
+                reached.update(each for each in node.parents if each and each not in links)
+        return self._situation.leaves - reached
+
+
+def _is_scalar(node: Node) -> bool:
+    return node.shape in ((), (1,))
+
+
+def _is_scaling(node: Node) -> bool:
+    return _SCALINGS.match(node.kind) is not None and sum(map(bool, node.parents)) == 1
+
+
+def _variables(links: list[Node]) -> tuple[str, ...]:
+    """`states` for `states[2]`."""
+    names = (re.sub(r"(\[\d+\])+$", "", link.name) for link in links if link.name)
+    return tuple(dict.fromkeys(names))
+
+
+def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
+    """Remedies if the loop hands a tensor on from one backward to the next, and else none."""
+    main = links.main
+    if main is None or not links.is_remade(main):
+        return []
+    is_term = links.is_term(main)
+    alike = [
+        link for link in links.users if links.is_remade(link) and links.is_term(link) == is_term
+    ]
+    names = _variables(alike)
+    name = " and ".join(names) or f"the result of {where(main.place)}"
+    lines = tuple(filter(None, (main.place, links.users[main].place)))
+    tidy = [Edit("stop_retaining", at)] if situation.event.retain_graph else []
+
+    def edits(how: str, place: Place = at) -> tuple[Edit, ...]:
+        return (Edit(how, place, names, others=lines), *tidy) if names and len(lines) == 2 else ()
+
+    if is_term:
+        advice = (
             f"{name} still holds the terms of the earlier backward. Reset it after each backward;"
             " to keep a running total for logging, add loss.item()."
         )
-    return (
-        f"{name} carries the last iteration's graph into this one. Detach it between iterations"
-        " (each of its tensors, if it is a tuple), so that backward stops there."
+        return [Remedy("Start the sum afresh for each backward", advice, edits("reset"), _SHORTER)]
+    cause = f"{name} carries the last iteration's graph into this one."
+    if not links.recurs(main):
+        advice = f"{cause} If it is a memory of old values, detach them when you store them."
+        stored = edits("detach_stored", main.place or at)
+        emptied = "If it collects the terms of one backward, empty it after each."
+        return [
+            Remedy("Detach what is kept for later", advice, edits("detach_state"), _SHORTER),
+            Remedy("Detach what is kept for later", "", stored, _SHORTER, is_fallback=True),
+            Remedy("Empty the list after each backward", emptied, edits("reset"), _SHORTER, True),
+        ]
+    if start := _learned_start(situation, links, alike):
+        advice = (
+            f"{cause} Reset it for each backward, so that it starts from {start} again."
+            f" Detaching it would stop {start} from learning."
+        )
+        return [Remedy("Reset the state for each backward", advice, edits("reset"), _SHORTER)]
+    advice = (
+        f"{cause} Detach it between iterations (each of its tensors, if it is a tuple), so that"
+        " backward stops there."
     )
+    return [Remedy("Detach the state between iterations", advice, edits("detach_state"), _SHORTER)]
+
+
+def _learned_start(situation: Situation, links: Links, state: list[Node]) -> str | None:
+    """The trained leaves that only the state's first value was made of."""
+    behind = links.only_behind(state)
+    learned = {leaf for leaf in behind if leaf in situation.stepped or situation.is_held(leaf)}
+    return situation.group(learned).label("its first value") if learned else None
+
+
+def for_computed_once(situation: Situation, links: Links, main: Node) -> list[Remedy]:
+    """Remedies for a tensor that was made before the loop, and is used in every iteration."""
+    name = main.name or f"the result of {where(main.place)}"
+    cause = f"{name} is computed once, at {where(main.place)}, but used in every iteration."
+    old = ancestry([main])
+    behind = {node for node in old if node.kind == LEAF}
+    if main.place and main.place.function == "__init__":
+        return [_for_constructor(situation, main, main.place, cause)]
+
+    is_trained = not behind.isdisjoint(situation.stepped) or any(map(situation.is_held, behind))
+    is_constant = _is_snapshot(situation, links, main) if is_trained else bool(situation.updates)
+    alike = [link for link in links.users if not behind.isdisjoint(ancestry([link]))]
+    at = min((links.users[link] for link in alike), key=lambda node: node.time).place
+    if at is None or situation.event.place is None:
+        return [Remedy("Compute it inside the loop", f"{cause} Compute it inside the loop.")]
+    tidy = [Edit("stop_retaining", situation.event.place)] if situation.event.retain_graph else []
+    if not is_constant:
+        advice = (
+            f"{cause} Compute it inside the loop, or detach it if it is meant to be a constant."
+        )
+        again = Edit("recompute", at, others=places_of(ancestry(alike)))
+        return [Remedy("Compute it inside the loop", advice, (again, *tidy), _SHORTER)]
+    why = "The loop compares new outputs with it" if is_trained else "No step trains what made it"
+    advice = f"{cause} {why}, so compute it under torch.no_grad(), or detach it."
+    title = "Compute the constant without a graph"
+    detaches = [Edit("detach_result", n.place, (n.name,)) for n in alike if n.place and n.name]
+    return [
+        Remedy(
+            title, advice, (Edit("without_graph", at, others=places_of(alike)), *tidy), _SHORTER
+        ),
+        Remedy(title, "", (*detaches, *tidy) if detaches else (), _SHORTER, is_fallback=True),
+    ]
+
+
+def _is_snapshot(situation: Situation, links: Links, link: Node) -> bool:
+    """Whether new outputs of a network are compared with its old ones, as PPO's ratio does.
+
+    Computing the old ones again would make the two equal.
+    """
+    behind = {node for node in ancestry([link]) if node.kind == LEAF}
+    from_link = descendants([link], situation.nodes)
+    fresh = descendants(behind - links.only_behind(list(links.users)), links.new) - from_link
+    for node in links.new:
+        sides = [parent for parent in node.parents if parent]
+        if from_link.intersection(sides) and fresh.intersection(sides):
+            return bool(_COMPARISONS.match(node.kind)) and len({side.shape for side in sides}) == 1
+    return False
+
+
+def _for_constructor(situation: Situation, link: Node, at: Place, cause: str) -> Remedy:
+    old = ancestry([link])
+    if any(leaf.module or situation.is_held(leaf) for leaf in old if leaf.kind == LEAF):
+        advice = f"{cause} Compute it on each use, in forward or in a property."
+        return Remedy("Compute it on each use", advice, (Edit("compute_on_use", at),), _SHORTER)
+    cause += " The leaf behind it is registered nowhere, so no optimizer can train it."
+    if all(_SUMS.match(node.kind) or _is_scaling(node) for node in old if node.parents):
+        advice = f"{cause} Put the whole expression inside nn.Parameter(…)."
+        edit = Edit("wrap_in_parameter", at)
+    else:
+        advice = (
+            f"{cause} Store the nn.Parameter itself on the module, and compute"
+            f" {link.name or 'the result'} from it on each use, in forward or in a property."
+        )
+        edit = Edit("compute_on_use", at)
+    return Remedy("Register the parameter", advice, (edit,), ("added", *_SHORTER))

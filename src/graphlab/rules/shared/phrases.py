@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphlab.trace.events import Failure
-from graphlab.trace.findings import Beat, NamedTensor
+from graphlab.trace.findings import Beat, Finding, NamedTensor
 from graphlab.trace.graph import Node, Shape
 from graphlab.trace.places import Line, Moment, Place
+from graphlab.trace.remedies import Remedy
 
 _OPERATORS = {
     "__setitem__": "item assignment",
@@ -18,6 +21,22 @@ _OPERATORS = {
     "data =": "assigning .data",
     "compiled call": "a compiled call",
 }
+
+
+class Advice:
+    """What to do, and then what not to do."""
+
+    def __init__(self, remedies: Sequence[Remedy], *cautions: str) -> None:
+        self._remedies, self._cautions = tuple(remedies), cautions
+
+    def with_caution(self, caution: str) -> Advice:
+        return Advice(self._remedies, caution, *self._cautions)
+
+    def give(self, finding: Finding) -> Finding:
+        sentences = " ".join(remedy.advice for remedy in self._remedies if remedy.advice)
+        finding.advice = tuple(filter(None, (sentences, *self._cautions)))
+        finding.remedies = self._remedies
+        return finding
 
 
 def place_of(thing: Moment | Node | None) -> Place | None:

@@ -8,6 +8,7 @@ from typing import ClassVar
 from graphlab.trace.events import Backward, Failure, Op, Step
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import BackwardRan, GradientsCleared, RunEnded, StepTaken
+from graphlab.trace.timeline import Timeline
 
 
 class Rule:
@@ -24,6 +25,7 @@ class Rule:
     blames: ClassVar[str] = ""  # which line is the culprit
 
     report: Callable[[Finding], object]
+    timeline: Timeline  # what has happened so far; rounds that were only noted are not in it
 
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
         """Torch raised this kind's error. The finding that it raised on comes first."""

@@ -1,108 +1,250 @@
-"""What to do about a weight that was stepped while a graph still needed it."""
+"""Remedies for a graph that a backward still needs after an update."""
 
 from __future__ import annotations
 
-from graphlab.rules.shared import carried
-from graphlab.rules.shared.phrases import quoted, same_line
-from graphlab.trace.events import Backward
-from graphlab.trace.graph import LEAF, Node, Write, ancestry
-from graphlab.trace.places import Line, Place
+from graphlab.rules.shared.networks import Group
+from graphlab.rules.shared.phrases import place_of, quoted, same_line, where
+from graphlab.rules.shared.routes import beside, calls_of, descendants, places_of, shared_depth
+from graphlab.rules.shared.situation import Situation
+from graphlab.trace.graph import Node, ancestry
+from graphlab.trace.places import Place
+from graphlab.trace.remedies import Edit, Remedy
 
-NO_RETAIN = "retain_graph=True cannot help."
 LEAK = "Just moving both steps to the end lets each loss leak into the other network's gradient."
+# Mending a leak drops a loss from a step.
+_LEAK_MENDED = ("dropped",)
+_NEWER = ("newer-weights", "dropped")
 
 
-def advice(fault: Node, write: Write, event: Backward) -> tuple[str, ...]:
-    earlier = fault.first_run
-    if earlier and same_line(earlier.place, event.place):
-        link = carried.link_to(fault, event)
-        if link is None:
-            fix = "This graph was built before the last update. Run the forward in every iteration."
-        else:
-            fix = carried.advice_for_loop(link, earlier, event)
-        return fix, "Then drop retain_graph=True: it only keeps the outdated graph alive."
-
-    forward = quoted(_beside(fault.place, write.place), "the forward")
-    step = quoted(write.place, "the update")
-    others = _other_network(write, event)
-    if not others:
-        return (
-            f"Move {step} after {quoted(event.place, 'the backward')}; several losses can be added"
-            f" for one backward. If this loss should see the new weights, run {forward} again.",
-            NO_RETAIN,
-        )
-    if others.isdisjoint(ancestry([fault])):
-        return _for_earlier_network(fault, write, others, event)
-    return (
-        f"Run {forward} again after {step} (alternating updates), or take both gradients"
-        " before either step with backward(inputs=…) (simultaneous updates).",
-        f"{LEAK} {NO_RETAIN}",
-    )
+def two_networks(situation: Situation) -> tuple[Group, Group] | None:
+    """The network that has been stepped, and another one that this backward is there to train."""
+    updates = situation.earlier_updates() or situation.updates
+    stepped = {leaf for update in updates for leaf in update.leaves}
+    trained = {leaf for optimizer in situation.waiting() for leaf in optimizer.leaves}
+    if not (trained or situation.is_loop):
+        # No optimizer is known for it, as when it is updated by hand.
+        has_module = {leaf.module is not None for leaf in stepped}
+        trained = {
+            leaf
+            for leaf in situation.leaves - situation.stepped
+            if not situation.is_held(leaf) and (leaf.module is not None) in has_module
+        }
+    return (situation.group(stepped), situation.group(trained)) if stepped and trained else None
 
 
-def _for_earlier_network(
-    fault: Node, write: Write, others: set[Node], event: Backward
-) -> tuple[str, ...]:
-    """The stepped network comes before the one that this loss is there to train."""
-    stepped = _network([write.buffer.name], "the stepped network")
-    trained = _network([node.name for node in others], "the later network")
-    if stepped == trained:  # two parts of one model
-        stepped, trained = "the stepped part", "the later part"
-    boundary = _boundary(fault, others, event)
-    detached = f"`{boundary}.detach()`" if boundary else f"the detached output of {stepped}"
-    fix = f"use {detached} on every route to this loss, inputs and targets alike"
-    shared = (node for node in event.nodes if node.first_run and node.first_run.time < event.time)
-    if any(not others.isdisjoint(node.parents) for node in shared):
-        # The earlier loss needs that same forward to reach the stepped network.
-        fix = (
-            f"run {trained} a second time for it, on {detached},"
-            f" and zero the gradients of {trained} just before this backward"
-        )
-    return (
-        f"This backward runs on past {trained} into {stepped}, which has been stepped."
-        f" If this loss should not train {stepped}, {fix}."
-        " Or aim each backward at its own network with backward(inputs=…).",
-        "If it should train both, add the losses, call backward once, and step afterwards."
-        f" {NO_RETAIN}",
-    )
+def for_one_network(situation: Situation, at: Place) -> list[Remedy]:
+    updates = situation.earlier_updates() or situation.updates
+    update = updates[0].place if updates else place_of(situation.write)
+    step = quoted(update, "the step")
+    forward = quoted(beside(situation.fault.place, update), "the forward")
+    if situation.earlier is None and update:
+        advice = f"Move {step} after {quoted(at, 'the backward')}."
+        edits = (Edit("move_after", update, others=(at,)),)
+        return [Remedy("Step after the backward", advice, edits, ("other", "added", *_NEWER))]
+    outdated = descendants(situation.stepped, situation.nodes)
+    return [
+        Remedy(
+            "Run the forward again after the step",
+            f"If this loss should see the new weights, run {forward} again after {step}.",
+            (Edit("recompute", at, others=places_of(outdated)), *_no_retain(situation)),
+            _NEWER,
+        ),
+        Remedy(
+            "Take one step for both losses",
+            "If one step should apply both losses, add them, call backward once and step after it.",
+        ),
+    ]
 
 
-def _network(parameters: list[str | None], otherwise: str) -> str:
-    """`critic` for `critic.0.weight` and `critic.2.bias`."""
-    roots = {name.partition(".")[0] if name and "." in name else otherwise for name in parameters}
-    return roots.pop() if len(roots) == 1 else otherwise
+def for_two_networks(
+    situation: Situation, stepped: Group, trained: Group, at: Place
+) -> list[Remedy]:
+    from_stepped = descendants(stepped.leaves, situation.nodes)
+    from_trained = descendants(trained.leaves - stepped.leaves, situation.nodes)
+    if situation.write is None and not any(
+        node.parents and node.freed and situation.has_run(node) for node in from_stepped
+    ):
+        remedies = _first_loss_ran_on(situation, stepped, trained)
+    elif (situation.fault in from_trained and situation.write) or _is_outdated(
+        situation, stepped, trained
+    ):
+        remedies = _stepped_too_early(situation, stepped, trained, at)
+    else:
+        remedies = _this_loss_runs_on(situation, stepped, trained, at)
+    # The two may share a part on purpose, which both of these losses are meant to train.
+    fallback = for_one_network(situation, at)[0]
+    fallback.is_fallback, fallback.advice = True, ""
+    return [*remedies, fallback]
 
 
-def _other_network(write: Write, event: Backward) -> set[Node]:
-    """The parameters that this backward leads to, but which the step did not write."""
-    updates = event.failure.updates if event.failure else ()
-    stepped = {each.buffer for each in updates if same_line(each.place, write.place)}
-    stepped.add(write.buffer)
-    return {
-        node
-        for node in event.nodes
-        if node.kind == LEAF and node.buffer and node.buffer not in stepped
-        if node.buffer.role == write.buffer.role
+def _is_outdated(situation: Situation, stepped: Group, trained: Group) -> bool:
+    """Whether the way to the trained network leads through weights from before the step."""
+    from_trained = descendants(trained.leaves, situation.nodes)
+    step_time = max(update.time for update in situation.updates)
+    weights = stepped.leaves | {
+        node for node in situation.nodes if node.parents and stepped.leaves.issuperset(node.parents)
     }
+    return any(
+        node.time < step_time and not weights.isdisjoint(node.parents) for node in from_trained
+    )
 
 
-def _boundary(fault: Node, others: set[Node], event: Backward) -> str | None:
-    """The last named tensor that comes from `fault` and owes nothing to `others`."""
-    from_fault, from_others = {fault}, set(others)
-    names = []
-    for node in ancestry(event.roots):
-        for descendants in (from_fault, from_others):
-            if not descendants.isdisjoint(node.parents):
-                descendants.add(node)
-        if node in from_fault and node not in from_others and node.name:
-            names.append((node.sequence, node.name))
-    return max(names)[1] if names else None
+def _stepped_too_early(
+    situation: Situation, stepped: Group, trained: Group, at: Place
+) -> list[Remedy]:
+    """This loss passes through the stepped network, as a generator's passes through its critic."""
+    updates = situation.earlier_updates() or situation.updates
+    steps = [update.place for update in updates if update.place]
+    step = quoted(steps[0] if steps else None, "the step")
+    forward = quoted(beside(situation.fault.place, steps[0] if steps else None), "the forward")
+    first = _aim_earlier(situation, stepped)
+    moves = [Edit("move_after", place, others=(at,)) for place in steps]
+    outdated = descendants(stepped.leaves, situation.nodes)
+    again = Edit("recompute", at, others=places_of(outdated))
+    own = trained.label("the other network")
+    return [
+        Remedy(
+            "Take both gradients before either step (simultaneous updates)",
+            "Take both gradients before either step (simultaneous updates): aim each loss at its"
+            f" own network with backward(inputs=…), this one at {own}, and move {step} after"
+            f" {quoted(at, 'this backward')}.",
+            (*first, *_retain(situation), trained.aim(at), *moves),
+            _LEAK_MENDED,
+        ),
+        Remedy(
+            "Run the stepped network again after its step (alternating updates)",
+            f"Or let this loss see the new weights (alternating updates). Run {forward} again after"
+            f" {step}, compute this loss from the result, and aim each backward in the same way.",
+            (*first, *_no_retain(situation), trained.aim(at), again),
+            _NEWER,
+        ),
+    ]
 
 
-def _beside(saved: Place | None, step: Place | None) -> Line | None:
-    """The call that one can repeat: the one in the step's function, not one inside `forward`."""
-    if saved is None or step is None:
-        return saved
-    functions = {(line.file, line.function) for line in (step, *step.callers)}
-    chain = (saved, *saved.callers)
-    return next((line for line in chain if (line.file, line.function) in functions), chain[-1])
+def _this_loss_runs_on(
+    situation: Situation, stepped: Group, trained: Group, at: Place
+) -> list[Remedy]:
+    """The stepped network comes before the one that this loss is there to train."""
+    first, second = stepped.label("the stepped network"), trained.label("the later network")
+    from_trained = descendants(trained.leaves - stepped.leaves, situation.nodes)
+    shared = [node for node in from_trained if node.parents and situation.has_run(node)]
+    waiting = situation.waiting()
+    is_cleared = bool(waiting) and all(optimizer.is_cleared for optimizer in waiting)
+    leaks = [] if is_cleared or not shared else _aim_earlier(situation, stepped)
+    keep = _retain(situation) if shared else _no_retain(situation)
+    also = f", and aim the earlier backward at {first}" if leaks else ""
+    aim = Remedy(
+        "Aim each backward at its own network",
+        f"This backward runs on past {second} into {first}, which has been stepped. Aim it at"
+        f" {second} with backward(inputs=…){also}.",
+        (*leaks, *keep, trained.aim(at)),
+        _LEAK_MENDED,
+    )
+    crossing = _crossing(situation.nodes, stepped, trained)
+    if crossing is None:
+        return [aim]
+    boundary, edits = crossing
+    detached = " and ".join(f"`{node.name}.detach()`" for node in boundary)
+    detached = detached or f"the detached output of {first}"
+    how = f"use {detached} on every route to this loss, inputs and targets alike"
+    if shared:
+        # The earlier loss needs that same forward to reach the stepped network.
+        how = f"run {second} a second time for it, on {detached}"
+        both = from_trained & descendants(stepped.leaves, situation.nodes)
+        edits = [Edit("recompute", at, edits[0].names, edits[0].networks, places_of(both))]
+        if not is_cleared:
+            how += f", and zero the gradients of {second} just before this backward"
+            names = tuple(each.name for each in waiting if each.name) or trained.networks
+            edits.append(Edit("zero_before", at, networks=names))
+    elif boundary and all(node.place and not situation.has_run(node) for node in boundary):
+        edits = [Edit("detach_result", n.place, (n.name,)) for n in boundary if n.place and n.name]
+    detach = Remedy(
+        "Detach every route into the stepped network",
+        f"Or, as this loss should not train {first}, {how}.",
+        (*edits, *_no_retain(situation)),
+        _LEAK_MENDED,
+    )
+    return [aim, detach]
+
+
+def _first_loss_ran_on(situation: Situation, stepped: Group, trained: Group) -> list[Remedy]:
+    """A critic's loss on fakes that were not detached frees the generator's graph."""
+    earlier, call = situation.earlier, situation.earlier_call
+    if not (earlier and earlier.place):
+        return []
+    first, second = stepped.label("the stepped network"), trained.label("the other network")
+    cause = f"The backward at {where(earlier.place)} ran on past {first} into {second}."
+    aim = Remedy(
+        "Aim the first backward at its own network",
+        f"{cause} Aim it at {first} with backward(inputs=…).",
+        (stepped.aim(earlier.place),),
+        _LEAK_MENDED,
+    )
+    crossing = _crossing(ancestry(call.roots), trained, stepped) if call else None
+    if not (crossing and crossing[0]):
+        return [aim]
+    detached = " and ".join(f"`{node.name}.detach()`" for node in crossing[0])
+    advice = f"{cause} Compute its loss from {detached}."
+    aim.advice, aim.is_fallback = f"Or aim it at {first} with backward(inputs=…).", True
+    return [Remedy("Detach the first loss's input", advice, tuple(crossing[1]), _LEAK_MENDED), aim]
+
+
+def _crossing(
+    nodes: list[Node], earlier: Group, later: Group
+) -> tuple[list[Node], list[Edit]] | None:
+    """The variables by which `earlier`'s results reach `later`'s lines, and how to detach them.
+
+    Lines are those of the function that calls both networks. None if no function tells them apart.
+    """
+    from_later = descendants(later.leaves - earlier.leaves, nodes)
+    only_earlier = descendants(earlier.leaves, nodes) - from_later
+    origins = places_of(
+        node for node in only_earlier if not earlier.leaves.isdisjoint(node.parents)
+    )
+    meetings = places_of(node for node in from_later if not only_earlier.isdisjoint(node.parents))
+    if not (origins and meetings):
+        return None
+    depth = shared_depth(origins[-1], meetings[0])
+    if depth is None:
+        return None
+
+    def line(node: Node) -> object:
+        return calls_of(node.place)[: depth + 1]
+
+    later_lines = {line(node) for node in from_later if node.place}
+    uses = [
+        (node, parent)
+        for node in nodes
+        if line(node) in later_lines
+        for parent in node.parents
+        if parent and parent in only_earlier and line(parent) not in later_lines
+    ]
+    boundary = sorted({parent for _, parent in uses if parent.parents}, key=lambda each: each.time)
+    if not all(node.name for node in boundary):
+        return None
+    names = tuple(str(node.name) for node in boundary)
+    # In `critic(generator(z))` no variable stands between the two.
+    networks = earlier.networks if any(not parent.parents for _, parent in uses) else ()
+    users = {line(node): node.place for node, _ in uses if node.place}
+    return boundary, [Edit("detach_uses", place, names, networks) for place in users.values()]
+
+
+def _aim_earlier(situation: Situation, stepped: Group) -> list[Edit]:
+    """Keep the earlier loss out of the other network, if it reached that."""
+    earlier, call = situation.earlier, situation.earlier_call
+    if not (earlier and earlier.place) or earlier.action == "grad":
+        return []
+    is_aimed = call is not None and stepped.leaves.issuperset(call.fed)
+    is_same = same_line(earlier.place, situation.event.place)
+    return [] if is_aimed or is_same else [stepped.aim(earlier.place)]
+
+
+def _retain(situation: Situation) -> list[Edit]:
+    freer = situation.fault.freed if situation.write is None else None
+    return [Edit("retain", freer.place)] if freer and freer.place else []
+
+
+def _no_retain(situation: Situation) -> list[Edit]:
+    call = situation.earlier_call
+    is_retained = call is not None and call.retain_graph and not call.create_graph
+    return [Edit("stop_retaining", call.place)] if call and call.place and is_retained else []

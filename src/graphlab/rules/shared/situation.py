@@ -1,0 +1,144 @@
+"""What happened between a forward and the backward that could not use it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphlab.rules.shared.networks import Group, group_of
+from graphlab.rules.shared.phrases import same_line
+from graphlab.trace.events import Backward, Event, Op, Optimizer, Step
+from graphlab.trace.graph import LEAF, Node, Write, ancestry
+from graphlab.trace.places import Moment, Place
+
+_DESCENTS = {
+    "sub",
+    "add",
+    "isub",
+    "iadd",
+    "addcdiv",
+    "foreach_add",
+    "foreach_sub",
+    "data =",
+    "copy",
+}
+
+
+@dataclass
+class Update:
+    """An optimizer's step, or a line that applies gradients by hand."""
+
+    time: int
+    place: Place | None
+    leaves: set[Node]
+
+
+class Situation:
+    """`fault` is the node that `event` needed. `write` spoiled it, or else it was freed."""
+
+    def __init__(
+        self, fault: Node, write: Write | None, event: Backward, events: list[Event]
+    ) -> None:
+        self.fault, self.write, self.event = fault, write, event
+        self.nodes = ancestry(event.roots)
+        self.leaves = {node for node in event.nodes if node.kind == LEAF}
+        self.backwards = [each for each in events if isinstance(each, Backward) and not each.nested]
+        since = [each for each in events if fault.time < each.time < event.time]
+        self.updates = self._updates(since)
+        self.stepped = {leaf for update in self.updates for leaf in update.leaves}
+
+        first_run = (
+            fault.first_run if fault.first_run and fault.first_run.time < event.time else None
+        )
+        self.earlier: Moment | None = fault.freed if write is None else first_run
+        if write is not None:
+            before = (each for each in self.backwards if fault.time < each.time < write.time)
+            self.earlier = next(reversed(list(before)), first_run)
+
+    @property
+    def is_loop(self) -> bool:
+        """Whether this very line has run backward through a part of this graph before."""
+        runs = (self.earlier, self.fault.first_run)
+        times = range(self.fault.time, self.event.time)
+        return any(
+            run and run.time in times and same_line(run.place, self.event.place) for run in runs
+        )
+
+    @property
+    def earlier_call(self) -> Backward | None:
+        """The earlier backward with its graph, unless its round was only noted."""
+        time = self.earlier and self.earlier.time
+        return next((each for each in self.backwards if each.time == time), None)
+
+    def has_run(self, node: Node) -> bool:
+        return node.first_run is not None and node.first_run.time < self.event.time
+
+    def earlier_updates(self) -> list[Update]:
+        """The updates that followed the earlier backward, before any other."""
+        start = self.earlier.time if self.earlier else 0
+        end = min(
+            (each.time for each in self.backwards if each.time > start), default=self.event.time
+        )
+        return [update for update in self.updates if start < update.time < end]
+
+    def is_update(self, write: Write) -> bool:
+        return write.via == "optimizer" or any(
+            same_line(update.place, write.place) for update in self.updates
+        )
+
+    def waiting(self) -> list[Optimizer]:
+        """The optimizers that this backward is most likely there for: those with no step yet.
+
+        One whose gradients were cleared counts for more than one that still holds some.
+        """
+        reached = [
+            each for each in self.event.optimizers if not self.leaves.isdisjoint(each.leaves)
+        ]
+        cleared = [each for each in reached if each.is_cleared]
+        return [each for each in cleared or reached if not self._has_stepped(each)]
+
+    def is_held(self, leaf: Node) -> bool:
+        return any(leaf in optimizer.leaves for optimizer in self.event.optimizers)
+
+    def group(self, leaves: set[Node]) -> Group:
+        held = (leaf for optimizer in self.event.optimizers for leaf in optimizer.leaves)
+        return group_of(leaves, {*self.leaves, *self.stepped, *held})
+
+    def _has_stepped(self, optimizer: Optimizer) -> bool:
+        return any(update.leaves == set(optimizer.leaves) for update in self.updates)
+
+    def _updates(self, events: list[Event]) -> list[Update]:
+        by_buffer = {leaf.buffer: leaf for leaf in self.leaves}
+        fed: set[Node] = set()
+        updates: dict[object, Update] = {}
+        turn = 0
+        for event in events:
+            if isinstance(event, Backward):
+                fed.update(event.fed or event.nodes)
+                by_buffer |= {leaf.buffer: leaf for leaf in event.fed}
+                turn += 1
+            elif isinstance(event, Step) and event.gradients:
+                updates[event] = Update(event.time, event.place, self._held_with(event))
+            elif isinstance(event, Op) and (event.action or "").strip("_") in _DESCENTS:
+                written = {by_buffer.get(w.buffer) for w in event.writes if w.via != "optimizer"}
+                if (leaves := fed & written) and _applies_gradient(event):
+                    key = turn, event.place and event.place.key
+                    updates.setdefault(key, Update(event.time, event.place, set())).leaves |= leaves
+        # The steps of a long episode may have left the timeline, and the weights still know them.
+        oldest = events[0].time if events else self.event.time
+        for write in self.event.failure.updates if self.event.failure else ():
+            if write.via == "optimizer" and self.fault.time < write.time < oldest:
+                update = updates.setdefault(write.time, Update(write.time, write.place, set()))
+                update.leaves.update(filter(None, [by_buffer.get(write.buffer)]))
+        return sorted(updates.values(), key=lambda update: update.time)
+
+    def _held_with(self, step: Step) -> set[Node]:
+        """All the leaves of a step's optimizer, with or without a gradient."""
+        leaves = {gradient.leaf for gradient in step.gradients}
+        owners = [each for each in self.event.optimizers if leaves.issubset(each.leaves)]
+        named = [each for each in owners if each.name == step.name] or owners
+        return set(min(named, key=lambda each: len(each.leaves)).leaves) if named else leaves
+
+
+def _applies_gradient(event: Op) -> bool:
+    """An average or `load_state_dict` writes to weights too, and is no step."""
+    return event.place is not None and "grad" in event.place.text.replace("no_grad", "")
