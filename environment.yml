@@ -10,6 +10,7 @@ dependencies:
   - anywidget>=0.9
   - ipywidgets>=8.1
   - jupyterlab>=4.2
+  - libcst>=1.4
   - matplotlib-base>=3.8
   - numpy
   - pygraphviz>=2

@@ -17,6 +17,7 @@ MAY_IMPORT = {
     "view": {*BASE, "view"},
     "recorder": {*BASE, "recorder", "torch"},
     "gradients": {*BASE, "recorder", "gradients", "torch"},
+    "patches": {*BASE, "patches", "gradients"},
     "lessons": {*COURSE, "torch"},
     "exercises": {*COURSE, "exercises", "api", "torch"},
 }

@@ -1,0 +1,195 @@
+"""Edits that run a part of the forward again, so that each backward has a graph of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import libcst as cst
+
+from graphlab.patches import scopes, syntax
+from graphlab.patches.changes import Change, changed, without_gap
+from graphlab.patches.edits.history import detaching, is_initial_value
+from graphlab.patches.edits.writes import wrapped_in_no_grad
+from graphlab.patches.source import Source, Sources, Unfit
+from graphlab.patches.syntax import Statement, code, is_read, parts, sole
+from graphlab.trace.remedies import Edit
+
+
+def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Run the lines `others` just before `at`, with the tensors in `names` detached.
+
+    A line moves there if nothing on the way needs its result, and else it is repeated.
+    """
+    source, lines, goal = _lines_and_goal(sources, edit)
+    block = source.parent(goal)
+    readers = [
+        each
+        for each in source.statements(source.scope(goal))
+        if set(lines).isdisjoint(source.outwards(each))
+        and (source.line_of(each) < source.line_of(goal) or block not in source.outwards(each))
+    ]
+    needed = _own_reads(goal)
+    changes = detaching(source, goal, edit)
+    repeated: list[Statement] = []
+    for line in reversed(lines):
+        part = _part(changed(line, detaching(source, line, edit)), needed)
+        results = _results(part)
+        below = [each for each in readers if source.line_of(each) > source.line_of(line)]
+        if any(results & _own_reads(each) for each in below):
+            readers.append(line)
+            part = part.with_changes(leading_lines=[])
+        elif others := _results(line) - results:
+            readers.append(line)
+            changes.append(Change(source, line, lambda old, keep=others: _part(old, keep)))  # type: ignore[misc]
+        else:
+            changes.append(Change(source, line, is_removed=True))
+        repeated.insert(0, without_gap(part))
+        needed |= {code(node) for node in syntax.reads(part)}
+    yield [*changes, Change(source, _with_its_zero_grad(source, goal), before=repeated)]
+
+
+def _beside(sources: Sources, edit: Edit) -> tuple[Source, set[Statement], Statement]:
+    """The statements of `others` and of `at`, in the outermost function where they differ."""
+    pairs = []
+    for place in edit.others:
+        with suppress(Unfit):
+            pairs.append(scopes.in_one_function(sources, place.chain, edit.at.chain))
+    for caller in reversed(edit.at.chain):
+        source, goal = sources.at(caller)
+        if lines := {source.beside(line, goal) for _, line, to in pairs if to is goal}:
+            return source, lines, goal
+    raise Unfit
+
+
+def _lines_and_goal(sources: Sources, edit: Edit) -> tuple[Source, list[Statement], Statement]:
+    source, lines, goal = _beside(sources, edit)
+    for line in list(lines):
+        if source.line_of(line) > source.line_of(goal) or "backward(" in code(line):
+            raise Unfit
+        # `total += loss` may be repeated only together with `total = 0`.
+        for name in _updated(line):
+            start = scopes.definition(source, name, line)
+            if start is None or not (start in lines or is_initial_value(start, name)):
+                raise Unfit
+            lines.add(start)
+    return source, sorted(lines, key=source.line_of), goal
+
+
+def _updated(statement: Statement) -> set[str]:
+    """The variables whose earlier values a statement builds on, and then replaces."""
+    fresh: set[str] = set()
+    updated: set[str] = set()
+    for line in syntax.walk(statement):
+        if isinstance(line, cst.SimpleStatementLine | cst.SimpleStatementSuite):
+            results = _results(line)
+            updated |= {name for name in results - fresh if is_read(name, line)}
+            fresh |= results
+    return updated
+
+
+def _results(statement: cst.CSTNode) -> set[str]:
+    lines = [each for each in syntax.walk(statement) if isinstance(each, cst.BaseSmallStatement)]
+    assigned = [target for line in lines for target in syntax.targets(line)]
+    lists = [syntax.receiver(call) for line in lines for call in syntax.calls(line, "append")]
+    return {code(syntax.viewed(each)) for each in (*assigned, *lists) if each}
+
+
+def _own_reads(statement: Statement) -> set[str]:
+    own = set(parts(statement, cst.Name, cst.Attribute))
+    return {code(node) for node in syntax.reads(statement) if node in own}
+
+
+def _part(statement: Statement, names: set[str]) -> Statement:
+    """`b = y` from `a, b = x, y`, if only `b` is among `names`."""
+    line = sole(statement)
+    if not (isinstance(line, cst.Assign) and isinstance(line.value, cst.Tuple)):
+        return statement
+    target = line.targets[0].target
+    if not isinstance(target, cst.Tuple) or len(target.elements) != len(line.value.elements):
+        return statement
+    pairs = zip(target.elements, line.value.elements, strict=True)
+    kept = [(code(left.value), code(right.value)) for left, right in pairs]
+    kept = [pair for pair in kept if pair[0] in names] or kept
+    text = " = ".join(", ".join(side) for side in zip(*kept, strict=True))
+    return statement.with_changes(body=syntax.statement(text).body)
+
+
+def _with_its_zero_grad(source: Source, goal: Statement) -> Statement:
+    """A forward reads better above the `zero_grad` that precedes a backward than below it."""
+    siblings = source.siblings(goal)
+    above = siblings[: siblings.index(goal)][-2:]
+    follows_step = any(syntax.calls(each, "step") for each in above[:1]) and not (
+        above[-1].leading_lines
+    )
+    is_clearing = above and sole(above[-1]) and syntax.calls(above[-1], "zero_grad")
+    return above[-1] if is_clearing and not follows_step else goal
+
+
+def without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Put under `no_grad` the lines `others`, whose results `at` uses."""
+    source, lines, _ = _beside(sources, edit)
+    runs: list[list[Statement]] = []
+    for line in sorted(lines, key=source.line_of):
+        siblings = source.siblings(line)
+        if runs and runs[-1][-1] in siblings[: siblings.index(line)][-1:]:
+            runs[-1].append(line)
+        else:
+            runs.append([line])
+    wrapped = [change for run in runs for change in wrapped_in_no_grad(source, run)]
+    yield [*wrapped, *scopes.importing_torch(source)]
+
+
+def call_without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Call `networks` under `no_grad`, where the line `at` or one of its callers does."""
+    for depth, line in reversed(list(enumerate(edit.at.chain))):
+        source, here = sources.at(line)
+        chain = edit.at.chain[depth:]
+        known = {scopes.expression_for(sources, name, chain) for name in edit.networks}
+        for call in parts(here, cst.Call):
+            if code(call.func) not in known or not sole(here):
+                continue
+            imports = scopes.importing_torch(source)
+            if isinstance(sole(here), cst.Assign) and not isinstance(source.parent(call), cst.Arg):
+                yield [*wrapped_in_no_grad(source, [here]), *imports]
+            name = cst.Name(f"{syntax.last_name(call.func)}_output")
+            block = syntax.statement(f"with torch.no_grad():\n    {name.value} = {code(call)}")
+            hoisted = Change(source, call, lambda _, new=name: new)  # type: ignore[misc]
+            yield [Change(source, here, before=[block]), hoisted, *imports]
+
+
+def compute_on_use(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Turn `self.a = f(…)` in a constructor into a property, and register a Parameter inside it."""
+    source, here = sources.at(edit.at)
+    name, value, constructor = _stored_by_constructor(source, here)
+    change = Change(source, here, is_removed=True)
+    if parameter := next(iter(syntax.calls(here, "Parameter")), None):
+        raw = f"self.raw_{name}"
+        value = value.deep_replace(parameter, cst.parse_expression(raw))  # type: ignore[assignment]
+        registered = syntax.statement(f"{raw} = {code(parameter)}").body
+        change = Change(source, here, lambda old: old.with_changes(body=registered))
+    getter = syntax.statement(f"@property\ndef {name}(self):\n    return {code(value)}\n")
+    getter = getter.with_changes(leading_lines=[cst.EmptyLine(indent=False)])
+    yield [change, Change(source, constructor, after=[getter])]
+
+
+def wrap_in_parameter(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """`nn.Parameter(a) * 0.1` becomes `nn.Parameter(a * 0.1)`."""
+    source, here = sources.at(edit.at)
+    _, value, _ = _stored_by_constructor(source, here)
+    for parameter in syntax.calls(here, "Parameter")[:1]:
+        first, *rest = parameter.args
+        inner = value.deep_replace(parameter, syntax.bracketed(first.value))
+        wrapped = parameter.with_changes(args=[first.with_changes(value=inner), *rest])
+        yield [Change(source, value, lambda _, new=wrapped: new)]  # type: ignore[misc]
+
+
+def _stored_by_constructor(
+    source: Source, here: Statement
+) -> tuple[str, syntax.Expression, cst.FunctionDef]:
+    line, scope = sole(here), source.scope(here)
+    if isinstance(line, cst.Assign) and isinstance(scope, cst.FunctionDef):
+        owner, _, name = code(line.targets[0].target).partition(".")
+        if scope.name.value == "__init__" and owner == "self" and name.isidentifier():
+            return name, line.value, scope
+    raise Unfit

@@ -1,0 +1,124 @@
+"""From recorded names and places to what they are called, and where they are, in one function."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+
+import libcst as cst
+
+from graphlab.patches.changes import Change
+from graphlab.patches.source import Source, Sources, Unfit
+from graphlab.patches.syntax import (
+    Statement,
+    calls,
+    code,
+    is_read,
+    parts,
+    receiver,
+    sole,
+    statement,
+    targets,
+)
+from graphlab.trace.places import Line
+
+
+def expression_for(sources: Sources, name: str, chain: Sequence[Line]) -> str | None:
+    """What `solver.G` is called at the first line of `chain`, as `self.G` or an argument is.
+
+    `chain` is a line and its callers. A name is recorded as the outermost function has it.
+    """
+    name = re.sub(r"\.(\d+)\b", r"[\1]", name)
+    source, here = sources.at(chain[0])
+    scope = source.scope(here)
+    if isinstance(scope, cst.FunctionDef) and chain[1:]:
+        outer = expression_for(sources, name, chain[1:]) or name
+        for given, parameter in _arguments(sources, scope, chain[1]):
+            if re.match(rf"{re.escape(given)}($|[.\[])", outer):
+                return parameter + outer.removeprefix(given)
+    if _is_known(name, scope):
+        return name
+    tails = [name, *(name[dot.end() :] for dot in re.finditer(r"\.", name))]
+    owner = source.around(here, cst.ClassDef)
+    for tail in tails:
+        if owner and _is_known(f"self.{tail}", owner, words=2):
+            return f"self.{tail}"
+        if isinstance(scope, cst.FunctionDef) and _is_known(tail, scope):
+            return tail
+    is_global = any(
+        _head(name) in map(code, targets(each)) for each in source.statements(source.tree)
+    )
+    return name if is_global else None
+
+
+def _head(name: str, words: int = 1) -> str:
+    return ".".join(re.split(r"[.\[]", name)[:words])
+
+
+def _is_known(name: str, scope: cst.CSTNode, words: int = 1) -> bool:
+    head = _head(name, words)
+    return (
+        is_read(head, scope)
+        or re.search(rf"(?<![\w.]){re.escape(head)}\s*=", code(scope)) is not None
+    )
+
+
+def _arguments(
+    sources: Sources, function: cst.FunctionDef, caller: Line
+) -> Iterator[tuple[str, str]]:
+    """What a call passes, each with the name of the parameter that takes it."""
+    names = [each.name.value for each in (*function.params.posonly_params, *function.params.params)]
+    for call in calls(sources.at(caller)[1], function.name.value):
+        given = [arg.value for arg in call.args if not (arg.keyword or arg.star)]
+        if names[:1] == ["self"] and (owner := receiver(call)):
+            given.insert(0, owner)
+        yield from zip(map(code, given), names, strict=False)
+        yield from ((code(arg.value), arg.keyword.value) for arg in call.args if arg.keyword)
+
+
+def in_one_function(
+    sources: Sources, first: Sequence[Line], second: Sequence[Line]
+) -> tuple[Source, Statement, Statement]:
+    """The two statements of one function by which two chains of calls part."""
+    for line, other in zip(reversed(first), reversed(second), strict=False):
+        (source, one), (other_source, two) = sources.at(line), sources.at(other)
+        if one is not two:
+            if source is other_source and source.scope(one) is source.scope(two):
+                return source, one, two
+            break
+    raise Unfit
+
+
+def later(source: Source, here: Statement) -> list[Statement]:
+    """The simple statements of this function that may run after `here`."""
+    loop = source.around(source.parent(here), cst.For, cst.While, cst.FunctionDef)
+    start = source.line_of(loop if isinstance(loop, cst.For | cst.While) else here)
+    return [
+        each
+        for each in source.statements(source.scope(here))
+        if source.line_of(each) > start and each is not here
+    ]
+
+
+def definition(source: Source, name: str, here: Statement) -> Statement | None:
+    """The last statement above `here` that gives the variable `name` a value."""
+    above = (
+        each
+        for each in reversed(source.statements(source.scope(here)))
+        if source.line_of(each) < source.line_of(here) and not parts(each, cst.AugAssign)
+    )
+    return next((each for each in above if name in map(code, targets(each))), None)
+
+
+def importing_torch(source: Source) -> list[Change]:
+    """A file may know torch only as `from torch import nn`."""
+    imports = [each for each in source.tree.body if parts(each, cst.Import, cst.ImportFrom)]
+    for each in imports:
+        line = sole(each)
+        aliases = line.names if isinstance(line, cst.Import) else ()
+        if any(_head(alias.evaluated_name) == "torch" and not alias.asname for alias in aliases):
+            return []
+    of_torch = next((each for each in imports if " torch" in code(each)), None)
+    if of_torch:
+        return [Change(source, of_torch, before=[statement("import torch")])]
+    return [Change(source, each, after=[statement("import torch")]) for each in imports[-1:]]

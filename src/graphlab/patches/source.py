@@ -1,0 +1,104 @@
+"""The user's files as syntax trees that keep every comment, space and line end."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
+
+from graphlab.patches.syntax import Statement, walk
+from graphlab.trace.places import Line
+
+Read = Callable[[str], str]  # a file's text; OSError if the file may not be edited
+Kind = TypeVar("Kind", bound=cst.CSTNode)
+
+
+class Unfit(Exception):
+    """An edit does not fit the code that it is about."""
+
+
+class Source:
+    def __init__(self, file: str, text: str) -> None:
+        self.file = file
+        self.tree = cst.parse_module(text)
+        wrapper = MetadataWrapper(self.tree, unsafe_skip_copy=True)
+        self._spans = wrapper.resolve(PositionProvider)
+        self._parents = wrapper.resolve(ParentNodeProvider)
+
+    def line_of(self, node: cst.CSTNode) -> int:
+        return self._spans[node].start.line
+
+    def last_line_of(self, node: cst.CSTNode) -> int:
+        return self._spans[node].end.line
+
+    def parent(self, node: cst.CSTNode) -> cst.CSTNode:
+        return self._parents[node]
+
+    def outwards(self, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+        """`node`, and then all that contain it."""
+        yield node
+        while node in self._parents:
+            yield (node := self._parents[node])
+
+    def around(self, node: cst.CSTNode, *kinds: type[Kind]) -> Kind | None:
+        return next((each for each in self.outwards(node) if isinstance(each, kinds)), None)
+
+    def scope(self, node: cst.CSTNode) -> cst.FunctionDef | cst.Module:
+        return self.around(node, cst.FunctionDef) or self.tree
+
+    def statement_at(self, line: int) -> Statement:
+        """The innermost statement that covers a line."""
+        covering = [
+            node
+            for node in self.statements(self.tree, nested_scopes=True)
+            if self.line_of(node) <= line <= self.last_line_of(node)
+        ]
+        if not covering:
+            raise Unfit
+        return covering[-1]
+
+    def statements(self, top: cst.CSTNode, *, nested_scopes: bool = False) -> list[Statement]:
+        """The statements under `top`, in the order of the file."""
+        skipped = (cst.BaseExpression,) + (() if nested_scopes else (cst.FunctionDef, cst.ClassDef))
+        return [
+            node
+            for node in walk(top, skipping=skipped)
+            if isinstance(node, Statement) and node is not top and self._is_in_block(node)
+        ]
+
+    def siblings(self, statement: Statement) -> list[Statement]:
+        block = self.parent(statement)
+        assert isinstance(block, cst.IndentedBlock | cst.Module)
+        return list(block.body)  # type: ignore[arg-type]
+
+    def beside(self, node: cst.CSTNode, other: cst.CSTNode) -> Statement:
+        """The largest statement around `node` that does not hold `other` too."""
+        shared = set(self.outwards(other))
+        own = [
+            each for each in self.outwards(node) if each not in shared and self._is_in_block(each)
+        ]
+        if not own or not isinstance(own[-1], Statement):
+            raise Unfit
+        return own[-1]
+
+    def _is_in_block(self, node: cst.CSTNode) -> bool:
+        return isinstance(self._parents.get(node), cst.IndentedBlock | cst.Module)
+
+
+class Sources:
+    """The files of one program, each parsed when it is first asked for."""
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self._parsed: dict[str, Source] = {}
+
+    def at(self, line: Line) -> tuple[Source, Statement]:
+        if line.file not in self._parsed:
+            try:
+                self._parsed[line.file] = Source(line.file, self._read(line.file))
+            except (OSError, cst.ParserSyntaxError):
+                raise Unfit from None
+        source = self._parsed[line.file]
+        return source, source.statement_at(line.line)
