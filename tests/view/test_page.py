@@ -340,3 +340,70 @@ def test_a_phone_shows_the_whole_query_and_every_caption(visit):
         tops.add(page.locator(".lanes").evaluate("(lanes) => lanes.offsetTop"))
     assert len(tops) == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_a_compiled_card_names_its_inputs_and_the_files_of_its_lines(visit, tmp_path):
+    (tmp_path / "layers.py").write_text("def squash(x):\n    return (x @ x.T).sin()\n")
+    program = f"""
+import graphlab, runpy
+squash = runpy.run_path({str(tmp_path / "layers.py")!r})["squash"]
+scale, linear = torch.ones(2, 3), nn.Linear(3, 3)
+def encode(rows):
+    return squash(linear(rows) * scale).sum()
+with graphlab.clean_slate():
+    compiled = torch.compile(encode, backend="aot_eager")
+    compiled(torch.ones(2, 3)).backward()
+    compiled(torch.ones(2, 3)).backward()
+"""
+    page = visit(record(tmp_path, program))
+    region = page.locator(".cell", has_text="CompiledFunctionBackward")
+    for text in ("rows [2, 3]", "scale [2, 3]", "layers.py:2"):
+        expect(region).to_contain_text(text)
+    expect(region).not_to_contain_text("primals")
+
+
+@pytest.mark.parametrize("fault", ["inner.backward()", "raise RuntimeError('no memory')"])
+def test_a_backward_that_raised_in_a_custom_function_says_so(visit, tmp_path, fault):
+    program = f"""
+weight = torch.ones(2, requires_grad=True)
+inner = weight.exp().sum()
+inner.backward()
+class Solve(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x.clone())
+    @staticmethod
+    def backward(ctx, gradient):
+        {fault}
+Solve.apply(weight.cos()).sin().sum().backward()
+"""
+    page = visit(record(tmp_path, program))
+    page.get_by_role("slider").press("End")
+    expect(page.locator(".caption.raised")).to_have_text(
+        "backward raised RuntimeError, and did not finish."
+    )
+    expect(card(page, "SinBackward0")).to_contain_class("ran")
+    expect(card(page, "CosBackward0")).not_to_contain_class("ran")
+    expect(page.locator(".banner.fine")).to_have_count(0)
+
+
+def test_a_loop_shows_the_call_at_fault_and_folds_the_others(visit, tmp_path):
+    program = """
+cell, state = nn.RNNCell(2, 2), torch.zeros(1, 2)
+for time in range(40):
+    state = cell(torch.ones(1, 2), state)
+    if time == 16:
+        kept = state
+kept.detach().mul_(2)
+state.sum().backward()
+"""
+    page = visit(record(tmp_path, program))
+    expect(page.locator(".notes")).to_contain_text("The fault is in call 18 of 40")
+    expect(page.locator(".cell.fault")).to_be_in_viewport(ratio=1)
+    expect(card(page, "call 18 of 40")).to_have_attribute("aria-expanded", "true")
+    for folded in ("calls 1–16", "call 17 of 40", "call 19 of 40", "calls 20–39"):
+        expect(card(page, folded)).to_have_attribute("aria-expanded", "false")
+    expect(card(page, "cell: loop of 40 calls")).to_have_count(1)
+    assert page.locator(".graph").evaluate(COLLISIONS) == []
+    page.locator(".jump[data-role=saved]").click()
+    expect(page.locator(".caption")).to_contain_text("In call 18 of 40, ")
+    expect(card(page, "call 19 of 40")).to_contain_class("unborn")
+    expect(search(page, "call 7 of")).to_be_in_viewport(ratio=1)

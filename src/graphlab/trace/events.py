@@ -84,6 +84,7 @@ class Backward(Moment):
     failure: Failure | None = None
     nested: bool = False  # another backward made this call, as reentrant checkpointing does
     optimizers: tuple[Optimizer, ...] = ()  # looked for only if it went wrong
+    error: str | None = None  # what it raised, where that is no `failure` of its own
 
 
 @dataclass(slots=True, eq=False)

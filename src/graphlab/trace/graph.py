@@ -81,6 +81,10 @@ class Saved:
     def label(self) -> str | None:
         return self.name or (self.buffer.name if self.buffer else None)
 
+    @property
+    def is_compiled_input(self) -> bool:
+        return self.slot.startswith("primals_")
+
 
 @dataclass(slots=True, eq=False)
 class Region:

@@ -6,6 +6,7 @@ from collections import deque
 
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
+from graphlab.trace.loops import name_the_call
 
 RECENT_BACKWARDS = 12
 RECENT_SIZE = 100_000  # events plus the nodes that they list
@@ -89,6 +90,7 @@ class Timeline:
                 known.raised |= finding.raised
                 return known
         if len(self.findings) < MAX_FINDINGS or finding.raised:
+            name_the_call(finding, self.numbered_events())
             self.findings.append(finding)
             self.findings.sort(key=lambda known: not known.raised)
             self._pin_window(finding)
@@ -106,6 +108,7 @@ class Timeline:
                 known.count += warning.count
                 return
         if len(self.warnings) < MAX_FINDINGS:
+            name_the_call(warning, self.numbered_events())
             self.warnings.append(warning)
             self._pin_window(warning)
 

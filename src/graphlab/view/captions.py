@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from graphlab.trace.events import Backward, Look, Op, Step
 from graphlab.trace.graph import LEAF, Node, Write, in_engine_order, run_before
+from graphlab.trace.loops import Call
 from graphlab.view.steps import Stop
-from graphlab.view.wording import counted, listed
+from graphlab.view.wording import calls_text, counted, listed
 
 
-def caption(stop: Stop) -> str:
+def caption(stop: Stop, calls: Mapping[int, Call]) -> str:
     if stop.left_out:
         return f"Left out here: {counted(stop.left_out, 'recorded call')}."
     if not stop.events:
@@ -20,12 +23,19 @@ def caption(stop: Stop) -> str:
         return _optimizer_step(event)
     if isinstance(event, Look):
         return "The graph as it stands now."
-    return _operations([op for op in stop.events if isinstance(op, Op)])
+    sentence = _operations([op for op in stop.events if isinstance(op, Op)])
+    first, last = calls.get(stop.events[0].time), calls.get(event.time)
+    if first and last and first.loop is last.loop:
+        return f"In {calls_text(first, last)}, {sentence}"
+    return sentence
 
 
 def nodes_run(backward: Backward) -> list[Node]:
     """The nodes that `backward` is known to have got through, in order."""
     nodes = in_engine_order(backward.nodes)
+    if backward.error is not None:  # only the nodes that it freed are known to have run
+        freed = [node for node in nodes if node.freed and node.freed.time == backward.time]
+        return freed + list(backward.fed)
     if backward.failure is None:
         return nodes
     stopped = backward.failure.node
@@ -40,6 +50,8 @@ def _backward(event: Backward) -> str:
         sentence = f"{call} ran {ran}, then raised at {event.failure.node.kind}."
     elif event.failure:
         sentence = f"{call} raised."
+    elif event.error is not None:
+        sentence = f"{call} raised {event.error.partition(':')[0]}, and did not finish."
     elif event.retain_graph:
         sentence = f"{call} ran {ran} and kept what they saved (retain_graph=True)."
     else:

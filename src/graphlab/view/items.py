@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection
 
 from graphlab.trace.graph import LEAF, Node, Region, Saved
+from graphlab.trace.loops import Call
 from graphlab.trace.state import history
 from graphlab.view.lanes import Tensors
 from graphlab.view.outline import Box, Entry, Summary, outline
@@ -13,7 +14,7 @@ from graphlab.view.payload import Item, RegionEntry, SavedEntry, SheetEntry, wit
 from graphlab.view.sheets import Sheet
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
-from graphlab.view.wording import counted, listed, shape_text
+from graphlab.view.wording import calls_text, counted, listed, shape_text
 
 OPEN_BUDGET = 12  # with no fault to show the way to, boxes open while no more than this is in view
 TOO_FEW = 3  # but so few things say nothing, and open regardless
@@ -37,7 +38,7 @@ class Items:
 
     def add_sheet(self, sheet: Sheet, anchors: Collection[Node]) -> SheetEntry:
         """Add a sheet's items. Returns its outermost box, what starts open and where to look."""
-        tree = outline(sheet.nodes, anchors)
+        tree = outline(sheet.nodes, anchors, self._steps.calls)
         root = self._add(self._box(tree), None)
         opened = []
         pending = deque([(tree, root)])
@@ -176,7 +177,7 @@ class Items:
             saved.buffer.shape if saved.buffer and not saved.name else None
         )
         entry: SavedEntry = {
-            "slot": saved.slot,
+            "slot": "an input" if saved.is_compiled_input else saved.slot,
             "name": saved.label,
             "shape": shape_text(saved.shape),
             "owner": shape_text(owner) if saved.view else None,
@@ -219,14 +220,22 @@ class Items:
 
 def _span(stretch: Box) -> str:
     """A name for a stretch, from the first and the last thing in it."""
-    first, last = (_end_name(stretch, end) for end in (0, -1))
-    return first if first == last and first.startswith("line ") else f"{first} … {last}"
+    ends = [_end_of(stretch, end) for end in (0, -1)]
+    calls = [end.part for end in ends if isinstance(end, Box) and isinstance(end.part, Call)]
+    if len(calls) == 2:
+        return calls_text(*calls)
+    first, last = map(_name_of, ends)
+    return first if first == last and isinstance(ends[0], Node) else f"{first} … {last}"
 
 
-def _end_name(stretch: Box, end: int) -> str:
+def _end_of(stretch: Box, end: int) -> Entry:
     entry: Entry = stretch
     while isinstance(entry, Box) and entry.name is None and entry.children:
         entry = entry.children[end]
+    return entry
+
+
+def _name_of(entry: Entry) -> str:
     if isinstance(entry, Node):
-        return f"line {entry.place.line}" if entry.place else entry.kind
+        return str(entry.place) if entry.place else entry.kind
     return (entry.name if isinstance(entry, Box) else None) or "graph"

@@ -1,19 +1,21 @@
-"""Nesting a sheet's nodes into boxes that fold: by module, and in stretches where it is long.
+"""Nesting a sheet's nodes into boxes that fold: by module, by call of a loop, and in stretches.
 
 A box always holds nodes that were made one after another, so folding one never makes a cycle.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphlab.trace.graph import Module, Node
+from graphlab.trace.loops import Call, Loop
 from graphlab.view.thinning import near_anchors
 
 MAX_NODES = 4000
 NODES_WHEN_SUMMARISED = 400
 MAX_CHILDREN = 20
+MAX_CALLS = 5
 STRETCH = 12
 SMALL_BOX = 2  # a Linear: its transpose and its product
 
@@ -27,40 +29,44 @@ class Summary:
 
 @dataclass(slots=True, eq=False)
 class Box:
-    """A call of a module or, with no name, a stretch of a long sequence."""
+    """A call of a module, a loop, one call of a loop or, with no name, a stretch of a sequence."""
 
     name: str | None = None
     kind: str | None = None
     children: list[Entry] = field(default_factory=list)
+    part: Loop | Call | None = None
     anchored: bool = False  # a node at fault is somewhere inside
 
 
 Entry = Node | Summary | Box
 
 
-def outline(nodes: Sequence[Node], anchors: Collection[Node]) -> Box:
+_Level = tuple[object, str]  # what a box is of, and its name
+
+
+def outline(nodes: Sequence[Node], anchors: Collection[Node], calls: Mapping[int, Call]) -> Box:
     """Nest `nodes`, which are in the order made, keeping `anchors` easy to reach."""
     root = Box()
     boxes = [root]
     stack: list[tuple[object, Box]] = []
-    for entry in _summarised(nodes, anchors):
-        levels = _levels(entry) if isinstance(entry, Node) else []
+    entries = _summarised(nodes, anchors)
+    for entry, levels in zip(entries, _all_levels(entries, calls), strict=True):
         shared = 0
         while shared < min(len(stack), len(levels)) and stack[shared][0] == levels[shared][0]:
             shared += 1
         del stack[shared:]
         for key, name in levels[shared:]:
-            box = Box(name)
+            box = Box(name, part=key if isinstance(key, Loop | Call) else None)
             (stack[-1][1] if stack else root).children.append(box)
             stack.append((key, box))
             boxes.append(box)
         (stack[-1][1] if stack else root).children.append(entry)
         if isinstance(entry, Node) and entry.module and entry.module.path:
-            stack[-1][1].kind = entry.module.kind
+            next(box for _, box in reversed(stack) if not box.part).kind = entry.module.kind
     for box in reversed(boxes):
         children = [inner for child in box.children for inner in _unwrapped(child)]
         box.anchored = any(_is_anchored(child, anchors) for child in children)
-        box.children = _in_stretches(children, anchors)
+        box.children = _in_stretches(children, anchors, isinstance(box.part, Loop))
     return root
 
 
@@ -80,8 +86,29 @@ def _summarised(nodes: Sequence[Node], anchors: Collection[Node]) -> Sequence[No
     return entries
 
 
-def _levels(node: Node) -> list[tuple[object, str]]:
-    """A key and a name for each box around `node`, from the outside in."""
+def _all_levels(entries: Sequence[Node | Summary], calls: Mapping[int, Call]) -> list[list[_Level]]:
+    """The boxes around each entry, outermost first. A loop lies in the modules that it fills."""
+    modules = {entry: _levels(entry) for entry in entries if isinstance(entry, Node)}
+    around: dict[Loop, list[_Level]] = {}
+    for node, levels in modules.items():
+        if call := calls.get(node.time):
+            shared = around.setdefault(call.loop, list(levels))
+            while shared != levels[: len(shared)]:
+                shared.pop()
+    result = []
+    for entry in entries:
+        ends = (entry, entry) if isinstance(entry, Node) else (entry.nodes[0], entry.nodes[-1])
+        call, last = (calls.get(node.time) for node in ends)
+        levels = modules[entry] if isinstance(entry, Node) else []
+        if call and last and call.loop is last.loop and call.loop in around:
+            outer, loop = around[call.loop], (call.loop, f"loop of {call.loop.calls:,} calls")
+            inner = [(call, str(call)), *levels[len(outer) :]] if isinstance(entry, Node) else []
+            levels = [*outer, loop, *inner]
+        result.append(levels)
+    return result
+
+
+def _levels(node: Node) -> list[_Level]:
     module: Module | None = node.module
     if module is None:
         return []
@@ -105,8 +132,11 @@ def _call_site(node: Node) -> tuple[tuple[str, int], ...]:
 
 def _unwrapped(entry: Entry) -> list[Entry]:
     """A box around one thing only adds a frame, and a tiny one at fault would never be folded."""
-    if not isinstance(entry, Box):
+    if not isinstance(entry, Box) or entry.part:
         return [entry]
+    only, *others = entry.children
+    if not others and isinstance(only, Box) and isinstance(only.part, Loop):
+        only.name, only.kind = f"{entry.name}: {only.name}", entry.kind
     flat = all(isinstance(child, Node) for child in entry.children)
     if len(entry.children) == 1 or (entry.anchored and flat and len(entry.children) <= SMALL_BOX):
         return entry.children
@@ -117,11 +147,11 @@ def _is_anchored(entry: Entry, anchors: Collection[Node]) -> bool:
     return entry.anchored if isinstance(entry, Box) else entry in anchors
 
 
-def _in_stretches(children: list[Entry], anchors: Collection[Node]) -> list[Entry]:
+def _in_stretches(children: list[Entry], anchors: Collection[Node], is_loop: bool) -> list[Entry]:
     """Fold a long sequence, leaving loose its end, its summaries and what is next to a fault."""
-    if len(children) <= MAX_CHILDREN:
+    if len(children) <= (MAX_CALLS if is_loop else MAX_CHILDREN):
         return children
-    loose = {len(children) - 2, len(children) - 1}
+    loose = {len(children) - 1} if is_loop else {len(children) - 2, len(children) - 1}
     for index, child in enumerate(children):
         if isinstance(child, Summary):
             loose.add(index)
@@ -140,9 +170,13 @@ def _in_stretches(children: list[Entry], anchors: Collection[Node]) -> list[Entr
 
 def _stretch(run: list[Entry]) -> list[Entry]:
     """One box for `run`, nested so that no level of it is long."""
-    if len(run) <= SMALL_BOX:
+    if len(run) <= 1 or (len(run) <= SMALL_BOX and not _is_call(run[0])):
         return run
     while len(run) > STRETCH:
         parts = [run[start : start + STRETCH] for start in range(0, len(run), STRETCH)]
         run = [Box(children=part) if len(part) > 1 else part[0] for part in parts]
     return [Box(children=run)]
+
+
+def _is_call(entry: Entry) -> bool:
+    return isinstance(entry, Box) and isinstance(entry.part, Call)

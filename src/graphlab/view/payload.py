@@ -127,7 +127,6 @@ class FindingEntry(TypedDict):
     count: int
     step: int
     item: int | None
-    slot: str | None
     path: list[int]
     lanes: list[int | None]
     story: list[BeatEntry]

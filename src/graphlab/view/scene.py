@@ -84,7 +84,7 @@ class _SceneBuilder:
             step: StepEntry = {
                 "kind": _kind(stop),
                 "place": self.places.number(stop.place),
-                "text": caption(stop),
+                "text": caption(stop, self.steps.calls),
                 "sheet": sheet,
                 "bytes": None if stop.sheet is None else size,  # what was left out held memory too
                 "more": more,
@@ -98,6 +98,8 @@ class _SceneBuilder:
             outcome["ran"] = self._numbers(nodes_run(event))
             outcome["misread"] = self._numbers(use.node for use in event.silent_reads)
             outcome["flags"] = list(dict.fromkeys((f.value, f.thread) for f in event.flags))
+            if event.error is not None:
+                outcome["error"] = event.error
         if isinstance(event, Backward | Op) and event.failure:
             outcome["error"] = event.failure.message
             if isinstance(event, Backward) and event.failure.node:
@@ -123,7 +125,6 @@ class _SceneBuilder:
         event = events[-1] if events else None
         node = _node_at_fault(finding)
         buffers = _buffers_at_fault(finding, event)
-        use = next((use for use in finding.uses if use.node is node), None)
         return {
             "kind": finding.kind,
             "headline": finding.headline,
@@ -133,7 +134,6 @@ class _SceneBuilder:
             "count": finding.count,
             "step": step,
             "item": next(iter(self._numbers([node] if node else [])), None),
-            "slot": use.saved.slot if use else None,
             "path": self._numbers(_way_to_fault(event, node, buffers)),
             "lanes": [self.tensors.number(buffer) for buffer in buffers[:LANES_AT_FIRST]],
             "story": [

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphlab.trace.events import Event, Op, Step
+from graphlab.trace.loops import Call, calls_by_time
 from graphlab.trace.places import Place
 from graphlab.trace.timeline import Timeline
 from graphlab.view.sheets import Sheet
@@ -32,7 +33,8 @@ class Steps:
     """The stops of a run, and the stop at which any time first shows."""
 
     def __init__(self, timeline: Timeline, sheets: Sequence[Sheet]) -> None:
-        stops = _by_line(timeline, sheets)
+        self.calls = calls_by_time(timeline.numbered_events())
+        stops = _by_line(timeline, sheets, self.calls)
         if len(stops) > MAX_STOPS:
             stops = _thinned(stops, timeline)
         self.stops = _with_story_lines(stops, timeline) or [Stop(float("inf"))]
@@ -47,7 +49,10 @@ class Steps:
         return min(self.at(time), len(self.stops) - 1)
 
 
-def _by_line(timeline: Timeline, sheets: Sequence[Sheet]) -> list[Stop]:
+def _by_line(timeline: Timeline, sheets: Sequence[Sheet], calls: Mapping[int, Call]) -> list[Stop]:
+    # The calls of a loop of one line share a stop, but for those that a story tells of.
+    eventful = {calls[time] for time in _story_times(timeline) if time in calls}
+    alone = {time: call for time, call in calls.items() if call in eventful}
     sheet_of = {event: index for index, sheet in enumerate(sheets) for event in sheet.events}
     stops: list[Stop] = []
     expected = 0
@@ -57,7 +62,7 @@ def _by_line(timeline: Timeline, sheets: Sequence[Sheet]) -> list[Stop]:
         if position > expected:
             stops.append(Stop(_start_of(event) - 0.5, left_out=position - expected))
         expected = position + 1
-        if not (stops and _continues(stops[-1], event, sheet_of[event])):
+        if not (stops and _continues(stops[-1], event, sheet_of[event], alone)):
             stops.append(Stop(event.time, event.place, sheet=sheet_of[event]))
         stops[-1].events.append(event)
         stops[-1].end = event.time
@@ -72,11 +77,13 @@ def _start_of(event: Event) -> int:
     return min([event.time, *made, *written])
 
 
-def _continues(stop: Stop, event: Event, sheet: int) -> bool:
+def _continues(stop: Stop, event: Event, sheet: int, alone: Mapping[int, Call]) -> bool:
     """Operations of one line share a stop. A backward has its own, so its graph is seen first."""
     if not stop.events or stop.sheet != sheet:
         return False
     last = stop.events[-1]
+    if alone.get(last.time) is not alone.get(event.time):
+        return False
     return type(last) is Op and type(event) is Op and not last.failure and last.place == event.place
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from graphlab.trace.loops import Call
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -14,6 +16,10 @@ def listed(words: Iterable[str], limit: int = 4) -> str:
     distinct = list(dict.fromkeys(words))
     rest = f" and {len(distinct) - limit:,} more" if len(distinct) > limit else ""
     return ", ".join(distinct[:limit]) + rest
+
+
+def calls_text(first: Call, last: Call) -> str:
+    return str(first) if first is last else f"calls {first.number:,}–{last.number:,}"
 
 
 def shape_text(shape: Sequence[int] | None) -> str | None:

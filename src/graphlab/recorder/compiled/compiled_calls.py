@@ -93,7 +93,8 @@ class CompiledCalls:
                     describe_result(node, output)
                     self.assignments.name(node, call.site)
         op.nodes = tuple(origin.made)
-        if graph.leaves.unnamed:
+        saved = (each for node in op.nodes for each in node.saved)
+        if graph.leaves.unnamed or any(each.is_compiled_input and not each.label for each in saved):
             self.names.search_from(frame, call.site)
         self.fast_path.emit(op)
 

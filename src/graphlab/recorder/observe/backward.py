@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -146,6 +147,8 @@ class Backwards:
         if error is not None:
             if self.errors.is_news(error):
                 event.failure = self.errors.in_backward(error, event, this.outputs, this.inputs)
+            else:
+                event.error = traceback.format_exception_only(error)[0].strip()
             ran = self._ran_before(this, error)
         elif results or event.create_graph:
             self._record_results(this, tensors_in(results or ()))

@@ -78,7 +78,7 @@ function jumpButton(store, beat) {
 /** @param {Scene} scene */
 function allClear({ backwards, steps, remarks }) {
   if (steps.some((step) => step.error != null)) {
-    return banner("warning", "?", "Torch raised, and graphlab found no cause that it knows.");
+    return banner("warning", "?", "An error was raised, and graphlab found no cause that it knows.");
   }
   if (backwards) {
     // Only a comparison can say that a gradient is the intended one.
@@ -115,7 +115,7 @@ export function advicePane(store) {
     element.hidden = !advice.length && !error;
     setChildren(element, advice.length > 0 && html("b", {}, "What to do"),
       html("div", {}, advice.map((text) => html("p", {}, withCode(text))),
-        error && html("details", {}, html("summary", {}, "What torch said"), html("code", {}, error))));
+        error && html("details", {}, html("summary", {}, "The error"), html("code", {}, error))));
   });
   return element;
 }
