@@ -1,6 +1,5 @@
 """`pytest --graphlab`, on one file of tests that is run once."""
 
-import os
 import re
 from xml.etree import ElementTree
 
@@ -106,9 +105,8 @@ EXPLAINED = r"by an inplace operation.*h \[2\] was changed.*changed +test_it.py:
 
 
 def run_pytest(folder, *arguments):
-    environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    options = ("-p", "graphlab.pytest_plugin", "--strict-markers", "--junitxml=r.xml")
-    return python("-m", "pytest", *options, *arguments, cwd=folder, env=environment)
+    options = ("--strict-markers", "--junitxml=r.xml")
+    return python("-m", "pytest", *options, *arguments, cwd=folder)
 
 
 @pytest.fixture(scope="module")
