@@ -13,7 +13,7 @@ from programs import python
 from traitlets.config import Config
 
 import graphlab.api.recording
-from graphlab.recorder.torch_internals import autograd, compiler, lookup, modules
+from graphlab.recorder.torch_internals import autograd, compiler, lookup, modules, tracing
 
 PROGRAM = """
 import torch
@@ -33,7 +33,7 @@ RESULT = [[0, 0]]
 NAMES = list(lookup.found)
 READERS = [
     (module, name)
-    for module in (autograd, compiler, modules)
+    for module in (autograd, compiler, modules, tracing)
     for name, function in vars(module).items()
     if inspect.isfunction(function) and function.__module__ == module.__name__
     if function is not compiler.never_compile  # which reads none after import

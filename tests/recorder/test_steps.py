@@ -1,34 +1,13 @@
 """The one observer of optimizers' calls."""
 
-import inspect
 import itertools
-import sys
 
 import pytest
 import torch
+from interrupts import interrupt_at
 
 import graphlab
 from graphlab.recorder.intercept import steps
-
-
-def interrupt_at(number, call):
-    """Raise KeyboardInterrupt as the `number`th function starts. False if there were fewer."""
-    started = itertools.count()
-
-    def profile(frame, event, _):
-        # Python drops what is raised while it closes a generator.
-        is_function = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-        if is_function and next(started) == number:
-            raise KeyboardInterrupt
-
-    try:
-        sys.setprofile(profile)
-        call()
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    return False
 
 
 @pytest.mark.parametrize("method", ["step", "zero_grad"])

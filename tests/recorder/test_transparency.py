@@ -245,3 +245,31 @@ def test_a_very_deep_graph_is_freed_without_a_crash(write_program, rounds):
     """)
     done = python(script)
     assert (done.returncode, done.stdout) == (0, f"{rounds}.0 []\n")
+
+
+def test_a_custom_function_takes_any_arguments():
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x, function, self, args, kwargs: x * 2)
+        backward = staticmethod(lambda ctx, grad: (grad * 2, None, None, None, None))
+
+    x, endless = torch.ones(1, requires_grad=True), []
+    endless.append(endless)
+    with graphlab.record() as trace:
+        Twice.apply(x, function=abs, self=1, args=endless, kwargs=None).backward()
+    assert (x.grad.item(), trace.notices) == (2, [])
+
+
+def test_calls_of_unusual_form():
+    class Unhashable:
+        __hash__ = None
+
+        def __call__(self, x):
+            if torch.overrides.has_torch_function((x,)):
+                return torch.overrides.handle_torch_function(self, (x,), x)
+            return x * 2
+
+    x = torch.ones(1, requires_grad=True)
+    with graphlab.record() as trace:
+        assert Unhashable()(x).requires_grad
+        assert not torch.detach_(input=x * 2).requires_grad
+    assert trace.notices == []

@@ -15,10 +15,17 @@ from graphlab.recorder.torch_internals import autograd, compiler, lookup
 Result = TypeVar("Result")
 
 
+class _Thread(threading.local):
+    # For each tracer that is running, where the function mode lay until it began.
+    pauses: tuple[int | None, ...] = ()
+
+
 class Guard:
     def __init__(self) -> None:
         self.notices: dict[str, None] = {}  # what could not be seen, in whole sentences
         self.lock = threading.RLock()
+        self.thread = _Thread()
+        self.was_interrupted = False
         if unsupported := lookup.notice():
             self.notices[unsupported] = None
         self.active = not unsupported
@@ -26,7 +33,7 @@ class Guard:
     @partial(compiler.never_compile, nor_callees=True)
     def run(self, observer: Callable[..., Result], *args: Any) -> Result | None:
         """Call `observer`. A fault in it ends the watching, with one warning, and gives None."""
-        if not self.active:
+        if not self.active or self.thread.pauses:
             return None
         try:
             with self.lock, autograd.functions_disabled():
@@ -34,6 +41,9 @@ class Guard:
         except Exception as fault:
             self._stand_aside(fault)
             return None
+        except BaseException:
+            self.was_interrupted = True
+            raise
 
     def _stand_aside(self, fault: Exception) -> None:
         self.active = False

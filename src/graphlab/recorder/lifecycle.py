@@ -109,8 +109,8 @@ def current_recorder() -> Recorder | None:
 def _uninstall(recorder: Recorder) -> None:
     global _recorder
     _recorder = None
-    if _undos:
-        recorder.mode.take_off()
+    while _undos and recorder.mode.take_off() is not None:
+        pass  # after an interrupt, torch may have put it back a second time
     while _undos:
         _undos.pop()()
 

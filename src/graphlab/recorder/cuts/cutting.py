@@ -96,7 +96,7 @@ class Cutting:
 
     def set_requires_grad(self, call: Call, wanted: bool) -> Callable[[], None] | None:
         """Before a tensor is frozen or thawed. Returns what is left to do if that succeeds."""
-        tensor = call.args[0]
+        tensor = call.values[0]
         if tensor.requires_grad and not wanted:
             how = "detach" if call.action == "detach_" else "frozen"
             return partial(self.cuts.mark, tensor, (self._start(call, call.action, how, [tensor]),))

@@ -58,7 +58,7 @@ class Admission:
                     return False
             elif value.is_leaf:
                 try:
-                    if not value.untyped_storage().resizable():
+                    if not Tensor.untyped_storage(value).resizable():
                         return False  # NumPy or another process can write to it unseen
                 except RuntimeError:
                     return False

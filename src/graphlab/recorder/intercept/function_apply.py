@@ -22,7 +22,7 @@ class Apply:
     """Stands in for the C method behind `Function.apply`."""
 
     def __init__(self, guard: Guard, custom_functions: CustomFunctions, errors: Errors) -> None:
-        self._compiled = custom_functions.compiled_calls.thread
+        self._compiled, self._guarded = custom_functions.compiled_calls.thread, guard.thread
         grad_mode = custom_functions.grad_mode.thread
 
         @never_compile
@@ -47,7 +47,8 @@ class Apply:
 
     @never_compile
     def __get__(self, _: object, function: type) -> Any:
-        # Dynamo must find the method that it knows.
-        if self._compiled.entry and not function.__name__.startswith("CompiledFunction"):
+        # Dynamo and the other tracers must find the method that they know.
+        is_traced = self._compiled.entry and not function.__name__.startswith("CompiledFunction")
+        if is_traced or self._guarded.pauses:
             return autograd.C_APPLY.__get__(None, function)
         return MethodType(self._apply, function)

@@ -54,7 +54,10 @@ class Mode(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        action, kind = self._sorted.get(func) or self._sort(func)
+        try:
+            action, kind = self._sorted[func]
+        except (KeyError, TypeError):  # a callable object need not be hashable
+            action, kind = self._sort(func)
         if kind is _QUIET:
             return func(*args, **kwargs) if kwargs else func(*args)
         guard, call = self._guard, Call(func, action, kind, args, kwargs, sys._getframe(1))
@@ -93,24 +96,26 @@ class Mode(TorchFunctionMode):
         return call.result
 
     def _sort(self, function: Callable[..., Any]) -> tuple[str, Kind]:
-        answer = self._guard.run(classify, function) or ("", _QUIET)
-        if len(self._sorted) < _MAX_FUNCTIONS:
+        answer = self._guard.run(classify, function)
+        if answer and len(self._sorted) < _MAX_FUNCTIONS and type(function).__hash__ is not None:
             self._sorted[function] = answer
-        return answer
+        return answer or ("", _QUIET)
 
     @compiler.never_compile
     def take_off(self) -> int | None:
         """Leave this thread's stack. Returns how many modes lay above, or None if it was off."""
         lifted: list[object] = []
         above = None
-        while autograd.mode_count():
-            mode = autograd.pop_mode()
-            if mode is self:
-                above = len(lifted)
-                break
-            lifted.append(mode)
-        while lifted:
-            autograd.push_mode(lifted.pop())
+        try:
+            while autograd.mode_count():
+                lifted.append(autograd.pop_mode())
+                if lifted[-1] is self:
+                    above = len(lifted) - 1
+                    break
+        finally:  # even after an interrupt, the program must get its own modes back
+            for mode in reversed(lifted):
+                if mode is not self:
+                    autograd.push_mode(mode)
         return above
 
     @compiler.never_compile

@@ -13,11 +13,12 @@ import torch
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
-from graphlab.recorder.intercept import memory_patches
+from graphlab.recorder.intercept import memory_patches, tracers
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
 from graphlab.recorder.intercept.recorded_steps import RecordedSteps
+from graphlab.recorder.intercept.recovery import recover
 from graphlab.recorder.observe.backward import Backwards, Pass
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.recorder.torch_internals.compiler import never_compile
@@ -37,6 +38,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     apply = Apply(guard, recorder.custom_functions, recorder.errors)
     yield replace(autograd.APPLY_OWNER, "apply", apply)
     yield from memory_patches.install(recorder)
+    yield from tracers.install(guard, mode)
     yield RecordedSteps(guard, mode, recorder.steps, compiled).install()
 
     # Any function mode turns off these modules' inference kernels, whose results differ.
@@ -61,20 +63,31 @@ def _compile_switch(
     thread = compiled.thread
 
     @never_compile
+    def leave() -> None:
+        frame, call = thread.entry, thread.call
+        mode.put_on(thread.modes_above)
+        thread.entry = thread.call = None
+        if call is not None:
+            guard.run(compiled.finish, call, frame)
+
+    @never_compile
     def switch(callback: Any) -> Any:
-        if thread.entry is None:
-            if callback is not None:
-                frame = sys._getframe(1)
-                if frame.f_code.co_name == compiler.COMPILE_WRAPPER:
-                    thread.entry, thread.modes_above = frame, mode.take_off()
-                    thread.call = guard.run(compiled.begin, frame)
-        elif thread.entry is sys._getframe(1):
-            frame, call = thread.entry, thread.call
-            thread.entry = thread.call = None
-            mode.put_on(thread.modes_above)
-            if call is not None:
-                guard.run(compiled.finish, call, frame)
-        return original(callback)
+        frame = sys._getframe(1)
+        if thread.entry is frame:
+            try:
+                return original(callback)  # first, or an interrupt could leave Dynamo switched on
+            finally:
+                leave()
+        is_call = callback is not None and frame.f_code.co_name == compiler.COMPILE_WRAPPER
+        if thread.entry is not None or not is_call:
+            return original(callback)
+        thread.entry, thread.modes_above = frame, mode.take_off()
+        try:
+            thread.call = guard.run(compiled.begin, frame)
+            return original(callback)
+        except BaseException:  # Dynamo will not throw the switch back
+            leave()
+            raise
 
     return switch
 
@@ -89,29 +102,39 @@ def _engine(
     def begin(outputs: Any, args: Any, kwargs: Any, frame: FrameType) -> Pass | None:
         if autograd.in_transform() or compiler.tracing():
             return None
-        running = backwards.begin(outputs, args, kwargs, frame)
-        backwards.start(running)
-        return running
+        recover(guard, mode, compiled, frame)
+        return backwards.begin(outputs, args, kwargs, frame.f_back)
+
+    @never_compile
+    def restore(above: int | None, running: Pass | None) -> None:
+        """It can be called again if an interrupt cuts it short."""
+        mode.take_off()
+        mode.put_on(above)
+        if running:
+            backwards.close(running)
 
     @never_compile
     def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        running = guard.run(begin, outputs, args, kwargs, sys._getframe(1))
+        running = guard.run(begin, outputs, args, kwargs, sys._getframe())
         above = mode.take_off()
         try:
+            if running:
+                guard.run(backwards.start, running)
             # Hooks and custom backwards can write too. But a compiled backward must not be watched.
             is_eager = running and not running.compiled and not compiled.thread.entry
             if is_eager and mode.thread.following:
                 mode.put_on()
             results = original(outputs, *args, **kwargs)
-        except Exception as error:
+        except BaseException as error:  # an interrupted backward has freed part of its graph too
             if running:
                 guard.run(backwards.finish, running, None, error)
             raise
         finally:
-            mode.take_off()
-            mode.put_on(above)
-            if running:
-                backwards.close(running)
+            try:
+                restore(above, running)
+            except BaseException:
+                restore(above, running)
+                raise
         if running:
             guard.run(backwards.finish, running, results, None)
         return results

@@ -50,9 +50,9 @@ def classify(function: Callable[..., Any]) -> tuple[str, Kind]:
             return attribute, Kind.PLAIN if attribute in _TENSOR_ATTRIBUTES else Kind.QUIET
         is_watched = name == "__set__" and attribute in _ATTRIBUTE_SETTERS
         return f"{attribute} =", Kind.ATTRIBUTE if is_watched else Kind.QUIET
-    if function in _BACKWARD:
+    if any(function is each for each in _BACKWARD):
         return name, Kind.BACKWARD
-    if function in _NORMS:
+    if any(function is each for each in _NORMS):
         return name, Kind.NORM
     if function is autograd.set_grad_enabled:
         return name, Kind.GRAD_MODE

@@ -32,7 +32,7 @@ class Attributes:
 
     def before(self, call: Call) -> Callable[[], None] | None:
         """Observe what must be seen first, and return what is left to do if the call succeeds."""
-        tensor, action = call.args[0], call.action
+        tensor, action = call.values[0], call.action
         if autograd.in_transform() or not isinstance(tensor, Tensor):
             return None
         if action == "grad =":

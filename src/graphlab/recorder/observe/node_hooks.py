@@ -42,7 +42,8 @@ class NodeHooks:
 
     def remove(self) -> None:
         while self._handles:
-            self._handles.pop().remove()
+            self._handles[-1].remove()
+            del self._handles[-1]
 
     def guard_reads(self, wanted: Container[Node]) -> None:
         """Check each suspect tensor's bytes at the very moment that its node runs."""

@@ -54,8 +54,6 @@ class Names:
 
     def search(self, stack: Iterable[FrameType]) -> list[Found]:
         """Name whatever the frames lead to, and return it."""
-        if torch.jit.is_tracing():
-            return []  # the tracer would take each tensor whose size we ask for as an input
         stack = list(stack)
         found = survey([frame for frame in stack if self._sites.is_users(frame)])
         running = [

@@ -12,17 +12,19 @@ from torch import Tensor
 from graphlab.trace.graph import Shape
 
 
-def tensors_in(values: Iterable[Any]) -> list[Tensor]:
+def tensors_in(values: Iterable[Any], depth: int = 4) -> list[Tensor]:
     """The tensors among `values` and in the lists and tuples among them."""
     found = []
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
         # A long list that starts with a number is data, and is not worth reading.
-        elif isinstance(value, (list, tuple)) and (
-            len(value) < 64 or not isinstance(value[0], (int, float))
+        elif (
+            isinstance(value, (list, tuple))
+            and depth  # a list may hold itself
+            and (len(value) < 64 or not isinstance(value[0], (int, float)))
         ):
-            found += tensors_in(value)
+            found += tensors_in(value, depth - 1)
     return found
 
 
