@@ -1,4 +1,4 @@
-"""Run a function and keep a copy of every gradient that an optimizer consumed in it."""
+"""Run a function and keep a copy of every gradient that an update consumed in it."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
@@ -18,6 +18,7 @@ from graphlab.gradients import random_state
 from graphlab.gradients.names import Name, Namer
 from graphlab.gradients.updates import Update, cpu_copy, watch_updates
 
+BY_HAND = "hand-written update"  # in place of an optimizer's name
 _SAMPLED_WEIGHTS = 32
 
 
@@ -32,8 +33,20 @@ class Consumed:
     random_states: list[int] = field(default_factory=list)  # a digest for each step
     # These are None for a gradient that a reference returned.
     parameter: Tensor | None = None
-    first_weights: bytes | None = None  # a sample, from before the first step
+    first_weights: bytes | None = None  # a sample of `start`
+    start: Tensor | None = None  # the weights before the first step
     last_weights: Tensor | None = None  # as the last step left them
+
+    @property
+    def by_hand(self) -> bool:
+        return self.optimizer == BY_HAND
+
+    @property
+    def movement(self) -> Tensor | None:
+        """How the weights changed from the first step to the last."""
+        if self.start is None or self.last_weights is None:
+            return None
+        return self.last_weights - self.start
 
     def calls(self, step: int) -> list[Tensor | None]:
         """The gradients of one step, counted from 0. A step that was not taken has none."""
@@ -95,8 +108,8 @@ def capture_reference(
         run.parameters = returned
     if not run.parameters:
         raise GraphlabError(
-            "The reference neither stepped an optimizer nor returned "
-            "{network: {parameter: gradient}}."
+            "The reference neither stepped an optimizer, nor updated weights in place from their "
+            "gradients, nor returned {network: {parameter: gradient}}."
         )
     return run
 
@@ -104,23 +117,33 @@ def capture_reference(
 def _watch(function: Callable[[], object], run: Run, names: Mapping[str, object]) -> None:
     namer = Namer(names)
     known: dict[Tensor, Consumed] = {}
+    latest: dict[Tensor, Update] = {}
 
     def before(update: Update) -> None:
-        new = [parameter for parameter in update.parameters if parameter not in known]
-        if new and update.optimizer is not None:
-            label, found = namer.name(update.optimizer, update.parameters, _callers())
-            for parameter in new:
-                consumed = Consumed(found[id(parameter)], label, tuple(parameter.shape))
-                consumed.parameter, consumed.first_weights = parameter, _sample(parameter)
-                known[parameter] = consumed
+        by_hand = update.optimizer is None
+        # What was written before an optimizer's first step, as by SAM, was no update after all.
+        new = [p for p in update.parameters if p not in known or known[p].by_hand > by_hand]
+        if not new:
+            return
+        label, found = namer.name(update.optimizer, update.parameters, _callers())
+        for parameter in new:
+            name = found[id(parameter)]
+            if by_hand and name.network == label:
+                name = replace(name, network=name.parameter)
+            consumed = Consumed(name, BY_HAND if by_hand else label, tuple(parameter.shape))
+            consumed.parameter, consumed.first_weights = parameter, _sample(parameter)
+            consumed.start = cpu_copy(parameter)
+            known[parameter] = consumed
 
     def after(update: Update) -> None:
         state = random_state.digest()
         for parameter, gradients in update.gradients.items():
             consumed = known[parameter]
-            consumed.steps.append(gradients)
-            consumed.random_states.append(state)
             consumed.last_weights = cpu_copy(parameter)
+            if latest.get(parameter) is not update:
+                latest[parameter] = update
+                consumed.steps.append(gradients)
+                consumed.random_states.append(state)
 
     try:
         with watch_updates(before, after):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients import notes
+from graphlab.gradients import hand_written, notes
 from graphlab.gradients.capture import Consumed, Run
 from graphlab.gradients.distance import Sums, between, over_calls
 from graphlab.gradients.match import match
@@ -42,18 +42,23 @@ def measure(
             f"No parameter of the candidate ({notes.listed(actual.parameters)}) matches one of "
             f"the reference ({notes.listed(expected.parameters)}): build the same models in both."
         )
-    networks = {
-        name: judge.network(name, rows)
-        for name, rows in _group(actual.parameters, expected.parameters, pairs).items()
-    }
-    remarks = [*notes.on_closure_calls(pairs)]
+    judged = [ours for ours in actual.parameters if not _is_input(ours, actual, pairs)]
+    networks, remarks = {}, [*notes.on_closure_calls(pairs)]
+    for name, rows in _group(judged, expected.parameters, pairs).items():
+        sides = [(ours, theirs) for _, ours, theirs in rows]
+        networks[name], remark = hand_written.review(judge.network(name, rows), sides)
+        remarks += [remark] if remark else []
     is_correct = all(network.correct for network in networks.values())
     if not is_correct:
-        remarks += notes.on_wrong_gradients(
-            actual.parameters, expected.parameters, pairs, judge.first_wrong
-        )
+        remarks += notes.on_wrong_gradients(judged, expected.parameters, pairs, judge.first_wrong)
     verdict = "correct" if is_correct else "wrong-gradient"
     return Comparison(verdict, networks, judge.loosest, notes=tuple(remarks))
+
+
+def _is_input(ours: Consumed, actual: Run, pairs: dict[Consumed, Consumed]) -> bool:
+    """Whether it is something like an adversarial example, which the reference need not update."""
+    is_bare = ours.by_hand and not isinstance(ours.parameter, nn.Parameter)
+    return is_bare and ours not in pairs.values() and not all(p.by_hand for p in actual.parameters)
 
 
 def _group(

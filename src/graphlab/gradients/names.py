@@ -34,7 +34,7 @@ class Namer:
         self._owners: dict[str, object] = {}
 
     def name(
-        self, optimizer: Optimizer, parameters: list[Tensor], frames: Iterable[FrameType]
+        self, optimizer: Optimizer | None, parameters: list[Tensor], frames: Iterable[FrameType]
     ) -> tuple[str, dict[int, Name]]:
         """The optimizer's name, and a name for each parameter by id. Outer frames come first."""
         held = _holdings([*self._known.items(), *_variables(frames)])
@@ -50,7 +50,7 @@ class Namer:
                 aliases.get(id(value), []).append(name)
 
         names: dict[int, Name] = {}
-        for name, module in _networks(held, set(aliases)):
+        for name, module in _networks(held, set(aliases), by_hand=optimizer is None):
             for path, parameter in named_parameters(module):
                 key = id(parameter)
                 if key in aliases and key not in names:
@@ -89,11 +89,14 @@ def _holdings(variables: list[tuple[str, object]]) -> list[tuple[str, Any]]:
     return [(f.name or type(f.value).__name__, f.value) for f in found if not f.is_child]
 
 
-def _networks(held: list[tuple[str, Any]], stepped: set[int]) -> list[tuple[str, nn.Module]]:
+def _networks(
+    held: list[tuple[str, Any]], stepped: set[int], by_hand: bool
+) -> list[tuple[str, nn.Module]]:
     """Modules that could stand for this optimizer's networks, best first.
 
     The best is the largest module that the optimizer trains whole. So a GAN kept in one module
     splits into `gan.generator` and `gan.critic`, and a model with one optimizer stays one network.
+    A hand-written update comes one parameter at a time, so there it is simply the largest.
     """
     ranked = []
     for name, value in held:
@@ -102,7 +105,7 @@ def _networks(held: list[tuple[str, Any]], stepped: set[int]) -> list[tuple[str,
         for path, module in named_modules(value, name):
             trainable = {id(p) for _, p in named_parameters(module) if p.requires_grad}
             if trainable & stepped:
-                rank = (not trainable <= stepped, -len(trainable), module is not value)
+                rank = (not (by_hand or trainable <= stepped), -len(trainable), module is not value)
                 ranked.append((rank, path, module))
     ranked.sort(key=lambda entry: entry[0])
     return [(name, module) for _, name, module in ranked]

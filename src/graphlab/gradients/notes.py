@@ -69,7 +69,8 @@ def _on_random_numbers(pairs: Pairs, first_wrong: dict[Consumed, int]) -> Iterat
 
 def listed(parameters: list[Consumed], limit: int = 3) -> str:
     names = [
-        f"{consumed.name.network}.{consumed.name.parameter} {list(consumed.shape or ())}"
+        f"{'.'.join(dict.fromkeys([consumed.name.network, consumed.name.parameter]))} "
+        f"{list(consumed.shape or ())}"
         for consumed in parameters[:limit]
     ]
     more = f" and {len(parameters) - limit} more" if len(parameters) > limit else ""

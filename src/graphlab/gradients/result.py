@@ -14,8 +14,8 @@ class ParameterResult:
     """One parameter's gradient against the reference's.
 
     ``error`` is ‖actual − expected‖ / ‖expected‖. ``cosine`` is None if either is zero or not
-    finite. ``problem`` is None, "missing", "not finite", "reference not finite" or
-    "not in the reference".
+    finite. ``problem`` is None, "missing", "not finite", "reference not finite",
+    "not in the reference" or, after a hand-written update, "moved the other way".
     """
 
     name: str
@@ -31,6 +31,7 @@ class NetworkResult:
 
     ``error`` is at least 1 if a gradient is missing, and NaN if one is not finite. ``optimizer``
     is None if the candidate never stepped this network. ``step`` counts from 1 to ``steps``.
+    ``same_update`` is set if only the weights that a hand-written update left show it to be right.
     """
 
     name: str
@@ -40,6 +41,7 @@ class NetworkResult:
     parameters: tuple[ParameterResult, ...]
     step: int = 1
     steps: int = 1
+    same_update: bool = False
 
     @property
     def correct(self) -> bool:
@@ -85,6 +87,8 @@ class Comparison:
         if wrong:
             return "; ".join(wrong) + "."
         errors = [each.error for network in self.networks.values() for each in network.parameters]
+        if any(network.same_update for network in self.networks.values()):
+            return "the weights end up as the reference's do."
         rounding = ", apart from rounding" if max(errors, default=0) > self.tolerance else ""
         return f"every gradient is within {self.tolerance:g} of the reference{rounding}."
 
@@ -138,6 +142,8 @@ def _describe(network: NetworkResult) -> str:
     problems = {parameter.problem for parameter in network.parameters}
     if problems == {"missing"}:
         return f"{network.name} got no gradient{when}"
+    if "moved the other way" in problems:
+        return f"{network.name} got the right gradient, but moved the other way"
     if "not finite" in problems:
         return f"{network.name} got a gradient that is not finite{when}"
     if "missing" in problems:

@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from weakref import WeakKeyDictionary
 
 from torch import Tensor
 from torch.optim import Optimizer
 
+from graphlab.recorder import lifecycle
 from graphlab.recorder.intercept import step_reading, steps
+from graphlab.recorder.intercept.hand_updates import AfterWrite, HandUpdates
 from graphlab.recorder.torch_internals.autograd import functions_disabled
 
 
@@ -35,13 +38,22 @@ def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
     """Tell ``before`` of each update before it changes a weight, and ``after`` when it has.
 
     ``after`` does not hear of a step that raised, or that ``GradScaler`` had skipped. If one
-    optimizer wraps another, the inner one's step counts. A recording sees neither listener.
+    optimizer wraps another, the inner one's step counts. ``after`` hears of a hand-written update
+    after each of its writes. A recording sees neither listener.
     """
     delegated: WeakKeyDictionary[steps.OptimizerCall, set[Tensor]] = WeakKeyDictionary()
+
+    def on_hand_update(parameter: Tensor, gradient: Tensor) -> AfterWrite:
+        update = Update(None, [parameter], {parameter: [cpu_copy(gradient)]})
+        before(update)
+        return partial(after, update)
+
+    by_hand = HandUpdates(on_hand_update)
 
     def on_step(step: steps.OptimizerCall) -> None:
         groups = step.optimizer.param_groups
         update = Update(step.optimizer, [weight for group in groups for weight in group["params"]])
+        by_hand.stepped.update(update.parameters)
         outer, taken_over = step.outer, delegated.setdefault(step, set())
         while outer is not None:
             delegated.get(outer, set()).update(update.parameters)
@@ -72,6 +84,7 @@ def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
         step.on_end.append(end)
 
     with ExitStack() as on_exit:
+        on_exit.enter_context(lifecycle.following(by_hand))
         on_exit.callback(step_reading.keep_out_of_graphs())
         on_exit.callback(steps.watch(on_step))
         yield

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.intercept import patches, patching, steps
-from graphlab.recorder.listeners import Listener
+from graphlab.recorder.intercept.hand_updates import HandUpdates
+from graphlab.recorder.listeners import Listener, Listeners
 from graphlab.recorder.torch_internals import compiler
 
 _recorder: Recorder | None = None
@@ -100,6 +101,19 @@ class Subscription:
             if not recorder.listeners.all and _recorder is recorder:
                 _uninstall(recorder)
                 recorder.close()
+
+
+@contextmanager
+def following(updates: HandUpdates) -> Iterator[None]:
+    """Show `updates` this thread's calls. The recorder runs for that, though nothing is kept."""
+    subscription = Subscription(Listeners())
+    mode = subscription._recorder.mode
+    try:
+        mode.hand_updates += (updates,)
+        yield
+    finally:
+        mode.hand_updates = tuple(each for each in mode.hand_updates if each is not updates)
+        subscription.stop()
 
 
 def current_recorder() -> Recorder | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -12,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from graphlab.recorder.call import Call, Kind
 from graphlab.recorder.cuts.grad_mode import GradMode
 from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept.hand_updates import HandUpdates
 from graphlab.recorder.intercept.sorting import classify
 from graphlab.recorder.observe.attributes import Attributes
 from graphlab.recorder.observe.errors import Errors
@@ -41,6 +43,7 @@ class Mode(TorchFunctionMode):
         errors: Errors,
     ) -> None:
         self.thread = _Thread()
+        self.hand_updates: tuple[HandUpdates, ...] = ()  # only while gradients are being compared
         self._guard = guard
         self._operations, self._attributes, self._grad_mode = operations, attributes, grad_mode
         self._steps, self._errors = steps, errors
@@ -58,12 +61,17 @@ class Mode(TorchFunctionMode):
             action, kind = self._sorted[func]
         except (KeyError, TypeError):  # a callable object need not be hashable
             action, kind = self._sort(func)
+        if self.hand_updates and action == "grad":
+            for each in self.hand_updates:
+                each.note_read(args[0], sys._getframe(1))
         if kind is _QUIET:
             return func(*args, **kwargs) if kwargs else func(*args)
         guard, call = self._guard, Call(func, action, kind, args, kwargs, sys._getframe(1))
         writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
         step = self._steps.thread.step
         if kind is not _PLAIN or writes or step:
+            for each in self.hand_updates:
+                func = partial(each.run, call, func)
             if kind is Kind.BACKWARD:  # observed where it enters the engine
                 self.thread.following += 1  # so that the mode is put on again for hooks
                 try:
