@@ -92,6 +92,8 @@ def test_histories_that_raise_are_predicted_and_explained(run, program, why):
     assert finding.node.region.why == why
     assert "donated_buffer" not in finding.advice[0]
     assert "already compiled or cached" in finding.advice[-1]
+    assert ("recompile_limit" in finding.message) == ("dynamic=False" in finding.message)
+    assert ("dynamic=False" in finding.message) == (why == "dynamic shapes")
 
 
 def test_a_first_backward_that_retains_is_compiled_without_donation(run):

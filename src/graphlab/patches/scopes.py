@@ -16,7 +16,6 @@ from graphlab.patches.syntax import (
     is_read,
     parts,
     receiver,
-    sole,
     statement,
     targets,
 )
@@ -33,7 +32,7 @@ def expression_for(sources: Sources, name: str, chain: Sequence[Line]) -> str | 
     scope = source.scope(here)
     if isinstance(scope, cst.FunctionDef) and chain[1:]:
         outer = expression_for(sources, name, chain[1:]) or name
-        for given, parameter in _arguments(sources, scope, chain[1]):
+        for given, parameter in arguments(sources, scope, chain[1]):
             if re.match(rf"{re.escape(given)}($|[.\[])", outer):
                 return parameter + outer.removeprefix(given)
     if _is_known(name, scope):
@@ -63,7 +62,7 @@ def _is_known(name: str, scope: cst.CSTNode, words: int = 1) -> bool:
     )
 
 
-def _arguments(
+def arguments(
     sources: Sources, function: cst.FunctionDef, caller: Line
 ) -> Iterator[tuple[str, str]]:
     """What a call passes, each with the name of the parameter that takes it."""
@@ -113,11 +112,11 @@ def definition(source: Source, name: str, here: Statement) -> Statement | None:
 def importing_torch(source: Source) -> list[Change]:
     """A file may know torch only as `from torch import nn`."""
     imports = [each for each in source.tree.body if parts(each, cst.Import, cst.ImportFrom)]
-    for each in imports:
-        line = sole(each)
-        aliases = line.names if isinstance(line, cst.Import) else ()
-        if any(_head(alias.evaluated_name) == "torch" and not alias.asname for alias in aliases):
-            return []
+    aliases = [
+        alias for each in imports for line in parts(each, cst.Import) for alias in line.names
+    ]
+    if any(_head(alias.evaluated_name) == "torch" and not alias.asname for alias in aliases):
+        return []
     of_torch = next((each for each in imports if " torch" in code(each)), None)
     if of_torch:
         return [Change(source, of_torch, before=[statement("import torch")])]

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from graphlab.rules.shared import in_place
 from graphlab.rules.shared.phrases import (
+    FUNCTIONAL_CALL,
     Advice,
     operation,
     subject,
     subject_of,
 )
 from graphlab.rules.shared.rule import Rule
-from graphlab.trace.events import Backward, Failure, Op
+from graphlab.trace.events import Backward, Event, Failure, Op
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.graph import LEAF, Node, ancestry
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 
 _EITHER = (
     "To initialise or update it, put the write under `with torch.no_grad():`. If the change is part"
@@ -43,45 +44,37 @@ class LeafInPlace(Rule):
         caution = "Avoid .data: it also hides the writes that do spoil a gradient."
         if failure.leaf is None or failure.place is None or not isinstance(event, Op):
             return [Advice((), _EITHER, caution).give(finding)]
-        return [Advice(_remedies(event, failure, failure.place), caution).give(finding)]
+        return [
+            Advice(_remedies(event, failure, failure.place, self.timeline.events), caution).give(
+                finding
+            )
+        ]
 
 
-def _remedies(event: Op, failure: Failure, at: Place) -> list[Remedy]:
+def _remedies(event: Op, failure: Failure, at: Place, events: list[Event]) -> list[Remedy]:
     """A write is either a change to the leaf itself, or a part of what is computed from it."""
     leaf, action = failure.leaf, event.action
-    name = failure.name or "it"
-    sources = [
-        node for node in ancestry(failure.operands) if node.kind == LEAF and node is not leaf
-    ]
-    is_parameter = leaf is not None and leaf.module is not None
-    advice = "To initialise or update it, put the write under `with torch.no_grad():`."
-    no_grad = Remedy("Write under no_grad", advice, (Edit("under_no_grad", at),))
-    if is_parameter or failure.has_grad:
-        computed = (
-            "If the change is part of the model, compute a new tensor: a = a / b, not a /= b."
-        )
-        if sources and event.module:
-            no_grad.edits = ()  # a forward that mixes trained values in may be meant to train them
-        return [no_grad, Remedy("Compute a new tensor", computed)]
-    # An input that a function scales, or a tensor that trained values are collected in.
-    is_computed = event.module is not None or (at.callers and not in_place.is_refill(action))
-    if not (sources or is_computed or in_place.is_activation(action)):
-        return [no_grad]
-    clone = f"Clone {name} just before the write, and write to the clone."
+    history = ancestry(failure.operands)
+    kept = [each.place for each in events if isinstance(each, Backward) and each.create_graph]
+    if any(node.place and node.place in kept for node in history):
+        return [Remedy("Keep the updated weights apart", FUNCTIONAL_CALL)]
+    sources = [node for node in history if node.kind == LEAF and node is not leaf]
+    is_weight = failure.has_grad or (leaf is not None and leaf.module is not None)
+    # A function may scale its input, and a tensor may collect what a network computes.
+    is_computed = bool(sources) or in_place.is_activation(action)
+    is_computed = is_computed or (bool(at.callers) and not in_place.is_refill(action))
+    if event.module is None and (is_weight or not is_computed):
+        return [in_place.under_no_grad(at)]
+    remedies = in_place.computed_anew(at, action, event.module, failure.name)
     if in_place.is_in_library(at, action, event.module):
-        remedies = [in_place.pass_clone(at, (failure.name,) if failure.name else ())]
         remedies[0].advice += " If a layer makes it, clone that layer's output in a forward hook."
-    elif in_place.is_refill(action):
-        remedies = [in_place.write_to_clone(at, clone)]
-    else:
-        copy = in_place.write_to_clone(at, "", is_fallback=True)
-        remedies = [in_place.out_of_place(at, action, event.module), copy]
-    if sources:
-        trained = " and ".join(dict.fromkeys(map(_owner, sources[:3])))
-        remedies[0].advice += f" Under no_grad it would run too, but leave {trained} untrained."
-        return remedies
-    no_grad.is_fallback = True
-    return [*remedies, no_grad]
+    elif is_weight:
+        remedies[0].advice += " Keep it in a local variable: a parameter cannot be assigned to."
+    if not sources:
+        return [*remedies, in_place.under_no_grad(at, is_fallback=True)]
+    trained = " and ".join(dict.fromkeys(map(_owner, sources[:3])))
+    remedies[0].advice += f" Under no_grad it would run too, but leave {trained} untrained."
+    return remedies
 
 
 def _owner(leaf: Node) -> str:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from graphlab.rules.shared.phrases import (
+    FUNCTIONAL_CALL,
     subject,
     subject_of,
     where,
 )
 from graphlab.rules.shared.rule import Rule
-from graphlab.trace.events import Backward, Cut, Failure, Op
+from graphlab.trace.events import Backward, Cut, Event, Failure, Op
 from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.graph import ancestry
 from graphlab.trace.messages import blames_output
 
 _THROUGH_NUMBERS = "Python numbers and NumPy arrays have no history. Keep the computation in torch."
@@ -83,6 +85,8 @@ class NoGradPath(Rule):
             lines = " and ".join(where(cut.place) for cut in cuts)
             notes = (f"The graph is cut at {lines}; which of them is unintended is not known.",)
         advice = dict.fromkeys(map(_advice, cuts)) or [unknown]
+        if not cuts and _took_inner_step(event, self.timeline.events):
+            advice = [FUNCTIONAL_CALL]
         finding = Finding(
             self.kind,
             tensor,
@@ -106,7 +110,21 @@ def _beat(cut: Cut) -> Beat:
     return Beat("cut", cut.place, cut.time, note)
 
 
+def _took_inner_step(event: Op | Backward, events: list[Event]) -> bool:
+    """Whether this loss's weights were written to since a gradient was taken with its graph."""
+    weights = {node.buffer for node in ancestry(getattr(event, "roots", ())) if node.buffer}
+    calls = [each for each in events if isinstance(each, Backward) and each.time < event.time]
+    if not (calls and calls[-1].create_graph):
+        return False
+    writes = (
+        w for each in events if each.time > calls[-1].time for w in getattr(each, "writes", ())
+    )
+    return any(write.buffer in weights for write in writes)
+
+
 def _advice(cut: Cut) -> str:
+    if cut.action == "data =":
+        return FUNCTIONAL_CALL
     if cut.how == "no_grad" and cut.switch and "checkpoint" in cut.switch.text:
         return "A reentrant checkpoint needs an input that requires grad. Pass use_reentrant=False."
     return _CUTS[cut.how][1]

@@ -63,14 +63,10 @@ class ViewInPlace(Rule):
 def _advice(write: Write | Op | Backward | None, failure: Failure) -> Advice:
     if not (isinstance(write, Write | Op) and write.place and write.action):
         return Advice((), _EITHER)
-    at, action = write.place, write.action
-    if in_place.is_in_library(at, action, write.module):
-        return Advice([in_place.pass_clone(at, (failure.name,) if failure.name else ())])
-    clone = f"Clone the tensor just before {at}, and write to the clone."
-    remedies = [in_place.write_to_clone(at, clone)]
-    if not in_place.is_refill(action):
-        copy = in_place.write_to_clone(at, "", is_fallback=True)
-        remedies = [in_place.out_of_place(at, action, write.module), copy]
+    name = failure.name if isinstance(write, Op) else None
+    remedies = in_place.computed_anew(write.place, write.action, write.module, name)
+    if "no_grad" in failure.message and isinstance(write, Op) and not failure.operands:
+        remedies.append(in_place.under_no_grad(write.place, is_fallback=True))
     if "multiple views" not in failure.message or isinstance(write, Write):
         return Advice(remedies)
     whole = (

@@ -31,9 +31,16 @@ def read_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             yield changes
     # The line may know the tensor by a name that nothing recorded.
     source, here = sources.at(edit.at)
-    for word in dict.fromkeys(map(last_name, operands(source, here))):
+    if shared := syntax.calls(here, "from_numpy", "as_tensor"):
+        yield [Change(source, call, _cloned) for call in shared]
+    unknown = sorted(operands(source, here), key=lambda each: not _is_argument(source, each))
+    for word in dict.fromkeys(map(last_name, unknown)):
         if word not in words:
             yield _cloning(source, here, {word})
+
+
+def _is_argument(source: Source, node: Expression) -> bool:
+    return source.around(node, cst.Arg) is not None
 
 
 def operands(source: Source, here: Statement) -> list[Expression]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import takewhile
 
 import libcst as cst
 
 from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, without_gap
+from graphlab.patches.edits.backward import stepped_by
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, sole
 from graphlab.trace.remedies import Edit
@@ -26,16 +29,14 @@ def move_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
 
 
 def _with_its_clearing(source: Source, step: Statement) -> list[Statement]:
-    """`opt.zero_grad()` right after `opt.step()` belongs to it."""
-    owners = {
-        code(owner) for call in syntax.calls(step, "step") if (owner := syntax.receiver(call))
-    }
+    """The `zero_grad` and the scheduler's step right after an optimizer's step belong to it."""
+    optimizer = stepped_by(step)
+    if optimizer is None:
+        return [step]
+    belongs = re.compile(rf"{re.escape(optimizer)}\.zero_grad\(|\S*sched\S*\.step\(", re.IGNORECASE)
     siblings = source.siblings(step)
-    following = siblings[siblings.index(step) + 1 :][:1]
-    clears = [
-        each for each in following if code(each).strip().partition(".zero_grad(")[0] in owners
-    ]
-    return [step, *clears]
+    following = siblings[siblings.index(step) + 1 :]
+    return [step, *takewhile(lambda each: belongs.match(code(without_gap(each))), following)]
 
 
 def _moving(source: Source, moved: list[Statement], goal: Statement) -> list[Change]:

@@ -171,13 +171,22 @@ def _flags_of_layer(source: Source, kind: str, path: str) -> list[cst.Arg]:
 
 
 def write_to_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Put `a = a.clone()` before a write to `a`."""
+    """Put `a = a.clone()` before a write to `a`, or before the call that hands `a` to it."""
     source, here = sources.at(edit.at)
-    for target in dict.fromkeys(code(syntax.viewed(each)) for each in written_in(here)):
-        variable = cst.parse_expression(target)
-        is_variable = isinstance(variable, cst.Name | cst.Attribute)
-        if is_variable and _rebinding_is_enough(source, here, variable):
-            yield [Change(source, here, before=[syntax.statement(f"{target} = {target}.clone()")])]
+    written = dict.fromkeys(code(syntax.viewed(each)) for each in written_in(here))
+    for caller in (*edit.at.callers, None):
+        for target in written:
+            variable = cst.parse_expression(target)
+            is_variable = isinstance(variable, cst.Name | cst.Attribute)
+            if is_variable and _rebinding_is_enough(source, here, variable):
+                clone = syntax.statement(f"{target} = {target}.clone()")
+                yield [Change(source, here, before=[clone])]
+        function = source.scope(here)
+        if caller is None or not isinstance(function, cst.FunctionDef):
+            return
+        passed = scopes.arguments(sources, function, caller)
+        written = dict.fromkeys(given for given, name in passed if name in written)
+        source, here = sources.at(caller)
 
 
 def under_no_grad(sources: Sources, edit: Edit) -> Iterator[list[Change]]:

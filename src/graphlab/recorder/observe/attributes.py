@@ -47,7 +47,7 @@ class Attributes:
         memory = memory_of(tensor)
         if action == "data =":
             if isinstance(call.args[1], Tensor):
-                self.cutting.follow(call, "data", [call.args[1]], [tensor])
+                self.cutting.follow(call, call.action, [call.args[1]], [tensor])
             self.writes.prepare(tensor)
             return partial(self._rebound, call, memory) if memory else None
         if memory is not None:

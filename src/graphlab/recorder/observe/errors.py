@@ -75,7 +75,7 @@ class Errors:
                     self.graph.node_of(subject),
                     subject.grad is not None,
                 )
-                failure.operands = tuple(filter(None, map(self.graph.node_of, inputs[1:])))
+            failure.operands = tuple(filter(None, map(self.graph.node_of, inputs[1:])))
         action, module = (call.action, self.names.locate(call.frame)[1]) if call else (None, None)
         self.fast_path.emit(Op(tick(), failure.place, action, module, failure=failure), error)
 

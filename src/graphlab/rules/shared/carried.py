@@ -124,10 +124,21 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
         advice = f"{cause} If it is a memory of old values, detach them when you store them."
         stored = edits("detach_stored", main.place or at)
         emptied = "If it collects the terms of one backward, empty it after each."
+        # Emptying a replay buffer would stop the error too, so the loss must be made of it alone.
+        twins = [n for n in links.new if any(same_line(n.place, link.place) for link in alike)]
+        is_all = links.only_behind([*alike, *twins]) == situation.leaves
         return [
             Remedy("Detach what is kept for later", advice, edits("detach_state"), _SHORTER),
-            Remedy("Detach what is kept for later", "", stored, _SHORTER, is_fallback=True),
-            Remedy("Empty the list after each backward", emptied, edits("reset"), _SHORTER, True),
+            Remedy(
+                "Detach what is kept for later", "", stored, ("dropped", "later"), is_fallback=True
+            ),
+            Remedy(
+                "Empty the list after each backward",
+                emptied,
+                edits("reset") * is_all,
+                _SHORTER,
+                True,
+            ),
         ]
     if start := _learned_start(situation, links, alike):
         advice = (

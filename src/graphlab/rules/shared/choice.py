@@ -11,6 +11,7 @@ from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit, Remedy
 
 NO_RETAIN = "retain_graph=True cannot help."
+_CLEAR_BETWEEN = "Clear the gradients in between, or the first loss leaks into the second update."
 
 
 def advice_for_write(group: list[Use], situation: Situation) -> Advice:
@@ -21,8 +22,7 @@ def advice_for_write(group: list[Use], situation: Situation) -> Advice:
     if situation.is_update(write) or (is_weight and situation.is_loop):
         return advice_for(situation, event.place)
     if is_weight:
-        cautions = [stepped.LEAK] if situation.has_run(situation.fault) else []
-        return Advice(in_place.for_weight(group, write, event), *cautions)
+        return Advice(in_place.for_weight(group, write, event))
     return Advice(in_place.for_tensor(group, write, write.place, event))
 
 
@@ -48,11 +48,29 @@ def advice_for(situation: Situation, at: Place) -> Advice:
         again = _forward_in_loop(situation, at)
         return Advice([again], in_loop) if is_updated else Advice([_retained_in_loop(at), again])
     if is_updated:
-        return Advice(stepped.for_one_network(situation, at), NO_RETAIN)
+        is_cleared = any(each.is_cleared for each in situation.event.optimizers)
+        leak = [] if is_cleared or not situation.earlier else [_CLEAR_BETWEEN]
+        return Advice(stepped.for_one_network(situation, at), " ".join((NO_RETAIN, *leak)))
+    if _is_repeated(situation):
+        call = quoted(at, "the second call")
+        advice = f"This loss has had its backward, and its gradient is still there. Remove {call}."
+        edits = (Edit("remove", at, action="backward"),)
+        remedy = Remedy("Remove the second backward", advice, edits, ("dropped", "other"))
+        return Advice([remedy], "retain_graph=True would double the gradient.")
     shared = (links.main and links.main.name) or "the shared tensor"
     return Advice(
         [_retained(situation)], f"If this loss should treat {shared} as a constant, detach it."
     )
+
+
+def _is_repeated(situation: Situation) -> bool:
+    """Whether the same number is run backward twice, into gradients that nobody cleared."""
+    event, call = situation.event, situation.earlier_call
+    if not (call and call.roots == event.roots and call.action == event.action == "backward"):
+        return False
+    is_whole = situation.leaves.issubset(call.fed) and all(root.shape == () for root in call.roots)
+    reached = [each for each in event.optimizers if not situation.leaves.isdisjoint(each.leaves)]
+    return is_whole and bool(reached) and not any(each.is_cleared for each in reached)
 
 
 def _forward_in_loop(situation: Situation, at: Place) -> Remedy:

@@ -50,7 +50,8 @@ def out_of_place(at: Place, action: str | None, module: Module | None) -> Remedy
         advice = f"Make the activation at {at} out of place: {advice}."
         return Remedy("Make the activation out of place", advice, (edit,))
     if symbol := _ARITHMETIC.get(operation):
-        advice = f"At {at}, make a new tensor: write a = a {symbol} b, not a {symbol}= b."
+        advice = f"At {at}, make a new tensor: write a = a {symbol} b, not a {symbol}= b"
+        advice += f" or a.{operation}_(b)." if f".{operation}_(" in at.text else "."
     else:
         advice = f"At {at}, use the out-of-place form, {operation}(…), and keep its result."
     return Remedy(_OUT_OF_PLACE, advice, (Edit("out_of_place", at, action=action),))
@@ -63,6 +64,23 @@ def _is_layer(action: str | None, module: Module | None) -> bool:
 def is_in_library(at: Place, action: str | None, module: Module | None) -> bool:
     """Whether the write is a line of an installed library, which no switch of a layer controls."""
     return at.library is not None and not _is_layer(action, module)
+
+
+def computed_anew(
+    at: Place, action: str | None, module: Module | None, name: str | None
+) -> list[Remedy]:
+    """For a write that torch refused, where the program only needs the new values."""
+    if is_in_library(at, action, module):
+        return [pass_clone(at, (name,) if name else ())]
+    if is_refill(action):
+        advice = f"Clone {name or 'the tensor'} just before {at}, and write to the clone."
+        return [write_to_clone(at, advice)]
+    return [out_of_place(at, action, module), write_to_clone(at, "", is_fallback=True)]
+
+
+def under_no_grad(at: Place, *, is_fallback: bool = False) -> Remedy:
+    advice = "To initialise or update it, put the write under `with torch.no_grad():`."
+    return Remedy("Write under no_grad", advice, (Edit("under_no_grad", at),), (), is_fallback)
 
 
 def pass_clone(at: Place, names: tuple[str, ...], advice: str | None = None) -> Remedy:
@@ -196,6 +214,8 @@ def for_tensor(group: list[Use], write: Write, at: Place, event: Backward) -> li
         if is_result:
             return [pass_clone(at, names, f"Write to a .clone() at {at}."), *last_resorts]
         remedies = [read_clone(group, f"{advice} detach() is no copy.")]
+        if move:
+            move.advice = f"Or m{move.advice[1:]}"
         return [*remedies, *filter(None, [move]), call_on_clones(use, "buffers")]
     if is_refill(action) or write.via != "tensor":
         cause = (

@@ -10,6 +10,10 @@ from graphlab.trace.graph import Node, Shape
 from graphlab.trace.places import Line, Moment, Place
 from graphlab.trace.remedies import Remedy
 
+FUNCTIONAL_CALL = (
+    "A parameter cannot take on a history. Keep the updated weights as new tensors in a dict, and"
+    " run the model on them with torch.func.functional_call(model, weights, inputs)."
+)
 _OPERATORS = {
     "__setitem__": "item assignment",
     "__iadd__": "+=",

@@ -10,26 +10,15 @@ from graphlab.trace.events import Backward, Event, Op, Optimizer, Step
 from graphlab.trace.graph import LEAF, Node, Write, ancestry
 from graphlab.trace.places import Moment, Place
 
-_DESCENTS = {
-    "sub",
-    "add",
-    "isub",
-    "iadd",
-    "addcdiv",
-    "foreach_add",
-    "foreach_sub",
-    "data =",
-    "copy",
-}
-
 
 @dataclass
 class Update:
-    """An optimizer's step, or a line that applies gradients by hand."""
+    """An optimizer's step, or a line that writes to weights after a backward has reached them."""
 
     time: int
     place: Place | None
     leaves: set[Node]
+    is_step: bool = True
 
 
 class Situation:
@@ -104,7 +93,14 @@ class Situation:
         return group_of(leaves, {*self.leaves, *self.stepped, *held})
 
     def _has_stepped(self, optimizer: Optimizer) -> bool:
-        return any(update.leaves == set(optimizer.leaves) for update in self.updates)
+        own = set(optimizer.leaves)
+        return any(
+            each.leaves == own if each.is_step else each.leaves <= own for each in self.updates
+        )
+
+    def _is_trained(self, leaf: Node) -> bool:
+        """Where there are optimizers, a network that none of them holds is only a copy."""
+        return self.is_held(leaf) or not self.event.optimizers
 
     def _updates(self, events: list[Event]) -> list[Update]:
         by_buffer = {leaf.buffer: leaf for leaf in self.leaves}
@@ -118,11 +114,12 @@ class Situation:
                 turn += 1
             elif isinstance(event, Step) and event.gradients:
                 updates[event] = Update(event.time, event.place, self._held_with(event))
-            elif isinstance(event, Op) and (event.action or "").strip("_") in _DESCENTS:
+            elif isinstance(event, Op) and event.writes:
                 written = {by_buffer.get(w.buffer) for w in event.writes if w.via != "optimizer"}
-                if (leaves := fed & written) and _applies_gradient(event):
+                if leaves := set(filter(self._is_trained, fed & written)):
+                    update = Update(event.time, event.place, set(), is_step=False)
                     key = turn, event.place and event.place.key
-                    updates.setdefault(key, Update(event.time, event.place, set())).leaves |= leaves
+                    updates.setdefault(key, update).leaves |= leaves
         # The steps of a long episode may have left the timeline, and the weights still know them.
         oldest = events[0].time if events else self.event.time
         for write in self.event.failure.updates if self.event.failure else ():
@@ -137,8 +134,3 @@ class Situation:
         owners = [each for each in self.event.optimizers if leaves.issubset(each.leaves)]
         named = [each for each in owners if each.name == step.name] or owners
         return set(min(named, key=lambda each: len(each.leaves)).leaves) if named else leaves
-
-
-def _applies_gradient(event: Op) -> bool:
-    """An average or `load_state_dict` writes to weights too, and is no step."""
-    return event.place is not None and "grad" in event.place.text.replace("no_grad", "")

@@ -132,10 +132,11 @@ def _this_loss_runs_on(
     is_cleared = bool(waiting) and all(optimizer.is_cleared for optimizer in waiting)
     leaks = [] if is_cleared or not shared else _aim_earlier(situation, stepped)
     keep = _retain(situation) if shared else _no_retain(situation)
+    done = "stepped" if any(update.is_step for update in situation.updates) else "updated"
     also = f", and aim the earlier backward at {first}" if leaks else ""
     aim = Remedy(
         "Aim each backward at its own network",
-        f"This backward runs on past {second} into {first}, which has been stepped. Aim it at"
+        f"This backward runs on past {second} into {first}, which has been {done}. Aim it at"
         f" {second} with backward(inputs=…){also}.",
         (*leaks, *keep, trained.aim(at)),
         _LEAK_MENDED,

@@ -1,0 +1,55 @@
+"""Advice that has no patch is followed here by hand, to the letter."""
+
+import pytest
+import torch
+
+from graphlab.rules.shared.phrases import FUNCTIONAL_CALL
+
+INNER_STEP = """
+    net, x = nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1)), torch.randn(3, 2)
+    shares = torch.zeros(3, requires_grad=True)
+    inner = (shares * net(x)[:, 0].square()).sum()
+    slopes = torch.autograd.grad(inner, list(net.parameters()), create_graph=True)
+    weights = dict(net.named_parameters())
+    for (name, weight), slope in zip(net.named_parameters(), slopes):
+        {update}
+    (influence,) = torch.autograd.grad({forward}.square().sum(), shares)
+    assert influence.abs().min() > 0
+"""
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "weight.data = weight.data - 0.1 * slope",
+        "weight.data.sub_(0.1 * slope)",
+        "with torch.no_grad(): weight.copy_(weight - 0.1 * slope)",
+        "weight -= 0.1 * slope",
+    ],
+)
+def test_an_inner_step_written_into_a_module_is_sent_to_functional_call(run, update):
+    finding = run(INNER_STEP.format(update=update, forward="net(x)")).trace.findings[0]
+    assert finding.advice[0] == FUNCTIONAL_CALL
+    assert not any(remedy.edits for remedy in finding.remedies)
+
+
+def test_functional_call_carries_the_gradient_through_an_inner_step(run):
+    update = "weights[name] = weight - 0.1 * slope"
+    forward = "torch.func.functional_call(net, weights, x)"
+    run(INNER_STEP.format(update=update, forward=forward)).assert_healthy()
+
+
+def test_a_write_that_is_no_step_is_not_called_one(run):
+    finding = run("""
+        new, old = (nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)) for _ in range(2))
+        opt, x = torch.optim.SGD(new.parameters(), 0.1), torch.ones(1, 2)
+        loss = F.mse_loss(new(x), old(x))  # saved
+        old.load_state_dict(new.state_dict())  # culprit
+        loss.backward()  # failed
+    """).finding("modified-in-place")
+    assert finding.advice[0].startswith("Move `old.load_state_dict(new.state_dict())` after")
+    assert "step" not in finding.message and "other network" not in finding.message
+
+
+def test_the_recompile_limit_is_as_the_advice_states_it():
+    assert torch._dynamo.config.recompile_limit == 8
