@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from graphlab.errors import GraphlabError, GraphlabWarning
 
 if TYPE_CHECKING:
+    from graphlab.api.diffing import diff
     from graphlab.api.recording import record
     from graphlab.api.traces import Trace, load, show
     from graphlab.gradients import compare
@@ -24,6 +25,7 @@ __all__ = [
     "Trace",
     "clean_slate",
     "compare",
+    "diff",
     "load",
     "record",
     "show",
@@ -35,6 +37,7 @@ _HOMES = {
     "Trace": "api.traces",
     "clean_slate": "recorder.compiled.clean_slate",
     "compare": "gradients",
+    "diff": "api.diffing",
     "load": "api.traces",
     "record": "api.recording",
     "show": "api.traces",

@@ -16,16 +16,20 @@ from types import ModuleType
 from graphlab.errors import GraphlabError
 
 
+def require_script(target: str) -> None:
+    if not Path(target).exists():
+        raise GraphlabError(f"Cannot run {target}: there is no such file.")
+    if Path(target).suffix == ".ipynb":
+        raise GraphlabError(f"{target} is a notebook: open it and use %load_ext graphlab there.")
+
+
 def prepare(target: str, arguments: list[str], is_module: bool) -> None:
     """Set `sys.argv` and `sys.path`, or say why the program cannot be run."""
     path = Path(target)
     if is_module:
         home = os.getcwd()
-    elif not path.exists():
-        raise GraphlabError(f"Cannot run {target}: there is no such file.")
-    elif path.suffix == ".ipynb":
-        raise GraphlabError(f"{target} is a notebook: open it and use %load_ext graphlab there.")
     else:
+        require_script(target)
         home = str(path.resolve().parent if _is_source(path) else path.absolute())
     if getattr(sys.flags, "safe_path", False):
         sys.path[:0] = [] if is_module or _is_source(path) else [home]
@@ -37,7 +41,7 @@ def prepare(target: str, arguments: list[str], is_module: bool) -> None:
         raise GraphlabError(f"Cannot run -m {target}: there is no such module.")
 
 
-def execute(target: str, is_module: bool) -> None:
+def execute(target: str, is_module: bool, source: str | None = None) -> None:
     """Run as `__main__`, which stays in place so that pickling and spawned processes work."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
@@ -48,7 +52,8 @@ def execute(target: str, is_module: bool) -> None:
         return
     file = os.path.abspath(target)
     vars(main).update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
-    exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), vars(main))
+    text = Path(file).read_bytes() if source is None else source
+    exec(compile(text, file, "exec", dont_inherit=True), vars(main))
 
 
 def finish() -> None:

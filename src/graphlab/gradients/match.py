@@ -80,7 +80,7 @@ def _same_name(ours: Consumed, theirs: Consumed) -> bool:
 
 
 def _returned(ours: Consumed, theirs: Consumed) -> bool:
-    return theirs.parameter is None
+    return theirs.first_weights is None
 
 
 def _path_ends_a_name(ours: Consumed, theirs: Consumed) -> bool:

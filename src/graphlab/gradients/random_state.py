@@ -20,11 +20,16 @@ def seeded(seed: int) -> Iterator[None]:
     with ExitStack() as on_exit:
         for get_state, set_state in _generators():
             on_exit.callback(set_state, get_state())
-        if numpy := sys.modules.get("numpy"):
-            numpy.random.seed(seed % 2**32)
-        random.seed(seed)
-        torch.manual_seed(seed)
+        seed_all(seed)
         yield
+
+
+def seed_all(seed: int) -> None:
+    """Unlike `seeded`, this starts no device, so a script can still choose which ones it sees."""
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(seed % 2**32)
+    random.seed(seed)
+    torch.manual_seed(seed)
 
 
 def digest() -> int:

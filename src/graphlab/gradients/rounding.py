@@ -60,6 +60,10 @@ def precision_of(parameters: Iterable[Consumed | None]) -> Precision:
         for gradient in step
         if gradient is not None and (gradient.is_floating_point() or gradient.is_complex())
     }
+    return precision_of_types(dtypes)
+
+
+def precision_of_types(dtypes: Iterable[torch.dtype]) -> Precision:
     epsilon = max((torch.finfo(dtype).eps for dtype in dtypes), default=0.0)
     return DOUBLE if epsilon < 1e-10 else _SINGLE if epsilon < 1e-5 else _HALF
 

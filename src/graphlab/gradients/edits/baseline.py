@@ -1,0 +1,180 @@
+"""Choosing the runs that tell what an edit did, and making each only once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, cached_property
+
+from graphlab.errors import GraphlabError
+from graphlab.gradients.edits import changes
+from graphlab.gradients.edits.pairing import ROUNDING, Gap, Network, pair
+from graphlab.gradients.edits.report import Diff, NetworkChange
+from graphlab.gradients.edits.runs import STEPS_PAST_A_FAULT, Program, Run, Settings
+
+_STEPS_PAST_A_GAP = 50
+_LARGEST_DRIFT = 0.1
+
+Runner = Callable[[Settings], Run]
+
+
+class Baseline:
+    """A program, broken or not, against which any number of its edits can be measured.
+
+    `run` is its recorded run as written. Every other run stops after `steps` steps, and is given
+    `patience` seconds more than twenty times what that one took.
+    """
+
+    def __init__(self, program: Program, steps: int | None = None, patience: float = 30) -> None:
+        if steps is not None and steps < 1:
+            raise GraphlabError(f"There must be at least one step to compare, not {steps}.")
+        self.run = program.run(Settings(steps, record=True))
+        limit = steps or self.run.stopped_at or self.run.steps + STEPS_PAST_A_FAULT
+        self._settings = Settings(limit, timeout=patience + 20 * self.run.seconds)
+        self._before: Runner = cache(program.run)
+        self._again: Runner = cache(program.run)
+
+    def attempt(self, edited: Program) -> Run:
+        """Run an edit as written, recorded."""
+        return edited.run(replace(self._settings, record=True))
+
+    def got_past(self, run: Run) -> bool:
+        return run.error is None and run.steps >= self.run.steps
+
+    def diff(self, edited: Program, run: Run | None = None) -> Diff:
+        """What the edit did. `run` is its `attempt`, if that has been made."""
+        run = run or self.attempt(edited)
+        if run.error is not None:
+            opening = "AFTER does not finish." if run.timed_out else "AFTER raises"
+            return Diff("raises", run, reason=f"{opening} {run.error}", place=run.error_place)
+        intended = self._intended
+        if intended.error is not None:
+            reason = f"BEFORE cannot run, even forgiven. {intended.error}"
+            return _no_baseline(run, reason, intended)
+        networks = pair(intended, run)
+        if not networks:
+            return _no_baseline(run, "Neither program takes a gradient.", intended)
+
+        steps = max(network.steps for network in networks.values())
+        found: dict[str, NetworkChange] = {}
+        notes = []
+        if gaps := _gaps(networks) or _gaps(networks, ROUNDING):
+            first = min(gap.step for gap in gaps.values())
+            steps = min(steps, first + _STEPS_PAST_A_GAP if intended.updates else first + 1)
+            repeats = self._steps_that_repeat(steps)
+            if repeats <= first:
+                reason = (
+                    f"BEFORE does not repeat: two runs from the same seed differ at step "
+                    f"{repeats + 1}. Look for a generator with no seed, a clock or a thread."
+                )
+                return _no_baseline(run, reason, intended)
+            steps = min(steps, repeats)
+            networks = pair(intended, run, steps)
+            settings = replace(self._settings, steps=steps, held=_unevenly_stepped(networks))
+            trials = _Trials(self._before, cache(edited.run), settings)
+            found, drift = _changes(networks, trials, run)
+            if drift is not None:
+                steps = drift
+                notes.append(f"After step {drift}, rounding errors take the two runs apart.")
+        return Diff(
+            "changed" if found else "same",
+            run,
+            tuple(found.get(name) or NetworkChange(name, "same") for name in networks),
+            steps,
+            lost=tuple(each.full_name for network in networks.values() for each in network.lost()),
+            notes=(*notes, *self._notes(run, networks, bool(found))),
+        )
+
+    @cached_property
+    def _is_broken(self) -> bool:
+        return self.run.error is not None or bool(self.run.findings)
+
+    @cached_property
+    def _intended(self) -> Run:
+        """The run that gives the gradients which the program describes."""
+        return self._before(replace(self._settings, forgive=True)) if self._is_broken else self.run
+
+    def _steps_that_repeat(self, steps: int) -> int:
+        settings = replace(self._settings, steps=steps, forgive=self._is_broken)
+        gaps = _gaps(pair(self._intended, self._again(settings), steps))
+        return min((gap.step for gap in gaps.values()), default=steps)
+
+    def _notes(self, run: Run, networks: dict[str, Network], has_changed: bool) -> Iterator[str]:
+        if self._is_broken:
+            flaw = "raises" if self.run.error else f"has a {self.run.findings[0].kind}"
+            yield (
+                f"BEFORE {flaw}, so it was run forgiven: its gradients are those of the values "
+                "that each forward used."
+            )
+        if not run.updates and not self._intended.updates:
+            yield "Nothing is updated, so each gradient was compared as its backward left it."
+        for name, network in networks.items():
+            if not has_changed and network.first_other_update() is not None:
+                yield f"From the same gradient, the step of {name} now makes another update."
+        for fault in run.timeline.faults if run.timeline else ():
+            where = f" at {fault.culprit}" if fault.culprit else ""
+            yield f"graphlab run reports {fault.kind} in AFTER{where}."
+
+
+class _Trials:
+    def __init__(self, before: Runner, after: Runner, settings: Settings) -> None:
+        self._before, self._after = before, after
+        self._nudged = replace(settings, forgive=True, weights="nudged")
+
+    @cached_property
+    def nudged(self) -> dict[str, Network]:
+        return pair(self._before(self._nudged), self._after(self._nudged))
+
+    @cached_property
+    def frozen(self) -> dict[str, Network]:
+        frozen = replace(self._nudged, weights="frozen")
+        return pair(self._before(frozen), self._after(frozen))
+
+    @cached_property
+    def spoiled(self) -> dict[str, Network]:
+        return pair(self._after(self._nudged), self._after(replace(self._nudged, forgive=False)))
+
+
+def _changes(
+    networks: dict[str, Network], trials: _Trials, run: Run
+) -> tuple[dict[str, NetworkChange], int | None]:
+    """The networks that changed; and, if none did, the step from which rounding took over."""
+    gaps = _gaps(networks)
+    found = {}
+    for name, network in networks.items():
+        if change := changes.own_change(network, trials, run.findings):
+            found[name] = change
+        elif gaps and (step := network.first_other_update()) is not None:
+            cause = f"From the same gradient, its step {step + 1} makes another update."
+            found[name] = changes.other(network, gaps.get(name) or network.gap_at(step), cause)
+    if gaps and not found:
+        name = min(gaps, key=lambda name: gaps[name].time)
+        if gaps[name].error < _LARGEST_DRIFT and _was_rounded(networks, gaps[name]):
+            return {}, gaps[name].step
+        found[name] = changes.change_in_training(networks[name], gaps[name], run.findings)
+    return found, None
+
+
+def _gaps(networks: dict[str, Network], strictness: float = 1.0) -> dict[str, Gap]:
+    return {name: gap for name, each in networks.items() if (gap := each.first_gap(strictness))}
+
+
+def _was_rounded(networks: dict[str, Network], gap: Gap) -> bool:
+    return any(first.step < gap.step for first in _gaps(networks, 0.0).values())
+
+
+def _unevenly_stepped(networks: dict[str, Network]) -> frozenset[bytes]:
+    """A parameter that one program steps more often cannot be nudged alike in both."""
+    return frozenset(
+        parameter.first_weights
+        for network in networks.values()
+        for row in network.rows
+        if len({min(len(each.steps), network.steps) if each else 0 for each in row}) > 1
+        for parameter in row
+        if parameter
+    )
+
+
+def _no_baseline(run: Run, reason: str, intended: Run) -> Diff:
+    lost = tuple(each.full_name for each in run.parameters if not each.steps_with_gradient())
+    return Diff("no-baseline", run, reason=reason, place=intended.error_place, lost=lost)

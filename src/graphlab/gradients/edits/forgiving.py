@@ -1,0 +1,47 @@
+"""Running a broken program so that it gives the gradients of the values that its forward used."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphlab.recorder.intercept.patching import replace
+from graphlab.recorder.torch_internals import autograd
+
+
+@contextmanager
+def forgiven() -> Iterator[None]:
+    """Save copies of tensors, keep every graph, and compile nothing.
+
+    No write can then spoil a saved tensor, and no backward can free or donate one.
+    """
+    engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
+    refuse_hooks = torch.autograd.graph.disable_saved_tensors_hooks
+    copying = torch.autograd.graph.saved_tensors_hooks(_copy, lambda copy: copy)
+
+    def retaining(outputs: Any, gradients: Any, _: bool, *args: Any, **kwargs: Any) -> Any:
+        return engine(outputs, gradients, True, *args, **kwargs)
+
+    @contextmanager
+    def without_copies(message: str) -> Iterator[None]:
+        """The transforms of `torch.func` refuse to run under saved-tensor hooks."""
+        with ExitStack() as on_exit:
+            if autograd.saved_hooks_active():
+                copying.__exit__()
+                on_exit.callback(copying.__enter__)
+            with refuse_hooks(message):
+                yield
+
+    with ExitStack() as on_exit:
+        on_exit.callback(replace(torch.autograd, autograd.ENGINE_ENTRY, retaining))
+        on_exit.callback(replace(torch.autograd.graph, refuse_hooks.__name__, without_copies))
+        with copying, torch.compiler.set_stance("force_eager"):
+            yield
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone()

@@ -1,0 +1,144 @@
+"""Splitting a gradient into the shares that the backward calls gave to it."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphlab.gradients.edits.runs import Backward, Share
+from graphlab.gradients.edits.sketch import sketch
+from graphlab.recorder.state.weak_table import WeakTable
+from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.autograd import AutogradNode
+from graphlab.trace.places import Place
+
+Engine = Callable[..., Any]
+
+
+@dataclass
+class _Account:
+    steps: int = 0
+    offered: list[Share] = field(default_factory=list)
+    in_grad: list[Share] = field(default_factory=list)  # what `.grad` holds
+    returned: list[Share] = field(default_factory=list)  # by `autograd.grad`, since the last step
+
+
+class Ledger:
+    """Knows which backward calls each leaf's `.grad` is the sum of. It needs retained graphs."""
+
+    def __init__(self) -> None:
+        self._accounts: WeakTable[_Account] = WeakTable()
+        self._updates: list[int] = []  # the sequence number of the next node, at each update
+        self._running: Backward | None = None
+
+    def note_update(self) -> None:
+        self._updates.append(autograd.next_sequence())
+
+    def offered(self, parameter: Tensor) -> list[Share]:
+        """Every share of this parameter, taken or not. The list goes on growing."""
+        return self._account(parameter).offered
+
+    def take(self, parameter: Tensor, has_gradient: bool, is_step: bool = True) -> list[Share]:
+        """The shares of the gradient that a step has just used."""
+        account = self._account(parameter)
+        if not has_gradient:
+            account.in_grad = []
+        taken = list(account.in_grad or account.returned) if has_gradient else []
+        for share in taken:
+            share.taken = True
+        account.steps += is_step
+        account.returned = []
+        return taken
+
+    def run(
+        self, engine: Engine, place: Place | None, outputs: Any, *args: Any, **options: Any
+    ) -> Any:
+        """Make a call of the engine, and book what it gives, or would give, to each leaf."""
+        gradients, _, _, inputs = args[:4]
+        nodes = graph_of(outputs)
+        outer = self._running  # A reentrant checkpoint runs a backward inside the user's.
+        accumulates = options["accumulate_grad"]
+        if outer is not None and not accumulates:
+            return engine(outputs, *args, **options)
+        backward = self._running = outer or self._describe(place, nodes)
+        leaves = [node for node in nodes if type(node) is autograd.AccumulateGrad]
+        try:
+            if inputs and outer is None:
+                wanted = set(map(id, inputs))
+                others = [node.variable for node in leaves if id(node.variable) not in wanted]
+                self._offer_to(others, backward, partial(engine, outputs, gradients, True, False))
+            with ExitStack() as hooks:
+                for node in leaves if accumulates else ():
+                    book = partial(self._accumulate, node.variable, backward)
+                    hooks.enter_context(node.register_prehook(book))
+                results = engine(outputs, *args, **options)
+            for leaf, gradient in () if accumulates else zip(inputs, results, strict=True):
+                if isinstance(leaf, Tensor) and leaf.is_leaf and gradient is not None:
+                    self._account(leaf).returned.append(self._book(leaf, backward, gradient))
+            return results
+        finally:
+            self._running = outer
+
+    def _describe(self, place: Place | None, nodes: list[AutogradNode]) -> Backward:
+        times = [
+            bisect_right(self._updates, autograd.sequence_of(node))
+            for node in nodes
+            if type(node) is not autograd.AccumulateGrad
+        ] or [len(self._updates)]
+        return Backward(place, len(self._updates), min(times), sum(times) / len(times))
+
+    def _offer_to(self, leaves: list[Tensor], backward: Backward, differentiate: Engine) -> None:
+        """Book what `inputs=` keeps from the other leaves, where torch can work it out."""
+        if leaves:
+            with suppress(RuntimeError), torch.random.fork_rng(devices=[]):
+                gradients = differentiate(tuple(leaves), True, accumulate_grad=False)
+                for leaf, gradient in zip(leaves, gradients, strict=True):
+                    if gradient is not None:
+                        self._book(leaf, backward, gradient)
+
+    def _accumulate(
+        self, leaf: Tensor, backward: Backward, gradients: Sequence[Tensor | None]
+    ) -> None:
+        account = self._account(leaf)
+        if is_cleared(leaf):
+            account.in_grad = []
+        if gradients[0] is not None:
+            account.in_grad.append(self._book(leaf, backward, gradients[0]))
+
+    def _book(self, leaf: Tensor, backward: Backward, gradient: Tensor) -> Share:
+        account = self._account(leaf)
+        with autograd.functions_disabled():
+            account.offered.append(Share(backward, sketch(gradient, account.steps)))
+        return account.offered[-1]
+
+    def _account(self, leaf: Tensor) -> _Account:
+        account = self._accounts.get(leaf)
+        if account is None:
+            self._accounts.put(leaf, account := _Account())
+        return account
+
+
+def is_cleared(leaf: Tensor) -> bool:
+    with autograd.functions_disabled():
+        return leaf.grad is None or not leaf.grad.to_dense().any()
+
+
+def graph_of(outputs: Sequence[Any]) -> list[AutogradNode]:
+    """Every node that a backward from these tensors, or gradient edges, could reach."""
+    with autograd.functions_disabled():
+        roots = (each.grad_fn if isinstance(each, Tensor) else each.node for each in outputs)
+        seen = {root for root in roots if root is not None}
+    nodes = list(seen)
+    for node in nodes:
+        for parent, _ in node.next_functions:
+            if parent is not None and parent not in seen:
+                seen.add(parent)
+                nodes.append(parent)
+    return nodes

@@ -1,0 +1,127 @@
+"""Running a program in this process, and keeping what each of its steps took."""
+
+from __future__ import annotations
+
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack
+from types import FrameType
+from typing import Any, Protocol
+
+import torch
+
+from graphlab.gradients.edits.forgiving import forgiven
+from graphlab.gradients.edits.runs import STEPS_PAST_A_FAULT, Run, Settings
+from graphlab.gradients.edits.shares import Ledger
+from graphlab.gradients.edits.steps import FinishedGradients, Updates
+from graphlab.gradients.updates import watch_updates
+from graphlab.recorder.intercept.patching import replace
+from graphlab.recorder.source import frames
+from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.trace.timeline import Timeline
+
+# How long to look for a fault in a program that shows none.
+_MAX_STEPS, _MAX_SECONDS = 5_000, 20.0
+# How long to wait for an update that may never come.
+_MAX_BACKWARDS_WITHOUT_UPDATE = 1_000
+
+
+class Recording(Protocol):
+    timeline: Timeline
+
+    def finding_for(self, error: BaseException) -> object: ...
+
+
+class _Enough(BaseException):
+    """Ends the program, past any `except Exception` of its own."""
+
+
+def watch(
+    function: Callable[[], object], settings: Settings, recording: Recording | None = None
+) -> Run:
+    watcher = _Watcher(settings, recording, sys._getframe())
+    run, started = Run(), time.monotonic()
+    with ExitStack() as on_exit:
+        if settings.forgive:
+            on_exit.enter_context(forgiven())
+        engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
+        on_exit.callback(replace(torch.autograd, autograd.ENGINE_ENTRY, watcher.around(engine)))
+        on_exit.enter_context(watch_updates(watcher.updates.before, watcher.updates.after))
+        try:
+            function()
+        except _Enough:
+            pass
+        except (Exception, SystemExit) as error:
+            if not isinstance(error, SystemExit) or error.code:
+                run.error = _as_text(error)
+                run.error_place = watcher.sites.at(frames.positions_of(error)).place
+                if recording is not None:
+                    recording.finding_for(error)
+    run.seconds = time.monotonic() - started
+    run.updates = bool(watcher.updates.parameters)
+    steps = watcher.updates if run.updates else watcher.finished
+    run.parameters = list(steps.parameters.values())
+    run.stopped_at = steps.limit if steps.is_past_limit else None
+    return run
+
+
+class _Watcher:
+    """Stands around each backward, and decides there when the run has gone far enough."""
+
+    def __init__(self, settings: Settings, recording: Recording | None, top: FrameType) -> None:
+        self.sites = Sites()
+        self._ledger = Ledger() if settings.keeps_shares else None
+        self.updates = Updates(settings, self._ledger, top)
+        self.finished = FinishedGradients(settings, self._ledger, top)
+        self._recording = recording
+        self._idle_backwards = self._seen = 0
+        self._deadline: float | None = None
+
+    def around(self, engine: Callable[..., Any]) -> Callable[..., Any]:
+        @compiler.never_compile
+        def run_backward(outputs: Any, *args: Any, **options: Any) -> Any:
+            __tracebackhide__ = True
+            if autograd.in_transform() or compiler.tracing():
+                return engine(outputs, *args, **options)
+            is_outermost = autograd.running_node() is None
+            if is_outermost and self._has_seen_enough():
+                raise _Enough
+            finish = None
+            if is_outermost and not self.updates.parameters:
+                finish = self.finished.before(outputs, args[3], options["accumulate_grad"])
+            if self._ledger is None:
+                results = engine(outputs, *args, **options)
+            else:
+                place = self.sites.here(sys._getframe(1))[0].place
+                results = self._ledger.run(engine, place, outputs, *args, **options)
+            if finish is not None:
+                finish(results)
+            return results
+
+        return run_backward
+
+    def _has_seen_enough(self) -> bool:
+        self._idle_backwards = self._idle_backwards + 1 if self._seen == self.updates.made else 1
+        self._seen = self.updates.made
+        self._deadline = self._deadline or time.monotonic() + _MAX_SECONDS
+        is_late = time.monotonic() > self._deadline
+        steps = self.updates if self.updates.parameters else self.finished
+        if steps.limit is None:
+            if self._recording is not None and self._recording.timeline.findings:
+                self.updates.limit = self.updates.count + STEPS_PAST_A_FAULT
+                self.finished.limit = self.finished.count + STEPS_PAST_A_FAULT
+            elif steps.count >= _MAX_STEPS or (is_late and steps.count >= STEPS_PAST_A_FAULT):
+                self.updates.limit = self.finished.limit = steps.count
+        if self._idle_backwards > _MAX_BACKWARDS_WITHOUT_UPDATE:
+            steps.limit, steps.is_past_limit = steps.limit or steps.count, True
+            return True
+        return steps.is_past_limit and (is_late or steps is self.updates)
+
+
+def _as_text(error: BaseException) -> str:
+    if isinstance(error, SyntaxError):
+        return f"{type(error).__name__}: {error}"
+    return traceback.format_exception_only(error)[0].strip()
