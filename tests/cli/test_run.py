@@ -207,3 +207,13 @@ def test_bad_input_gets_one_sentence(write_program, monkeypatch, capsys, argumen
         sys.exit(main(["run", *arguments]))
     (line,) = capsys.readouterr().err.splitlines()
     assert sentence in line
+
+
+def test_values_reach_the_report(write_program):
+    script = write_program("""
+        w = torch.ones(1, requires_grad=True)
+        y = w * w
+        w.data += 1
+        y.backward()
+    """)
+    assert "Its values went from [1] to [2]." in graphlab_run("--values", script).stderr

@@ -396,7 +396,7 @@ kept.detach().mul_(2)
 state.sum().backward()
 """
     page = visit(record(tmp_path, program))
-    expect(page.locator(".notes")).to_contain_text("The fault is in call 18 of 40")
+    expect(page.locator(".notes")).to_contain_text("call 18 of 40 of a loop, and in call 17 too")
     expect(page.locator(".cell.fault")).to_be_in_viewport(ratio=1)
     expect(card(page, "call 18 of 40")).to_have_attribute("aria-expanded", "true")
     for folded in ("calls 1–16", "call 17 of 40", "call 19 of 40", "calls 20–39"):
@@ -407,3 +407,4 @@ state.sum().backward()
     expect(page.locator(".caption")).to_contain_text("In call 18 of 40, ")
     expect(card(page, "call 19 of 40")).to_contain_class("unborn")
     expect(search(page, "call 7 of")).to_be_in_viewport(ratio=1)
+    expect(page.locator(".within")).to_contain_text("cell: loop of 40 calls")

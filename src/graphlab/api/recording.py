@@ -21,14 +21,16 @@ from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import LightEvent, RunEnded
 from graphlab.trace.messages import kind_of
 from graphlab.trace.timeline import Timeline
+from graphlab.trace.values import ValueLog
 from graphlab.view import text
 
 
 class Recording:
     """Fills `trace` between `start` and `stop`. Recordings may overlap."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, values: bool = False) -> None:
         self.timeline = Timeline()
+        self.timeline.values = ValueLog() if values else None
         self.trace = Trace(self.timeline)
         self.timeline.torch_version = str(torch.__version__)
         self.timeline.sources = sites.sources
@@ -38,6 +40,8 @@ class Recording:
 
     def start(self, *, follow_threads: bool = False) -> None:
         self._subscription = Subscription(self)
+        if self.timeline.values:
+            self._subscription.read_values(self.timeline)
         if follow_threads:
             self._subscription.follow_new_threads()
 
@@ -77,6 +81,8 @@ class Recording:
         finally:
             subscription.stop()
         self._rules.hear(RunEnded())
+        if self.timeline.values:
+            self.timeline.values.keep_only(self.timeline.events)
         self.timeline.sources = dict(sites.sources)
         for notice in subscription.notices:
             self.timeline.notice(notice)
@@ -125,12 +131,13 @@ class _Block(Recording):
         super().stop()
 
 
-def record() -> Recording:
+def record(*, values: bool = False) -> Recording:
     """Record a block: `with graphlab.record() as trace:`.
 
-    An error passes through, with its explanation added as a note.
+    An error passes through, with its explanation added as a note. With `values`, the trace also
+    keeps the numbers of saved tensors and gradients, and so holds some of the program's data.
     """
-    return _Block()
+    return _Block(values=values)
 
 
 def explain_unrecorded(error: BaseException) -> Timeline:

@@ -38,6 +38,9 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument("--html", metavar="F", help="write the explorer to F, as an offline page")
     parser.add_argument("--trace", metavar="F", help="write the whole trace to F")
     parser.add_argument(
+        "--values", action="store_true", help="also keep the numbers of saved tensors and gradients"
+    )
+    parser.add_argument(
         "--fail-on",
         metavar="KINDS",
         action="append",
@@ -58,10 +61,10 @@ def _prepare(options: argparse.Namespace) -> Callable[[], int]:
     outputs = Outputs.checked(words[0], json=options.json, html=options.html, trace=options.trace)
     script.prepare(words[0], words[1:], is_module)
     # An error from the program itself, even a GraphlabError, is the program's to report.
-    return partial(run, words[0], is_module, outputs, fail_on)
+    return partial(run, words[0], is_module, outputs, fail_on, options.values)
 
 
-def run(target: str, is_module: bool, outputs: Outputs, fail_on: set[str]) -> int:
+def run(target: str, is_module: bool, outputs: Outputs, fail_on: set[str], values: bool) -> int:
     recording: Recording | None = None
     process = os.getpid()
     reported = threading.Lock()
@@ -71,7 +74,7 @@ def run(target: str, is_module: bool, outputs: Outputs, fail_on: set[str]) -> in
         from graphlab.api.recording import Recording
 
         if os.getpid() == process:
-            recording = Recording()
+            recording = Recording(values=values)
             recording.start(follow_threads=True)
 
     def report() -> None:

@@ -58,7 +58,7 @@ def check(name: str, step: Step, device: Device = None) -> Result:
 
 def explore(name: str, step: Step, device: Device = None) -> Trace:
     """The trace of your step for an exercise, whether or not the step raises."""
-    recording = Recording()
+    recording = Recording(values=True)
     result = get(name).check(step, device, within=recording)
     if not recording.trace.event_count and not result:
         recording.timeline.notice(result.summary)

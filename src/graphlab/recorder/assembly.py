@@ -58,7 +58,17 @@ class Recorder:
         operations = Operations(names, graph, fast_path, writes, new_nodes, cutting, self.steps)
         attributes = Attributes(names, leaves, watches, fast_path, writes, cutting)
         self.backwards = Backwards(
-            guard, sites, names, assignments, graph, watches, cuts, fast_path, self.errors, running
+            guard,
+            sites,
+            names,
+            assignments,
+            graph,
+            watches,
+            cuts,
+            fast_path,
+            self.errors,
+            running,
+            self.listeners,
         )
         self.compiled_calls = CompiledCalls(names, assignments, graph, watches, fast_path, writes)
         self.custom_functions = CustomFunctions(

@@ -13,6 +13,8 @@ from graphlab.recorder.intercept import patches, patching, steps
 from graphlab.recorder.intercept.hand_updates import HandUpdates
 from graphlab.recorder.listeners import Listener, Listeners
 from graphlab.recorder.torch_internals import compiler
+from graphlab.recorder.values.reader import ValueReader
+from graphlab.trace.timeline import Timeline
 
 _recorder: Recorder | None = None
 _undos: list[patching.Undo] = []
@@ -51,6 +53,11 @@ class Subscription:
     def notices(self) -> list[str]:
         """What this torch kept from the recorder, and why it stood aside if it did."""
         return list(self._recorder.guard.notices)
+
+    def read_values(self, timeline: Timeline) -> None:
+        """Also read what tensors hold, into `timeline.values`."""
+        reader = ValueReader(self._recorder.graph, timeline)
+        self._recorder.listeners.value_readers[self._listener] = reader
 
     def follow_new_threads(self) -> None:
         """For a recording that lasts as long as the process: no other could take the mode off."""

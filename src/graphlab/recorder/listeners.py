@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
+from graphlab.recorder.values.reader import ValueReader
 from graphlab.trace.events import Event
 
 
@@ -19,15 +20,19 @@ class Listeners:
 
     def __init__(self) -> None:
         self.all: tuple[Listener, ...] = ()
+        self.value_readers: dict[Listener, ValueReader] = {}  # of those that asked for values
 
     def add(self, listener: Listener) -> None:
         self.all += (listener,)
 
     def remove(self, listener: Listener) -> None:
         self.all = tuple(each for each in self.all if each is not listener)
+        self.value_readers.pop(listener, None)
 
     def take(self, event: Event, error: BaseException | None) -> None:
         for listener in self.all:
+            if listener in self.value_readers:
+                self.value_readers[listener].take(event)
             listener.take(event, error)
 
     def skip(self, events: int) -> None:

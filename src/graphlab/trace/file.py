@@ -13,6 +13,7 @@ from graphlab.trace.events import Event
 from graphlab.trace.findings import Finding
 from graphlab.trace.tables import Reader, Writer
 from graphlab.trace.timeline import Timeline
+from graphlab.trace.values import BackwardValues, SavedValues, ValueLog
 
 FORMAT = "graphlab-trace"
 # Format 2 is format 1 with room for new fields and tables, which format 1's reader refused.
@@ -35,6 +36,9 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
     }
     if timeline.warnings:
         document["warnings"] = [writer.write(warning) for warning in timeline.warnings]
+    if log := timeline.values:
+        document["saved_values"] = [writer.write(each) for each in log.saved.values()]
+        document["backward_values"] = [writer.write(each) for each in log.backwards.values()]
     sources = timeline.sources
     document["sources"] = {file: sources[file] for file in sorted(writer.files) if file in sources}
     write_whole(path, json.dumps(document, separators=(",", ":")))
@@ -87,6 +91,12 @@ def _timeline(document: dict[str, Any]) -> Timeline:
             timeline.pin(reader.read(position, int), reader.read(event, Event))
     timeline.findings = reader.read(document["findings"], list[Finding])
     timeline.warnings = reader.read(document.get("warnings", []), list[Finding])
+    if "saved_values" in document:
+        saved = reader.read(document["saved_values"], list[SavedValues])
+        backwards = reader.read(document["backward_values"], list[BackwardValues])
+        timeline.values = ValueLog(
+            {each.saved: each for each in saved}, {each.backward: each for each in backwards}
+        )
     timeline.sources = {
         file: reader.read(lines, list[str]) for file, lines in document["sources"].items()
     }

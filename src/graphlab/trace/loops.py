@@ -69,7 +69,10 @@ def name_the_call(finding: Finding, events: Iterable[tuple[int, Event]]) -> None
         return
     call = named[0][1]
     others = {calls.get(use.node.time) for use in finding.uses} - {call, None}
-    more = f", and in {len(others):,} more of its calls" if others else ""
+    numbers = [other.number for other in others if other]
+    more = f", and in {len(numbers):,} more of its calls" if numbers else ""
+    if len(numbers) == 1:
+        more = f", and in call {numbers[0]:,} too"
     finding.notes = (f"The fault is in {call} of a loop{more}.", *finding.notes)
 
 

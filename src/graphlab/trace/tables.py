@@ -8,7 +8,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from graphlab.trace import events, findings, graph, places, remedies
+from graphlab.trace import events, findings, graph, places, remedies, values
 
 RECORDS: dict[str, type] = {
     record.__name__: record
@@ -20,6 +20,8 @@ RECORDS: dict[str, type] = {
         *(events.Op, events.Backward, events.Step, events.Look, events.Optimizer),
         *(findings.NamedTensor, findings.Beat, findings.Finding),
         *(remedies.Edit, remedies.Remedy),
+        *(values.Values, values.SavedValues, values.NodeRun),
+        *(values.GradChange, values.BackwardValues),
     )
 }
 

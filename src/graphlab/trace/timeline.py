@@ -7,6 +7,8 @@ from collections import deque
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.loops import name_the_call
+from graphlab.trace.value_text import change_text
+from graphlab.trace.values import ValueLog
 
 RECENT_BACKWARDS = 12
 RECENT_SIZE = 100_000  # events plus the nodes that they list
@@ -24,6 +26,7 @@ class Timeline:
         self.warnings: list[Finding] = []  # training that runs, but likely not as meant
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences
+        self.values: ValueLog | None = None  # only where the user asked for them
         self.torch_version = ""
         self.event_count = 0  # kept or dropped
         self.backward_count = 0
@@ -90,7 +93,7 @@ class Timeline:
                 known.raised |= finding.raised
                 return known
         if len(self.findings) < MAX_FINDINGS or finding.raised:
-            name_the_call(finding, self.numbered_events())
+            self._add_particulars(finding)
             self.findings.append(finding)
             self.findings.sort(key=lambda known: not known.raised)
             self._pin_window(finding)
@@ -108,7 +111,7 @@ class Timeline:
                 known.count += warning.count
                 return
         if len(self.warnings) < MAX_FINDINGS:
-            name_the_call(warning, self.numbered_events())
+            self._add_particulars(warning)
             self.warnings.append(warning)
             self._pin_window(warning)
 
@@ -119,6 +122,15 @@ class Timeline:
     def notice(self, sentence: str) -> None:
         if sentence not in self.notices:
             self.notices.append(sentence)
+
+    def _add_particulars(self, finding: Finding) -> None:
+        """What a finding of any kind gains: its call of a loop, and the values that changed."""
+        name_the_call(finding, self.numbered_events())
+        if self.values and finding.uses:
+            use = finding.uses[0]
+            before, after = self.values.before_and_after(use.node, use.saved)
+            if before and after and (sentence := change_text(before, after)):
+                finding.notes = (sentence, *finding.notes)
 
     def _pin_window(self, finding: Finding) -> None:
         self._pin_until = self.backward_count + BACKWARDS_AFTER_FINDING - 1

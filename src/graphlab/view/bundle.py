@@ -7,7 +7,7 @@ import re
 from functools import cache
 from importlib.resources import files
 
-STYLES = ("theme.css", "frame.css", "graph.css", "lanes.css")
+STYLES = ("theme.css", "frame.css", "graph.css", "lanes.css", "values.css")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
 # Every output carries the scripts, so their comments, types and indentation stay behind.

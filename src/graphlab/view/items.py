@@ -14,6 +14,7 @@ from graphlab.view.payload import Item, RegionEntry, SavedEntry, SheetEntry, wit
 from graphlab.view.sheets import Sheet
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
+from graphlab.view.values import ValueTable
 from graphlab.view.wording import calls_text, counted, listed, shape_text
 
 OPEN_BUDGET = 12  # with no fault to show the way to, boxes open while no more than this is in view
@@ -25,7 +26,12 @@ class Items:
     """Every item of a scene. An item's number is its position in `table`."""
 
     def __init__(
-        self, steps: Steps, places: Places, tensors: Tensors, wanted: Collection[Saved] | None
+        self,
+        steps: Steps,
+        places: Places,
+        tensors: Tensors,
+        values: ValueTable | None,
+        wanted: Collection[Saved] | None,
     ) -> None:
         """`wanted` are the saved tensors at fault, or None if a backward may yet want any."""
         self._wanted = wanted
@@ -35,6 +41,7 @@ class Items:
         self._steps = steps
         self._places = places
         self._tensors = tensors
+        self._values = values
 
     def add_sheet(self, sheet: Sheet, anchors: Collection[Node]) -> SheetEntry:
         """Add a sheet's items. Returns its outermost box, what starts open and where to look."""
@@ -191,7 +198,7 @@ class Items:
             "donatable": saved.donatable or None,
             "harmless": self._is_harmless(node, saved) or None,
         }
-        return without_none(entry)
+        return without_none(entry | self._values.of_saved(node, saved) if self._values else entry)
 
     def _is_harmless(self, node: Node, saved: Saved) -> bool:
         """Changed only after a backward had used it, and never wanted again."""

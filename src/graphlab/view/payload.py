@@ -1,7 +1,7 @@
 """What Python hands to the explorer's scripts. `make lint` checks both sides against these types.
 
-A step, an item, a tensor, a place and a file are named by their position in the scene's table of
-them. A field of a `total=False` class is left out when it is None.
+A step, an item, a tensor, a place, a file and values are named by their position in the scene's
+table of them. A field of a `total=False` class may be left out when it is None.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ class SavedEntry(TypedDict, total=False):
     packed: bool | None
     donatable: bool | None
     harmless: bool | None
+    before: int | None  # its values as saved
+    after: int | None  # and once changed
 
 
 class RegionEntry(TypedDict):
@@ -68,6 +70,24 @@ class SheetEntry(TypedDict):
     focus: int | None
 
 
+class ValuesEntry(TypedDict):
+    shape: tuple[int, ...]
+    whole: bool  # `parts` are its numbers, and not the phrases of a summary
+    parts: list[str]
+    changed: list[int]  # the parts that differ from those of the entry shown beside it
+
+
+class Move(TypedDict, total=False):
+    """One node's or one leaf's turn in a backward."""
+
+    item: int
+    received: list[int | None]
+    read: list[int | None]  # for each of the item's saved tensors
+    sent: list[tuple[int, int]]  # an input of the item, and the gradient for it
+    before: int | None  # a leaf's `.grad`
+    after: int | None
+
+
 class StepEntry(TypedDict, total=False):
     kind: str
     place: int | None
@@ -80,6 +100,7 @@ class StepEntry(TypedDict, total=False):
     flags: list[tuple[bool, str]]
     error: str
     stopped: int | None
+    moves: list[Move]
 
 
 class TensorEntry(TypedDict, total=False):
@@ -127,6 +148,7 @@ class FindingEntry(TypedDict):
     count: int
     step: int
     item: int | None
+    saved: int | None  # which of that item's saved tensors
     path: list[int]
     lanes: list[int | None]
     story: list[BeatEntry]
@@ -165,6 +187,7 @@ class Scene(TypedDict):
     notices: list[str]
     places: list[PlaceEntry]
     files: list[FileEntry]
+    values: list[ValuesEntry]
     dot: str
 
 

@@ -19,6 +19,7 @@ from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
 from graphlab.view.text import mixed_gradients
+from graphlab.view.values import ValueTable
 from graphlab.view.wording import counted
 
 LANES_AT_FIRST = 3
@@ -46,7 +47,10 @@ class _SceneBuilder:
         self.tensors = Tensors(self.steps)
         self.look = next((event for event in timeline.events[::-1] if type(event) is Look), None)
         wanted = {use.saved for finding in timeline.findings for use in finding.uses}
-        self.items = Items(self.steps, self.places, self.tensors, None if self.look else wanted)
+        self.values = ValueTable(timeline.values) if timeline.values else None
+        self.items = Items(
+            self.steps, self.places, self.tensors, self.values, None if self.look else wanted
+        )
 
     def build(self) -> Scene:
         timeline, look = self.timeline, self.look
@@ -71,6 +75,7 @@ class _SceneBuilder:
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,
             "files": self.places.files(timeline.sources),
+            "values": self.values.table if self.values else [],
             "dot": "",
         }
 
@@ -98,6 +103,9 @@ class _SceneBuilder:
             outcome["ran"] = self._numbers(nodes_run(event))
             outcome["misread"] = self._numbers(use.node for use in event.silent_reads)
             outcome["flags"] = list(dict.fromkeys((f.value, f.thread) for f in event.flags))
+            tables = self.items.table, self.items.item_of, self.items.copies_of
+            if self.values and (moves := self.values.walk(event, *tables)):
+                outcome["moves"] = moves
             if event.error is not None:
                 outcome["error"] = event.error
         if isinstance(event, Backward | Op) and event.failure:
@@ -134,6 +142,7 @@ class _SceneBuilder:
             "count": finding.count,
             "step": step,
             "item": next(iter(self._numbers([node] if node else [])), None),
+            "saved": _slot_at_fault(finding, node),
             "path": self._numbers(_way_to_fault(event, node, buffers)),
             "lanes": [self.tensors.number(buffer) for buffer in buffers[:LANES_AT_FIRST]],
             "story": [
@@ -187,6 +196,11 @@ def _kind(stop: Stop) -> str:
 
 def _node_at_fault(finding: Finding) -> Node | None:
     return finding.node or (finding.uses[0].node if finding.uses else None)
+
+
+def _slot_at_fault(finding: Finding, node: Node | None) -> int | None:
+    wanted = [use.saved for use in finding.uses if use.node is node and use.saved in node.saved]
+    return node.saved.index(wanted[0]) if node and wanted else None
 
 
 def _first_obstacle(look: Look) -> list[Node]:

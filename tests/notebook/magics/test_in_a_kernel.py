@@ -257,3 +257,12 @@ def test_a_syntax_error_is_shown_as_one(cell):
     failed = cell("%%graphlab\nx = (")
     assert not failed.ok and "SyntaxError" in failed.text and "run_cell_magic" not in failed.text
     assert ("], line 2" if IPython.version_info >= (8, 5) else '.py", line 2') in failed.text
+
+
+def test_values_are_shown_only_when_asked_for(cell):
+    sentence = "Its values went from [1] to [2]."
+    assert sentence in cell("%%graphlab trace --values --expect silent-overwrite\n" + SILENT).text
+    assert sentence not in cell("%%graphlab\n" + SILENT).text
+    assert cell("%graphlab on --values").ok
+    assert sentence in cell(SILENT).text
+    assert cell("%graphlab off").ok

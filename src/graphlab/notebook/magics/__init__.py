@@ -27,7 +27,8 @@ def load(shell: Any) -> None:
 
         %%graphlab [NAME]                 record this cell, and bind the trace to NAME
         %%graphlab --expect KIND [NAME]   the same, for a cell that is meant to fail
-        %graphlab on [NAME]               record across cells, until
+        %%graphlab --values [NAME]        the same, with the numbers that tensors hold
+        %graphlab on [--values] [NAME]    record across cells, until
         %graphlab off
         %graphlab show [--torchviz] EXPR  draw the graph behind a tensor
         %graphlab lesson NAME             try the fixes of a lesson

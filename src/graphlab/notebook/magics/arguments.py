@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import keyword
+from typing import NamedTuple
 
 from graphlab.errors import GraphlabError
 from graphlab.rules import all_rules
 
 
-def cell_options(line: str) -> tuple[str | None, str | None]:
-    """The trace's name and the expected kind, from `[--expect KIND] [NAME]`."""
+class Options(NamedTuple):
+    name: str | None  # of the variable that takes the trace
+    values: bool
+    expected: str | None = None
+
+
+def cell_options(line: str) -> Options:
     words = _words(line.replace("--expect=", "--expect "))
     expected = None
     if "--expect" in words:
@@ -19,11 +25,17 @@ def cell_options(line: str) -> tuple[str | None, str | None]:
             given = f", not {expected!r}" if expected else ""
             raise GraphlabError(f"--expect takes one of {', '.join(all_rules())}{given}.")
         del words[at : at + 2]
-    return trace_name(" ".join(words), "%%graphlab [--expect KIND] [NAME]"), expected
+    usage = "%%graphlab [--values] [--expect KIND] [NAME]"
+    return Options(_trace_name(words, usage), "--values" in words, expected)
 
 
-def trace_name(text: str, usage: str) -> str | None:
-    words = _words(text)
+def on_options(line: str) -> Options:
+    words = _words(line)
+    return Options(_trace_name(words, "%graphlab on [--values] [NAME]"), "--values" in words)
+
+
+def _trace_name(words: list[str], usage: str) -> str | None:
+    words = [word for word in words if word != "--values"]
     for word in words:
         if word.startswith("-"):
             raise GraphlabError(f"There is no option {word}; the form is {usage}.")

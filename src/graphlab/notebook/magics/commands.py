@@ -32,30 +32,29 @@ class Commands:
         self._under_traceback: Trace | None = None
 
     def cell(self, line: str, text: str, caller: FrameType) -> Awaitable[None] | None:
-        name, expected = arguments.cell_options(line)
+        options = arguments.cell_options(line)
         shell = self._shell
         parts = Body.of(shell, caller, f"%%graphlab {line}", text).compiled(shell)
         if any(map(awaits, parts)):
             if not awaits(caller.f_code):
                 raise GraphlabError("A cell can await only if %%graphlab is its first line.")
-            return self._await_cell(parts, name, expected)
-        with self._recorded(name, expected):
+            return self._await_cell(parts, options)
+        with self._recorded(options):
             for part in parts:
                 exec(part, shell.user_global_ns, shell.user_ns)
         return None
 
-    async def _await_cell(
-        self, parts: list[CodeType], name: str | None, expected: str | None
-    ) -> None:
-        with output.in_one_sentence(), self._recorded(name, expected):
+    async def _await_cell(self, parts: list[CodeType], options: arguments.Options) -> None:
+        with output.in_one_sentence(), self._recorded(options):
             for part in parts:
                 result = eval(part, self._shell.user_global_ns, self._shell.user_ns)
                 if awaits(part):
                     await result
 
     @contextmanager
-    def _recorded(self, name: str | None, expected: str | None) -> Iterator[None]:
-        recording = Recording()
+    def _recorded(self, options: arguments.Options) -> Iterator[None]:
+        name, values, expected = options
+        recording = Recording(values=values)
         trace = recording.trace
         recording.start()
         try:
@@ -89,7 +88,7 @@ class Commands:
     def line(self, line: str) -> None:
         command, rest = (*line.split(maxsplit=1), "", "")[:2]
         if command == "on":
-            self._on(arguments.trace_name(rest, "%graphlab on [NAME]"))
+            self._on(arguments.on_options(rest))
         elif command == "off":
             self._off(rest)
         elif command == "show":
@@ -129,13 +128,13 @@ class Commands:
             if news := ambient.news():
                 output.show_explorer(news)
 
-    def _on(self, name: str | None) -> None:
+    def _on(self, options: arguments.Options) -> None:
         if self._ambient is not None:
             raise GraphlabError("graphlab is already on; %graphlab off ends that recording.")
-        recording = Recording()
+        recording = Recording(values=options.values)
         recording.start()
         self._ambient = AcrossCells(recording)
-        self._bind(name, recording.trace)
+        self._bind(options.name, recording.trace)
 
     def _off(self, rest: str) -> None:
         if rest.partition("#")[0].strip():

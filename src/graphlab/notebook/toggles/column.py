@@ -24,7 +24,7 @@ class Column:
 
     def run(self, variant: str) -> None:
         """Measure the variant, and show the trace of that very run."""
-        recording = Recording()
+        recording = Recording(values=True)
         measurement = self._lesson.measure(variant, within=recording)
         self.outcome.value = markup.outcome(self._lesson, measurement)
         self.outcome.layout.display = self.explorer.layout.display = None

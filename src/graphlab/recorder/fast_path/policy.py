@@ -203,7 +203,8 @@ class FastPath:
 
     def end_round(self) -> None:
         """A backward through a copied graph has ended."""
-        self._streak += 1
+        # Only a copied round has values.
+        self._streak = 0 if self._listeners.value_readers else self._streak + 1
         needed = ROUNDS_IN_FULL / 4 if self._calls >= _CALLS_OF_A_LARGE_ROUND else ROUNDS_IN_FULL
         self._is_noting, self._calls = self._streak > needed, 0
         self.admission.thread = None

@@ -16,6 +16,7 @@ from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.noted_graph import NotedGraph
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.guard import Guard
+from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.gradients import Feeds, cut_off
 from graphlab.recorder.observe.node_hooks import NodeHooks
@@ -82,6 +83,7 @@ class Backwards:
     fast_path: FastPath
     errors: Errors
     running: list[Pass]  # in any thread
+    listeners: Listeners
 
     def begin(
         self, outputs: Sequence[Any], args: Sequence[Any], kwargs: Any, frame: FrameType | None
@@ -122,6 +124,8 @@ class Backwards:
             this.guard_reads()
         for node in this.compiled:
             this.hooks.watch_region(node)
+        for reader in list(self.listeners.value_readers.values()):
+            reader.begin_backward(this.event, this.hooks)
 
     @partial(compiler.never_compile, nor_callees=True)
     def close(self, this: Pass) -> None:

@@ -40,6 +40,11 @@ class NodeHooks:
             enter = partial(self._enter_region, node, compiler.function_of(fn), caller)
             self._hook(fn.register_prehook, enter)
 
+    def around(self, fn: Any, before: Callable[[Any], None], after: Callable[[Any], None]) -> None:
+        """`before` gets the gradients that the node receives, and `after` those that it sends."""
+        self._handles.append(fn.register_prehook(partial(_with_gradients, self._guard, before)))
+        self._handles.append(fn.register_hook(partial(_with_gradients, self._guard, after)))
+
     def remove(self) -> None:
         while self._handles:
             self._handles[-1].remove()
@@ -116,3 +121,8 @@ class NodeHooks:
 @compiler.never_compile
 def _run_hook(guard: Guard, observer: Callable[[], None], *_gradients: object) -> None:
     guard.run(observer)
+
+
+@compiler.never_compile
+def _with_gradients(guard: Guard, observer: Any, gradients: object, *_: object) -> None:
+    guard.run(observer, gradients)

@@ -3,6 +3,7 @@
 // A row is a list of spans, each [text, class]. Rows keep their number from step to step.
 
 import { membersOf, regionLines, stateAt, stateText, tallyAt, toneOf } from "./moment.js";
+import { valueRows } from "./values.js";
 import { STATES, bytesText, clipped, counted } from "./words.js";
 
 const NAME_LENGTH = 40;
@@ -84,7 +85,7 @@ export class Card {
       plain(how, why && region.donates ? "donated" : "");
       if (region.step != null) plain(why, "quiet");
     }
-    for (const saved of this.listed) rows.push(this.savedRow(saved, step));
+    for (const saved of this.listed) rows.push(this.savedRow(saved, step), ...valueRows(this.scene, saved, step));
     const rest = this.saved.filter((saved) => !this.listed.includes(saved));
     if (rest.length) {
       const left = tallyAt(rest, step).map(([state, count], index) =>

@@ -2,6 +2,7 @@
 
 import { button, html, setChildren } from "./dom.js";
 import { membersOf, regionLines, stateAt, stateText, versionAt } from "./moment.js";
+import { moveFigures, savedFigures } from "./values.js";
 import { bytesText, counted, placeLabel } from "./words.js";
 
 /** @param {Store} store */
@@ -11,6 +12,9 @@ export function detailsPane(store) {
     const item = store.scene.items[store.selected];
     element.hidden = !item;
     if (!item) return;
+    // A leaf is drawn in each box that uses it, and has one move for all of them.
+    const move = store.now.moves?.find((each) => each.item === store.selected ||
+      (item.tensor != null && store.scene.items[each.item].tensor === item.tensor));
     setChildren(element,
       html("div", { class: "bar" }, html("b", {}, item.label),
         button("Clear the selection", () => {
@@ -19,7 +23,9 @@ export function detailsPane(store) {
         }, "✕")),
       html("dl", {}, factsOf(store, item).map(([term, value]) =>
         [html("dt", {}, term), html("dd", {}, value ?? "unknown")])),
-      item.type === "node" && (item.saved ?? []).map((saved) => savedFacts(store, item, saved)));
+      item.type === "node" && (item.saved ?? []).map((saved) =>
+        [savedFacts(store, item, saved), savedFigures(store.scene, saved, store.step)]),
+      move && [html("p", { class: "saved" }, html("b", {}, "In this backward")), moveFigures(store.scene, move)]);
   });
   return element;
 }

@@ -4,6 +4,7 @@ import { Card, spanText } from "./cards.js";
 import { setChildren, setClasses, svg } from "./dom.js";
 import { BOX_TITLE, layOutSheet } from "./layout.js";
 import { isSpoiled, tallyAt } from "./moment.js";
+import { briefValues } from "./values.js";
 
 const CHARACTER = 7.25; // the widest common monospace font, at the cards' 12 px
 const ROW = 17;
@@ -25,10 +26,11 @@ export class Drawing {
     this.height = layout.height;
     const cells = [...this.cells.values()];
     this.litLayer = svg("g");
+    this.labels = svg("g", { class: "flowing" });
     this.edgeLayer = svg("g", {}, this.edges.map(drawEdge));
     // Titles come after edges, so that a line entering a box passes behind its name.
     this.element = svg("g", {}, cells.filter((cell) => cell.isOpen).map(drawFrame),
-      this.edgeLayer, this.litLayer, cells.map(drawCell));
+      this.edgeLayer, this.litLayer, cells.map(drawCell), this.labels);
   }
 
   /**
@@ -37,17 +39,19 @@ export class Drawing {
    */
   update(progress = 1) {
     const { step, now, finding, selected, scene } = this.store;
+    const walked = this.store.move == null ? null : now.moves.slice(0, this.store.move + 1);
     const ran = now.ran ?? [];
-    const reached = new Set(ran.slice(0, Math.ceil(progress * ran.length)));
-    const front = progress < 1 ? this.drawnAs.get([...reached].at(-1)) : null;
-    if (progress === 1 && now.stopped != null) reached.add(now.stopped);
-    const lit = new Set(finding && step === finding.step && progress === 1 ? finding.path : []);
+    const reached = new Set(walked?.map(({ item }) => item) ?? ran.slice(0, Math.ceil(progress * ran.length)));
+    const underway = progress < 1 || walked != null;
+    const front = underway ? this.drawnAs.get([...reached].at(-1)) : null;
+    if (!underway && now.stopped != null) reached.add(now.stopped);
+    const lit = new Set(finding && step === finding.step && !underway ? finding.path : []);
     const chosen = scene.items[selected];
     for (const cell of this.cells.values()) {
       const { card } = cell;
       const { type, tensor } = card.item;
       const visited = card.members.some((member) => reached.has(member));
-      const shownStep = progress < 1 && !visited ? step - 1 : step;
+      const shownStep = underway && !visited ? step - 1 : step;
       const states = cell.isOpen ? [] : tallyAt(card.saved, shownStep).map(([state]) => state);
       const alarmed = !cell.isOpen && card.alarms.has(shownStep);
       const atFault = !cell.isOpen && card.members.includes(finding?.item);
@@ -69,12 +73,29 @@ export class Drawing {
       /** @param {Set<number>} set */
       const within = (set) => edge.pairs.some(([from, to]) => set.has(from) && set.has(to));
       edge.lit = within(lit);
-      const ran = within(reached);
+      const sent = walked?.some((move) => edge.pairs.some(([from, to]) =>
+        to === move.item && move.sent.some(([source]) => source === from)));
+      const ran = sent ?? within(reached);
       const unborn = edge.pairs.every(([, to]) => scene.items[to].born > step);
       setClasses(edge.element, "edge", unborn && "unborn", ran && "ran", edge.lit && "lit");
       const layer = edge.lit || ran ? this.litLayer : this.edgeLayer;
       if (edge.element.parentNode !== layer || edge.lit) layer.append(edge.element);
     }
+    this.labelEdges(walked?.at(-1));
+  }
+
+  /**
+   * Writes on each edge that leaves the move's node the gradient that goes along it.
+   * @param {Move} move
+   */
+  labelEdges(move) {
+    const leaving = this.edges.map((edge) => ({ edge, sent: (move?.sent ?? []).filter(([source]) =>
+      edge.pairs.some(([from, to]) => from === source && to === move.item)) }));
+    setChildren(this.labels, leaving.filter(({ sent }) => sent.length).map(({ edge, sent }) => {
+      const [x, y] = edge.points[0];
+      const words = sent.map(([, entry]) => briefValues(this.store.scene.values[entry]));
+      return svg("text", { x: x + 7, y: y + 15 }, words.join(" + "));
+    }));
   }
 }
 

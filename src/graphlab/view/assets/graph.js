@@ -15,6 +15,7 @@ export class GraphPane {
   constructor(store) {
     this.store = store;
     this.world = svg("g");
+    this.within = html("span", { class: "within" });
     this.surface = html("div", {
       class: "surface",
       tabindex: 0,
@@ -22,11 +23,12 @@ export class GraphPane {
       "aria-label": "Autograd graph. Up and down choose a node; Enter folds it; Shift and the arrows pan.",
       onclick: (event) => this.click(event),
       onkeydown: (event) => this.key(event),
-    }, svg("svg", { class: "graph" }, this.world));
+    }, svg("svg", { class: "graph" }, this.world), this.within);
     this.more = html("span", { class: "more", title: "Drag the graph, or press Fit" });
     this.camera = new Camera(this.surface, this.world, () => {
       const sides = this.camera.hiddenSides(this.drawing).join("");
       setText(this.more, sides && `more ${sides}`);
+      setText(this.within, this.boxesAroundView().join(" › "));
     });
     this.element = html("section", { class: "graph-pane", "aria-label": "Graph" });
     if (!store.scene.items.some((item) => item.parent != null)) {
@@ -44,6 +46,15 @@ export class GraphPane {
   dispose() {
     this.resizing?.disconnect();
     cancelAnimationFrame(this.travelling);
+  }
+
+  /** The names of the open boxes whose titles lie above what is in view. */
+  boxesAroundView() {
+    const { x, y, scale, size } = this.camera;
+    const [middle, top] = [(size.width / 2 - x) / scale, -y / scale];
+    return [...this.drawing.cells.values()].filter((box) => box.isOpen &&
+      box.x < middle && middle < box.x + box.width && box.y < top && top + size.height / scale / 4 < box.y + box.height)
+      .map(({ card }) => card.item.label);
   }
 
   tools() {

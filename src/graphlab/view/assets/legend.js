@@ -11,7 +11,8 @@ const READING = [
   ["Lanes", "A band shows a tensor's version counter: ● saved, ■ written, ▲ written with no bump, " +
     "▽ read, ○ freed, ✕ needed. In an optimizer's lane + is a backward that fed the step ■. " +
     "Crowded marks shrink to ticks. A dashed column is a stretch left out."],
-  ["Keys", "← → step; Home and End go to either end. In the graph ↑ ↓ choose, Enter folds, + − zoom " +
+  ["Keys", "← → step; Home and End go to either end. With values, comma and full stop step through a " +
+    "backward node by node. In the graph ↑ ↓ choose, Enter folds, + − zoom " +
     "and 0 fits. Shift with an arrow pans, as dragging does. Ctrl and the wheel zoom. Esc clears the selection."],
 ];
 

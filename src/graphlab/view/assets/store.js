@@ -14,6 +14,8 @@ export class Store {
     this.selected = null; // an item's number
     /** @type {number} */
     this.line = null; // a place to show instead of the step's own
+    /** @type {number} */
+    this.move = null; // how far the step's backward has been walked, if it is being walked
     this.open = new Set(scene.sheets.flatMap((sheet) => [sheet.root, ...sheet.open]));
     scene.items.forEach((item, number) => {
       if (item.region && item.saved?.length <= OPEN_REGION_ROWS) this.open.add(number);
@@ -44,10 +46,30 @@ export class Store {
     const from = this.step;
     this.step = Math.max(0, Math.min(this.scene.steps.length - 1, step));
     this.line = change.line ?? null;
+    this.move = null;
     if (this.selected != null && sheetOf(this.scene, this.selected) !== this.now.sheet) {
       this.selected = null;
     }
     this.announce({ stepped: true, forward: this.step === from + 1, ...change });
+  }
+
+  /**
+   * Moves one node through the step's backward. Past either end, the backward shows whole again.
+   * @param {1 | -1} by
+   */
+  walk(by) {
+    if (!this.now.moves) {
+      const { steps } = this.scene;
+      const next = steps.findIndex((step, index) => step.moves && index > this.step);
+      const target = next < 0 ? steps.findLastIndex((step) => step.moves) : next;
+      if (by < 0 || target < 0) return;
+      this.goTo(target, { forward: false });
+    }
+    const { moves } = this.now;
+    const move = this.move == null ? (by > 0 ? 0 : moves.length - 1) : this.move + by;
+    this.move = moves[move] ? move : null;
+    this.line = this.scene.items[moves[move]?.item]?.place ?? null;
+    this.announce(this.uncover(moves[move]?.item));
   }
 
   /** @param {BeatEntry} beat */

@@ -2,6 +2,7 @@
 
 import { html, setChildren } from "./dom.js";
 import { breakable } from "./source.js";
+import { sideBySide } from "./values.js";
 import { clipped, counted, placeLabel } from "./words.js";
 
 /** @param {Store} store */
@@ -15,7 +16,8 @@ export function storyPane(store) {
     const { finding, step, line } = store;
     if (change.finding) {
       jumps = finding?.story.map((beat) => jumpButton(store, beat)) ?? [];
-      setChildren(body, finding ? findingWords(finding, jumps) : !scene.forecast?.text && allClear(scene));
+      setChildren(body, finding ? [findingWords(finding, jumps), sideBySide(scene, finding)].flat()
+        : !scene.forecast?.text && allClear(scene));
     }
     finding?.story.forEach((beat, index) => {
       const here = beat.step == null ? line != null && line === beat.place : beat.step === step;

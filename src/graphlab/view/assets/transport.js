@@ -62,12 +62,13 @@ export function transport(store) {
 }
 
 /**
- * Left, right, Home and End move through time from anywhere but a control that uses them itself.
+ * The arrows, Home, End, comma and full stop move through time from anywhere but a control that uses them itself.
  * @param {Store} store @param {KeyboardEvent} event
  */
 export function stepByKey(store, event) {
   const typing = /** @type {Element} */ (event.target).matches("input, select");
   if (typing || event.defaultPrevented) return;
+  if (event.key === "," || event.key === ".") return store.walk(event.key === "." ? 1 : -1);
   const step = { ArrowLeft: store.step - 1, ArrowRight: store.step + 1, Home: 0, End: Infinity }[event.key];
   if (step == null) return;
   event.preventDefault();

@@ -1,0 +1,1 @@
+"""Reading what tensors hold, for a recording with `values=True`."""
