@@ -7,7 +7,7 @@ ARGS =
 PY = .venv/bin/python
 JS = scripts/javascript
 
-.PHONY: help lab test lint docs site check-formulas check-launch torch-releases
+.PHONY: help lab test lint docs site check-formulas check-launch fix-sweep torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
@@ -17,6 +17,7 @@ help:
 	@echo 'make site            run the course and write a readable copy to site/'
 	@echo 'make check-formulas  measure which saved tensors each operator of torch really reads'
 	@echo 'make check-launch    try Binder, conda, the wheel and a git URL (needs micromamba)'
+	@echo 'make fix-sweep       run graphlab fix on every sample program, and check its patches'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
 	@echo 'ARGS="..." goes to the command; PYTHON= and TORCH= choose what .venv is made of.'
 
@@ -45,6 +46,9 @@ check-formulas: .venv/.has-tools
 
 check-launch: .venv/.has-tools
 	$(PY) scripts/check_launch.py $(ARGS)
+
+fix-sweep: .venv/.has-tools
+	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py $(ARGS)
 
 torch-releases:
 	$(PYTHON) scripts/torch_releases.py $(ARGS)

@@ -31,7 +31,7 @@ class Remedy:
     title: str  # the same for every use of one remedy
     advice: str
     edits: tuple[Edit, ...] = ()
-    # How it may change a network's gradient, in the words of `graphlab diff`; or "later", for
-    # any change after the first step.
+    # How it may change a network's gradient: in the words of `graphlab diff`; "later", for any
+    # change after the first step; or "random", for any change where the random stream has shifted.
     allows: tuple[str, ...] = ()
     is_fallback: bool = False  # to be tried only if none of the remedies before it holds

@@ -14,6 +14,7 @@ from graphlab.gradients.edits.pairing import ROUNDING, Gap, Network, Side
 from graphlab.gradients.edits.report import NetworkChange
 from graphlab.trace.findings import Finding
 
+SHIFTED_STREAM = "The random stream has shifted: the programs have not drawn the same numbers."
 _NAMED_PARAMETERS = 3
 
 
@@ -149,7 +150,7 @@ def _causes(network: Network, gap: Gap) -> Iterator[str]:
     if any(old and new and old.first_weights != new.first_weights for old, new in network.rows):
         yield "It starts from other weights."
     if before.taken_at(gap.step)[0].random_state != after.taken_at(gap.step)[0].random_state:
-        yield "The random stream has shifted: the programs have not drawn the same numbers."
+        yield SHIFTED_STREAM
 
 
 def _step_counts(before: int, after: int) -> str:

@@ -12,7 +12,7 @@ from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit, Remedy
 
 # The program as written describes a longer history than the mended one has.
-_SHORTER = ("other", "dropped", "newer-weights")
+_SHORTER = ("other", "dropped", "added", "newer-weights")
 _SUMS = re.compile(r"(Add|Sub|Neg|Sum|Mean|Stack|Cat|Unsqueeze|View|Squeeze|ToCopy)Backward")
 _SCALINGS = re.compile(r"(Mul|Div)Backward")
 _COMPARISONS = re.compile(r"(Sub|Div|MseLoss|SmoothL1Loss|HuberLoss)Backward")
@@ -224,4 +224,4 @@ def _for_constructor(situation: Situation, link: Node, at: Place, cause: str) ->
             f" {link.name or 'the result'} from it on each use, in forward or in a property."
         )
         edit = Edit("compute_on_use", at)
-    return Remedy("Register the parameter", advice, (edit,), ("added", *_SHORTER))
+    return Remedy("Register the parameter", advice, (edit,), _SHORTER)

@@ -13,7 +13,8 @@ from graphlab.trace.remedies import Edit, Remedy
 LEAK = "Just moving both steps to the end lets each loss leak into the other network's gradient."
 # Mending a leak drops a loss from a step.
 _LEAK_MENDED = ("dropped",)
-_NEWER = ("newer-weights", "dropped")
+# A forward that is run again may draw random numbers again, as dropout does.
+_NEWER = ("newer-weights", "dropped", "random")
 
 
 def two_networks(situation: Situation) -> tuple[Group, Group] | None:
@@ -73,7 +74,7 @@ def for_two_networks(
         remedies = _this_loss_runs_on(situation, stepped, trained, at)
     # The two may share a part on purpose, which both of these losses are meant to train.
     fallback = for_one_network(situation, at)[0]
-    fallback.is_fallback, fallback.advice = True, ""
+    fallback.is_fallback, fallback.advice, fallback.allows = True, "", ("newer-weights",)
     return [*remedies, fallback]
 
 

@@ -1,0 +1,199 @@
+"""Trying the remedies of a program's fault, and keeping the patches that hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from graphlab.gradients.edits import Baseline, Diff, NetworkChange
+from graphlab.gradients.edits.changes import SHIFTED_STREAM
+from graphlab.gradients.edits.runs import Program, Run
+from graphlab.patches.edits import patches_for
+from graphlab.patches.source import Read
+from graphlab.patches.text import old_line, unified_diff
+from graphlab.trace.findings import Finding
+from graphlab.trace.remedies import Remedy
+
+MAX_RUNS = 60
+
+
+class Editable(Program, Protocol):
+    def edited(self, sources: dict[str, str]) -> Editable:
+        """The same program, with other text in some of its files."""
+
+
+@dataclass
+class Patch:
+    """Edits that were run, and held. It has several remedies if one fault hid another."""
+
+    remedies: tuple[Remedy, ...]
+    originals: dict[str, str]
+    sources: dict[str, str]  # the new text of each file that it edits
+    diff: Diff
+
+    @property
+    def title(self) -> str:
+        first, *rest = dict.fromkeys(remedy.title for remedy in self.remedies)
+        return "; ".join((first, *(title[0].lower() + title[1:] for title in rest)))
+
+    def unified(self, label: Callable[[str], str] = str) -> str:
+        """The edits as a unified diff, with each file under its `label`."""
+        return "".join(
+            unified_diff(label(file), self.originals[file], text)
+            for file, text in self.sources.items()
+        )
+
+
+@dataclass
+class Outcome:
+    run: Run  # of the program as written
+    fault: Finding | None = None
+    patches: list[Patch] = field(default_factory=list)
+    rejected: dict[str, str] = field(default_factory=dict)  # a remedy's title, and why it failed
+
+
+def find_patches(
+    program: Editable, read: Read, progress: Callable[[str], None] = lambda _: None
+) -> Outcome:
+    """Run `program`, and then each edit that its first fault suggests. No file is written."""
+    progress("Running the program as it is")
+    baseline = Baseline(program)
+    outcome = Outcome(baseline.run)
+    faults = _faults(baseline.run)
+    # A warning with no edits need not stand in the way of one that has some.
+    mendable = (each for each in faults if each in baseline.run.findings or _remedies(each))
+    outcome.fault = next(mendable, faults[0] if faults else None)
+    if outcome.fault is not None:
+        _Search(program, read, progress, baseline, outcome).try_all(outcome.fault)
+    return outcome
+
+
+@dataclass
+class _Attempt:
+    remedies: tuple[Remedy, ...]
+    sources: dict[str, str]
+    mended: tuple[object, ...]  # the faults that these remedies were for
+
+
+@dataclass
+class _Search:
+    program: Editable
+    read: Read
+    progress: Callable[[str], None]
+    baseline: Baseline
+    outcome: Outcome
+    seen: list[dict[str, str]] = field(default_factory=list)
+
+    def try_all(self, fault: Finding) -> None:
+        patches, rejected = self.outcome.patches, self.outcome.rejected
+        for remedy in _remedies(fault):
+            if remedy.is_fallback and patches:
+                continue
+            result = self._follow(_Attempt((), {}, ()), fault, remedy)
+            if isinstance(result, Patch):
+                patches.append(result)
+                rejected.pop(remedy.title, None)
+            elif result or not remedy.is_fallback:
+                rejected.setdefault(remedy.title, result or "The code has no place for this edit.")
+
+    def _follow(self, so_far: _Attempt, fault: Finding, remedy: Remedy) -> Patch | str | None:
+        """The first way of making a remedy that holds; or why the first failed, if there is one."""
+        mended = (*so_far.mended, self._identity(fault, so_far.sources))
+        reason = None
+        for edited in patches_for(remedy, lambda file: so_far.sources.get(file) or self.read(file)):
+            attempt = _Attempt((*so_far.remedies, remedy), so_far.sources | edited, mended)
+            if attempt.sources in self.seen:
+                continue
+            if len(self.seen) >= MAX_RUNS:
+                return reason or f"It was not tried, as {MAX_RUNS} edits had been run already."
+            self.seen.append(attempt.sources)
+            self.progress(f"Trying edit {len(self.seen)}: {remedy.title}")
+            result = self._judge(attempt, fault)
+            if isinstance(result, Patch):
+                return result
+            reason = reason or result
+        return reason
+
+    def _judge(self, attempt: _Attempt, fault: Finding) -> Patch | str:
+        edited = self.program.edited(attempt.sources)
+        run = self.baseline.attempt(edited)
+        known = {self._identity(each, {}) for each in _faults(self.baseline.run)}
+        tolerated = known.difference(attempt.mended)
+        left = [
+            each
+            for each in _faults(run)
+            if each in run.findings or self._identity(each, attempt.sources) not in tolerated
+        ]
+        if left:
+            return self._go_on(attempt, fault, left)
+        if not self.baseline.got_past(run):
+            error = (run.error or "It stops before the fault.").partition("\n")[0]
+            return error if run.timed_out or not run.error else f"It raises {error}"
+        diff = self.baseline.diff(edited, run)
+        if diff.lost:
+            return f"It runs, but {', '.join(diff.lost[:3])} no longer gets a gradient."
+        allowed = {"same", *(change for remedy in attempt.remedies for change in remedy.allows)}
+        for network in diff.networks:
+            if allowed.isdisjoint(_descriptions(network)):
+                return (
+                    f"It runs, but changes more than it should. {network.name}: {network.sentence}."
+                )
+        originals = {file: self.read(file) for file in attempt.sources}
+        patch = Patch(attempt.remedies, originals, attempt.sources, diff)
+        # Two lines may each keep a graph. A patch for the first is still worth having alone.
+        mendable = [each for each in _faults(run) if _remedies(each)]
+        further = self._go_on(attempt, fault, mendable) if mendable else None
+        return further if isinstance(further, Patch) else patch
+
+    def _go_on(self, attempt: _Attempt, fault: Finding, left: list[Finding]) -> Patch | str:
+        """The edit may have mended one fault and uncovered the next."""
+        following = left[0]
+        reason = f"It leaves a {following.kind}: {following.headline}"
+        is_back = any(self._identity(each, attempt.sources) in attempt.mended for each in left)
+        # Keeping a graph alive past a step, or hiding a write, only changes the fault's form.
+        is_disguised = (fault.kind, following.kind) == ("graph-freed", "modified-in-place") and any(
+            edit.how == "retain" for edit in attempt.remedies[-1].edits
+        )
+        if is_back or is_disguised:
+            return reason
+        for remedy in _in_keeping(_remedies(following), attempt.remedies):
+            if isinstance(result := self._follow(attempt, following, remedy), Patch):
+                return result
+        return reason
+
+    def _identity(self, fault: Finding, sources: dict[str, str]) -> object:
+        """What stays the same about a fault when other lines are edited."""
+        lines = [
+            (place.file, old_line(self.read(place.file), sources[place.file], place.line))
+            if place and place.file in sources
+            else place and place.key
+            for place in (fault.saved, fault.culprit, fault.failed)
+        ]
+        layers = {edit.module.path for each in fault.remedies for edit in each.edits if edit.module}
+        return fault.kind, fault.tensor and fault.tensor.name, *lines, frozenset(layers)
+
+
+def _descriptions(network: NetworkChange) -> Iterator[str]:
+    """The words in a remedy's `allows` that cover a change."""
+    yield network.change
+    if network.step and network.step > 1:
+        yield "later"
+    if SHIFTED_STREAM in network.causes:
+        yield "random"
+
+
+def _faults(run: Run) -> list[Finding]:
+    return run.timeline.faults if run.timeline else []
+
+
+def _remedies(fault: Finding) -> list[Remedy]:
+    return [remedy for remedy in fault.remedies if remedy.edits]
+
+
+def _in_keeping(remedies: list[Remedy], chosen: tuple[Remedy, ...]) -> Iterator[Remedy]:
+    """A patch that has chosen simultaneous updates for one pair of networks keeps to them."""
+    titles = {remedy.title for remedy in chosen}
+    same = [remedy for remedy in remedies if remedy.title in titles]
+    yield from same or remedies
+    yield from (remedy for remedy in remedies if same and remedy.is_fallback)
