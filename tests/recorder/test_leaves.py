@@ -5,7 +5,7 @@ import pytest
 from graphlab.trace.events import Step
 
 
-def test_a_step_fed_by_two_lines_gets_a_remark_and_no_finding(run):
+def test_a_step_fed_by_two_lines_shows_both_in_the_table(run):
     outcome = run("""
         w = torch.ones(1, requires_grad=True)
         opt = torch.optim.SGD([w], 0.1)
@@ -14,10 +14,11 @@ def test_a_step_fed_by_two_lines_gets_a_remark_and_no_finding(run):
         opt.step()
     """)
     outcome.assert_healthy()
-    assert "opt used the sum of the gradients from train.py:4 and train.py:5" in str(outcome.trace)
+    rows = [(flow.place.line, flow.network, flow.appliers) for flow in outcome.trace.flows]
+    assert rows == [(4, "w", ("opt",)), (5, "w", ("opt",))]
 
 
-def test_a_missing_zero_grad_gets_a_remark(run):
+def test_a_missing_zero_grad_gets_a_warning(run):
     outcome = run("""
         w = torch.ones(1, requires_grad=True)
         opt = torch.optim.SGD([w], 0.1)
@@ -25,7 +26,7 @@ def test_a_missing_zero_grad_gets_a_remark(run):
             w.exp().backward()
             opt.step()
     """)
-    assert "opt used gradients again that were not zeroed" in str(outcome.trace)
+    assert [warning.kind for warning in outcome.trace.warnings] == ["stale-gradient"]
 
 
 def feeds(run, body):

@@ -225,11 +225,11 @@ FAULTY = {
         z.square().sum().backward()  # failed
         """,
     ),
-    "rewrapped as a parameter, which no mode sees": (
+    "rewrapped as a parameter": (
         CUT,
         """
         x = torch.ones(2, requires_grad=True)
-        weight = nn.Parameter(x * 2)
+        weight = nn.Parameter(x * 2)  # culprit
         torch.autograd.grad(weight.square().sum(), x)  # failed
         """,
     ),

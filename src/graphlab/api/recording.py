@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Container, Iterable
 from types import TracebackType
 
 import torch
 
+from graphlab.api.kinds import warnings_named
 from graphlab.api.traces import Trace
 from graphlab.errors import GraphlabError
 from graphlab.recorder import inspection
@@ -18,7 +20,7 @@ from graphlab.recorder.torch_internals import lookup
 from graphlab.rules import Rules
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
-from graphlab.trace.light_events import LightEvent, RunEnded
+from graphlab.trace.light_events import LightEvent
 from graphlab.trace.messages import kind_of
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.values import ValueLog
@@ -28,13 +30,16 @@ from graphlab.view import text
 class Recording:
     """Fills `trace` between `start` and `stop`. Recordings may overlap."""
 
-    def __init__(self, *, values: bool = False) -> None:
+    def __init__(
+        self, ignore: Container[str] = (), *, announces: bool = False, values: bool = False
+    ) -> None:
+        """If it `announces`, it prints a warning that cannot wait as soon as it has it."""
         self.timeline = Timeline()
         self.timeline.values = ValueLog() if values else None
         self.trace = Trace(self.timeline)
         self.timeline.torch_version = str(torch.__version__)
         self.timeline.sources = sites.sources
-        self._rules = Rules(self.timeline)
+        self._rules = Rules(self.timeline, ignore, _announce if announces else None)
         self._subscription: Subscription | None = None
         self._last_raised: tuple[object, Finding] | None = None
 
@@ -72,6 +77,12 @@ class Recording:
             error = error.__cause__  # a library may have wrapped it
         return None
 
+    def review(self) -> None:
+        """Bring the warnings up to date while the recording goes on."""
+        if self._subscription is not None:
+            self._subscription.review()
+            self._rules.sum_up()
+
     def stop(self) -> None:
         subscription, self._subscription = self._subscription, None
         if subscription is None:
@@ -80,7 +91,7 @@ class Recording:
             subscription.wrap_up(frames.outwards(sys._getframe()))
         finally:
             subscription.stop()
-        self._rules.hear(RunEnded())
+        self._rules.sum_up()
         if self.timeline.values:
             self.timeline.values.keep_only(self.timeline.events)
         self.timeline.sources = dict(sites.sources)
@@ -112,6 +123,10 @@ class Recording:
         return self._last_raised is not None and self._last_raised[0] is error.args
 
 
+def _announce(warning: Finding) -> None:
+    print(f"graphlab: {text.announcement(warning)}", file=sys.stderr, flush=True)
+
+
 class _Block(Recording):
     """A `with graphlab.record()` block. Only one may be open."""
 
@@ -131,13 +146,15 @@ class _Block(Recording):
         super().stop()
 
 
-def record(*, values: bool = False) -> Recording:
+def record(*, values: bool = False, ignore: str | Iterable[str] = ()) -> Recording:
     """Record a block: `with graphlab.record() as trace:`.
 
     An error passes through, with its explanation added as a note. With `values`, the trace also
     keeps the numbers of saved tensors and gradients, and so holds some of the program's data.
+    `ignore` names the kinds of warning to silence.
     """
-    return _Block(values=values)
+    kinds = warnings_named([ignore] if isinstance(ignore, str) else ignore, "ignore")
+    return _Block(kinds, announces=True, values=values)
 
 
 def explain_unrecorded(error: BaseException) -> Timeline:

@@ -10,6 +10,7 @@ from graphlab.files import write_whole
 from graphlab.trace import file
 from graphlab.trace.events import Event
 from graphlab.trace.findings import Finding
+from graphlab.trace.flows import Flow
 from graphlab.trace.timeline import Timeline
 from graphlab.view import text
 
@@ -34,6 +35,11 @@ class Trace:
     def warnings(self) -> list[Finding]:
         """Training that ran, and very likely did not do what was meant."""
         return self._timeline.warnings
+
+    @property
+    def flows(self) -> list[Flow]:
+        """Who trains whom: each loss, each network that it reached, and that gradient's fate."""
+        return self._timeline.flows
 
     @property
     def notices(self) -> list[str]:

@@ -37,6 +37,7 @@ class Outputs:
         report = {
             "findings": [finding.to_dict() for finding in trace.findings],
             "warnings": [warning.to_dict() for warning in trace.warnings],
+            "flows": [flow.to_dict() for flow in trace.flows],
         }
         writers = (
             (self.json, lambda path: write_whole(path, json.dumps(report, indent=2) + "\n")),

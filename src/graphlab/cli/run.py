@@ -13,7 +13,7 @@ from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING
 
-from graphlab.api.kinds import kinds_found, kinds_named
+from graphlab.api.kinds import kinds_found, kinds_named, warnings_named
 from graphlab.api.traces import Trace
 from graphlab.cli import script
 from graphlab.cli.imports import after_import
@@ -46,6 +46,13 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         action="append",
         help="exit with 1 on a finding or a warning of these kinds, with commas between, or 'any'",
     )
+    parser.add_argument(
+        "--ignore",
+        metavar="KINDS",
+        action="append",
+        default=[],
+        help="silence the warnings of these kinds, with commas between, or 'any'",
+    )
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the script and its arguments")
     parser.set_defaults(prepare=_prepare)
@@ -53,6 +60,7 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 def _prepare(options: argparse.Namespace) -> Callable[[], int]:
     fail_on = kinds_named(options.fail_on, "--fail-on") if options.fail_on else set()
+    ignore = warnings_named(options.ignore, "--ignore")
     is_module = options.module is not None
     words = (options.module or []) + options.program
     words = words[1:] if words[:1] == ["--"] else words
@@ -61,10 +69,17 @@ def _prepare(options: argparse.Namespace) -> Callable[[], int]:
     outputs = Outputs.checked(words[0], json=options.json, html=options.html, trace=options.trace)
     script.prepare(words[0], words[1:], is_module)
     # An error from the program itself, even a GraphlabError, is the program's to report.
-    return partial(run, words[0], is_module, outputs, fail_on, options.values)
+    return partial(run, words[0], is_module, outputs, fail_on, ignore, options.values)
 
 
-def run(target: str, is_module: bool, outputs: Outputs, fail_on: set[str], values: bool) -> int:
+def run(
+    target: str,
+    is_module: bool,
+    outputs: Outputs,
+    fail_on: set[str],
+    ignore: set[str],
+    values: bool,
+) -> int:
     recording: Recording | None = None
     process = os.getpid()
     reported = threading.Lock()
@@ -74,7 +89,7 @@ def run(target: str, is_module: bool, outputs: Outputs, fail_on: set[str], value
         from graphlab.api.recording import Recording
 
         if os.getpid() == process:
-            recording = Recording(values=values)
+            recording = Recording(ignore, announces=True, values=values)
             recording.start(follow_threads=True)
 
     def report() -> None:

@@ -18,6 +18,7 @@ from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.new_nodes import NewNodes
 from graphlab.recorder.observe.operations import Operations
 from graphlab.recorder.observe.optimizers import Steps
+from graphlab.recorder.observe.training.observer import Training
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.source.names import Names
@@ -47,16 +48,29 @@ class Recorder:
         # What observers share
         fast_path = FastPath(graph, watches, cuts, assignments, running, self.listeners)
         self.writes = writes = Writes(names, leaves, watches, cuts, running)
-        cutting = Cutting(sites, cuts, grad_mode, fast_path)
+        self.cutting = cutting = Cutting(sites, cuts, grad_mode, fast_path)
         checkpoints = Checkpoints(sites, graph, cuts)
         new_nodes = NewNodes(names, assignments, graph, cuts, fast_path, checkpoints, guard.notices)
         self.fast_path = fast_path
 
+        self.training = training = Training(
+            guard, sites, names, graph, cuts, fast_path, self.listeners
+        )
+
         # An observer for each thing that a program does
         self.steps = Steps(sites, names, leaves, watches, fast_path, writes)
         self.errors = Errors(sites, names, graph, cuts, fast_path, after_the_fact)
-        operations = Operations(names, graph, fast_path, writes, new_nodes, cutting, self.steps)
-        attributes = Attributes(names, leaves, watches, fast_path, writes, cutting)
+        operations = Operations(
+            names,
+            graph,
+            fast_path,
+            writes,
+            new_nodes,
+            cutting,
+            self.steps,
+            training.finiteness.births,
+        )
+        attributes = Attributes(names, leaves, watches, fast_path, writes, cutting, training.ledger)
         self.backwards = Backwards(
             guard,
             sites,
@@ -67,6 +81,8 @@ class Recorder:
             cuts,
             fast_path,
             self.errors,
+            self.steps,
+            training,
             running,
             self.listeners,
         )
@@ -81,5 +97,5 @@ class Recorder:
         """Let go of every weak reference to the program's tensors."""
         with self.guard.lock:
             self.guard.active = False
-            for table in (self.graph, self.watches, self.leaves, self.cuts):
+            for table in (self.graph, self.watches, self.leaves, self.cuts, self.training.registry):
                 table.clear()

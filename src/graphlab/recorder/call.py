@@ -26,6 +26,7 @@ class Kind(Enum):
     CUSTOM = auto()  # a custom Function's `apply`
     BACKWARD = auto()
     ATTRIBUTE = auto()  # changes `data`, `grad` or `requires_grad`, or hands the memory to NumPy
+    GRAD_READ = auto()  # asks for `.grad`
     GRAD_MODE = auto()  # turns gradients on or off
 
 

@@ -95,6 +95,11 @@ class Subscription:
         recorder.guard.run(recorder.fast_path.catch_up)
         recorder.guard.run(recorder.names.search, stack)
         recorder.guard.run(recorder.graph.sweep)
+        self.review()
+
+    def review(self) -> None:
+        """Send the light events that wait for the program's next backward or step."""
+        self._recorder.guard.run(self._recorder.training.review)
 
     def stop(self) -> None:
         recorder, mode = self._recorder, self._recorder.mode

@@ -6,10 +6,13 @@ from typing import Protocol
 
 from graphlab.recorder.values.reader import ValueReader
 from graphlab.trace.events import Event
+from graphlab.trace.light_events import LightEvent
 
 
 class Listener(Protocol):
     def take(self, event: Event, error: BaseException | None) -> None: ...
+
+    def take_light(self, event: LightEvent) -> None: ...
 
     def skip(self, events: int) -> None:
         """One healthy round, ending in a backward, went by without being recorded."""
@@ -34,6 +37,10 @@ class Listeners:
             if listener in self.value_readers:
                 self.value_readers[listener].take(event)
             listener.take(event, error)
+
+    def take_light(self, event: LightEvent) -> None:
+        for listener in self.all:
+            listener.take_light(event)
 
     def skip(self, events: int) -> None:
         for listener in self.all:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import cache
 from typing import Any
 
 from graphlab.rules.shared.rule import Rule
+from graphlab.rules.shared.silencing import is_silenced_at_its_line
+from graphlab.rules.shared.who_trains_whom import WhoTrainsWhom
 from graphlab.trace.events import Backward, Event, Failure, Op, Step
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import (
     BackwardRan,
+    FinitenessChanged,
     GradientsCleared,
+    GraphsPiled,
     LightEvent,
     RunEnded,
     StepTaken,
@@ -25,6 +29,8 @@ _METHODS: dict[type, str] = {
     BackwardRan: "on_backward",
     StepTaken: "on_step",
     GradientsCleared: "on_zero_grad",
+    FinitenessChanged: "on_finiteness",
+    GraphsPiled: "on_pile",
     RunEnded: "on_end",
     Op: "on_recorded_op",
     Backward: "on_recorded_backward",
@@ -47,17 +53,25 @@ def all_rules() -> dict[str, type[Rule]]:
 class Rules:
     """The rules of one recording. They write what they find into `timeline`."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
+    def __init__(
+        self,
+        timeline: Timeline,
+        silenced: Container[str] = (),
+        announce: Callable[[Finding], None] | None = None,
+    ) -> None:
+        """`silenced` are kinds of warning. `announce` hears of each urgent one as it happens."""
+        self._timeline, self._silenced, self._announce = timeline, silenced, announce
         self._rules = {kind: rule() for kind, rule in all_rules().items()}
+        self._flows = WhoTrainsWhom()
+        self._summed_up: list[Finding] = []  # the warnings that the latest `sum_up` added
         for rule in self._rules.values():
-            rule.report = timeline.warn if rule.is_warning else timeline.report
+            rule.report = self._warn if rule.is_warning else timeline.report
             rule.timeline = timeline
         self._listening: dict[type, list[Callable[[Any], None]]] = {
             event: [
-                getattr(rule, method)
-                for rule in self._rules.values()
-                if getattr(type(rule), method) is not getattr(Rule, method)
+                getattr(listener, method)
+                for listener in (self._flows, *self._rules.values())
+                if getattr(type(listener), method, None) not in (None, getattr(Rule, method))
             ]
             for event, method in _METHODS.items()
         }
@@ -72,3 +86,28 @@ class Rules:
     def hear(self, event: Event | LightEvent) -> None:
         for method in self._listening.get(type(event), ()):
             method(event)
+
+    def sum_up(self) -> None:
+        """Have the rules judge the run so far. A later call replaces what this one concludes."""
+        timeline = self._timeline
+        timeline.warnings[:] = [each for each in timeline.warnings if each not in self._summed_up]
+        lasting = len(timeline.warnings)
+        self.hear(RunEnded())
+        self._summed_up = timeline.warnings[lasting:]
+        timeline.flows, timeline.step_count = self._flows.flows(), self._flows.steps
+        timeline.ruled_out = [
+            rule.rules_out
+            for kind, rule in self._rules.items()
+            if rule.rules_out and (timeline.step_count or not rule.needs_steps)
+            if kind not in self._silenced and kind not in timeline.silenced
+        ]
+
+    def _warn(self, warning: Finding) -> Finding:
+        if warning.kind in self._silenced or is_silenced_at_its_line(warning):
+            if warning.kind not in self._timeline.silenced:
+                self._timeline.silenced.append(warning.kind)
+            return warning
+        known = self._timeline.warn(warning)
+        if known is warning and self._announce and self._rules[warning.kind].is_urgent:
+            self._announce(warning)
+        return known

@@ -84,7 +84,7 @@ class NoGradPath(Rule):
         if len(cuts) > 1:
             lines = " and ".join(where(cut.place) for cut in cuts)
             notes = (f"The graph is cut at {lines}; which of them is unintended is not known.",)
-        advice = dict.fromkeys(map(_advice, cuts)) or [unknown]
+        advice = dict.fromkeys(map(cut_advice, cuts)) or [unknown]
         if not cuts and _took_inner_step(event, self.timeline.events):
             advice = [FUNCTIONAL_CALL]
         finding = Finding(
@@ -95,13 +95,13 @@ class NoGradPath(Rule):
             failure.place,
             headline,
             notes,
-            (*map(_beat, cuts), Beat("needed", failure.place, event.time, "found no path")),
+            (*map(cut_beat, cuts), Beat("needed", failure.place, event.time, "found no path")),
             (*advice, trap),
         )
         return [finding]
 
 
-def _beat(cut: Cut) -> Beat:
+def cut_beat(cut: Cut) -> Beat:
     effect = _CUTS[cut.how][0]
     if cut.how == "no_grad":
         note = f"{effect} since {cut.switch}" if cut.switch else effect
@@ -122,7 +122,7 @@ def _took_inner_step(event: Op | Backward, events: list[Event]) -> bool:
     return any(write.buffer in weights for write in writes)
 
 
-def _advice(cut: Cut) -> str:
+def cut_advice(cut: Cut) -> str:
     if cut.action == "data =":
         return FUNCTIONAL_CALL
     if cut.how == "no_grad" and cut.switch and "checkpoint" in cut.switch.text:

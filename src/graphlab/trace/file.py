@@ -11,6 +11,7 @@ from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
 from graphlab.trace.events import Event
 from graphlab.trace.findings import Finding
+from graphlab.trace.flows import Flow
 from graphlab.trace.tables import Reader, Writer
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.values import BackwardValues, SavedValues, ValueLog
@@ -20,6 +21,7 @@ FORMAT = "graphlab-trace"
 VERSION = 2
 MAX_BYTES = 256 * 2**20
 _HEADER = {"torch_version": str, "event_count": int, "backward_count": int, "notices": list[str]}
+_ADDED = {"step_count": int, "ruled_out": list[str], "silenced": list[str]}  # since format 1
 
 
 def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
@@ -28,12 +30,15 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
         "format": FORMAT,
         "version": VERSION,
         **{name: getattr(timeline, name) for name in _HEADER},
+        **{name: value for name in _ADDED if (value := getattr(timeline, name))},
         "events": [
             [position, writer.write(event)] for position, event in timeline.numbered_events()
         ],
         "findings": [writer.write(finding) for finding in timeline.findings],
         "tables": writer.tables,
     }
+    if timeline.flows:
+        document["flows"] = [writer.write(flow) for flow in timeline.flows]
     if timeline.warnings:
         document["warnings"] = [writer.write(warning) for warning in timeline.warnings]
     if log := timeline.values:
@@ -86,6 +91,9 @@ def _timeline(document: dict[str, Any]) -> Timeline:
     timeline, reader = Timeline(), Reader(document["tables"])
     for name, kind in _HEADER.items():
         setattr(timeline, name, reader.read(document[name], kind))
+    for name in _ADDED.keys() & document.keys():
+        setattr(timeline, name, reader.read(document[name], _ADDED[name]))
+    timeline.flows = reader.read(document.get("flows", []), list[Flow])
     for position, event in document["events"]:
         if reader.knows(event):
             timeline.pin(reader.read(position, int), reader.read(event, Event))

@@ -48,6 +48,12 @@ class Finding:
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # the best first
 
     @property
+    def identity(self) -> tuple[object, ...]:
+        """Two findings with the same kind and lines are one fault."""
+        places = (self.saved, self.culprit, self.failed)
+        return self.kind, *(place and place.key for place in places)
+
+    @property
     def message(self) -> str:
         """The explanation as prose."""
         return " ".join((self.headline, *self.notes, *self.advice))

@@ -1,40 +1,170 @@
 """The events of training that rules hear in every round, also in one that is only noted.
 
-They are made of the leaves' nodes alone, which last for the whole run, and no trace keeps them.
+They speak of parameters, losses and optimizers, which last for the whole run, rather than of one
+round's graph. No trace keeps them.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from graphlab.trace.events import Cut
 from graphlab.trace.graph import Node
-from graphlab.trace.places import Moment
+from graphlab.trace.places import Moment, Place
+
+
+@dataclass(slots=True, eq=False)
+class Parameter:
+    """A leaf tensor that takes a gradient. Its node has its name and shape."""
+
+    node: Node
+    is_weight: bool  # an `nn.Parameter`, or in an optimizer; the others may be mere inputs
+    made: Place | None = None
+    is_wrapped: bool = False  # it was made from a computed tensor, whose history it dropped
+    optimizers: tuple[Optimizer, ...] = ()
+    was_fed: bool = False  # some backward has added to its `.grad`
+    was_read: bool = False  # the program has taken its gradient, from `.grad` or from `grad()`
+    was_updated: bool = False  # by any means. Up to date when the run ends
+
+
+Parameters = frozenset[Parameter]
+
+
+@dataclass(slots=True, eq=False)
+class Optimizer:
+    kind: str  # its class
+    name: str | None = None
+    built: Place | None = None
+    parameters: Parameters = frozenset()
+    is_in_use: bool = True  # it was built, stepped or zeroed while the recording ran
+    steps: int = 0
+    last_step: Moment | None = None
+
+
+class Term(NamedTuple):
+    """One of the summands of a loss."""
+
+    reaches: Parameters
+    runs_a_layer: bool  # on data, which a penalty on the weights alone does not
+    # Each pair is a layer's parameters, and those that the gradient passes through it to reach.
+    passes: tuple[tuple[Parameters, Parameters], ...]
+    # Each pair is what lies behind a difference of single numbers, and behind what that multiplies.
+    weighs: tuple[tuple[Parameters, Parameters], ...]
+
+
+@dataclass(slots=True, eq=False)
+class Paths:
+    """How a loss leads to parameters. Backward calls with the same line and reach share one."""
+
+    terms: tuple[Term, ...]
+    cuts: tuple[tuple[Cut, Parameters], ...]  # each with the parameters that it keeps out of reach
+    in_eval_mode: Parameters
+    # Earlier losses on the same forward that pull the network's output the other way.
+    rivals: list[Paths] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Loss:
+    """What one line, reached by the same calls, runs backward time after time."""
+
+    place: Place | None
+    calls: int = 0
+    checked_at: int = 0  # when its gradients were last checked for NaN and infinity
 
 
 @dataclass(slots=True, eq=False)
 class BackwardRan(Moment):
-    """A call of `backward` ended."""
+    """A call of `backward` ended. The last four fields change as the program goes on."""
 
-    fed: tuple[Node, ...] = ()  # the leaves whose `.grad` it added to
+    loss: Loss
+    paths: Paths | None  # None for a loss whose reach keeps changing
+    fed: Parameters  # whose `.grad` it added to
+    waiting: Parameters  # where its gradient has been neither applied nor cleared
+    was_applied: bool = False  # to any parameter
+    was_read: bool = False  # by the program's own code, or inside a step
+    was_measured: bool = False  # by clipping, whose result may make the program skip the step
+
+
+class Share(NamedTuple):
+    """What a backward left in some parameters' `.grad`."""
+
+    backward: BackwardRan
+    parameters: Parameters
+    calls: int  # a long row of like calls is told as one
 
 
 @dataclass(slots=True, eq=False)
 class StepTaken(Moment):
-    """An optimizer's step ended."""
+    """An optimizer's step or, with no optimizer, an update that the program wrote out by hand."""
 
-    parameters: tuple[Node, ...] = ()
+    optimizer: Optimizer | None
+    applied: Parameters  # those that had a gradient
+    shares: tuple[Share, ...]  # what it is the first step to apply
+    idle: Parameters = frozenset()  # unfrozen, and without a gradient since the last step
+    wiped: tuple[GradientsCleared, ...] = ()  # what left the other ones without a gradient
+    again: Parameters = frozenset()  # whose gradient a step had applied already
+    earlier: Moment | None = None  # that step
 
 
 @dataclass(slots=True, eq=False)
 class GradientsCleared(Moment):
-    """Gradients were dropped or filled with zeros."""
+    """Gradients were dropped, zeroed or replaced. Its place is None if that was not observed."""
 
-    parameters: tuple[Node, ...] = ()
+    parameters: Parameters
+    shares: tuple[Share, ...]  # what no step had applied
+
+
+class Extremes(NamedTuple):
+    """The least and the greatest value of a tensor. Both are NaN if any value is."""
+
+    low: float
+    high: float
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Birth(Moment):
+    """The earliest sign of a NaN or an infinity."""
+
+    # "forward" or "backward": this call made it from sound inputs. "data" or "weight": it was in a
+    # tensor that this call took. "seen": it had been made by the time of this call.
+    how: str
+    value: Extremes
+    inputs: tuple[Extremes, ...] = ()
+    name: str | None = None  # the variable that held it
+    parameter: Parameter | None = None
+
+
+@dataclass(slots=True, eq=False)
+class FinitenessChanged(Moment):
+    """A backward met a NaN or an infinity, or is the first of its loss to meet none again."""
+
+    loss: Loss
+    step: int  # counted from 1
+    value: float | None = None  # the loss's, if that is not finite
+    spoiled: tuple[Parameter, ...] = ()  # whose gradients are not finite
+    birth: Birth | None = None
+    may_be_scaled: bool = False  # as by GradScaler, under which gradients overflow on purpose
+
+
+@dataclass(slots=True, eq=False)
+class GraphsPiled(Moment):
+    """Graphs of one loss have outlived several steps. The last two fields change later."""
+
+    loss: Loss
+    holder: str | None  # the variable that leads to them
+    keeping: Place | None  # the line that adds each one to it
+    is_chain: bool  # one tensor's history has them all, rather than a container's items
+    nodes: int  # in each graph
+    nbytes: int  # of the tensors that each one keeps
+    most: int  # how many were alive at once
+    is_harmless: bool = False  # a later backward needed them, or old ones give way to new
 
 
 @dataclass(slots=True, eq=False)
 class RunEnded:
-    """The recording stopped."""
+    """The recording stopped, or a notebook's cell did. Reports replace those made at the last."""
 
 
-LightEvent = BackwardRan | StepTaken | GradientsCleared | RunEnded
+LightEvent = BackwardRan | StepTaken | GradientsCleared | FinitenessChanged | GraphsPiled | RunEnded

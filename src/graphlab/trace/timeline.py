@@ -6,6 +6,7 @@ from collections import deque
 
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
+from graphlab.trace.flows import Flow
 from graphlab.trace.loops import name_the_call
 from graphlab.trace.value_text import change_text
 from graphlab.trace.values import ValueLog
@@ -24,12 +25,16 @@ class Timeline:
     def __init__(self) -> None:
         self.findings: list[Finding] = []
         self.warnings: list[Finding] = []  # training that runs, but likely not as meant
+        self.silenced: list[str] = []  # the kinds of the warnings that the user has silenced
+        self.ruled_out: list[str] = []  # what an all-clear may claim, as clauses
+        self.flows: list[Flow] = []
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences
         self.values: ValueLog | None = None  # only where the user asked for them
         self.torch_version = ""
         self.event_count = 0  # kept or dropped
         self.backward_count = 0
+        self.step_count = 0
         self._pinned: dict[int, Event] = {}
         self._pinned_size = 0
         self._pin_until = -1
@@ -86,9 +91,9 @@ class Timeline:
 
     def report(self, finding: Finding) -> Finding:
         """Add a finding about the latest event, or count it if it is a repeat."""
-        identity = _identity(finding)
+        identity = finding.identity
         for known in self.findings:
-            if _identity(known) == identity:
+            if known.identity == identity:
                 known.count += 1
                 known.raised |= finding.raised
                 return known
@@ -102,18 +107,19 @@ class Timeline:
             self.notice(f"Only {MAX_FINDINGS} different findings are kept.")
         return finding
 
-    def warn(self, warning: Finding) -> None:
+    def warn(self, warning: Finding) -> Finding:
         """Add a warning, or count it if it is a repeat."""
         warning.raised = False
-        identity = _identity(warning)
+        identity = warning.identity
         for known in self.warnings:
-            if _identity(known) == identity:
+            if known.identity == identity:
                 known.count += warning.count
-                return
+                return known
         if len(self.warnings) < MAX_FINDINGS:
             self._add_particulars(warning)
             self.warnings.append(warning)
             self._pin_window(warning)
+        return warning
 
     def lead_with(self, finding: Finding) -> None:
         """Put first the finding whose error ended the run."""
@@ -151,8 +157,3 @@ def _size(event: Event) -> int:
     if type(event) is Op:
         return 1 + len(event.nodes) + len(event.writes)
     return 1 + len(getattr(event, "nodes", ())) + len(getattr(event, "writes", ()))
-
-
-def _identity(finding: Finding) -> tuple[object, ...]:
-    places = (finding.saved, finding.culprit, finding.failed)
-    return finding.kind, *(place and place.key for place in places)

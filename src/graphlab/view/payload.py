@@ -183,7 +183,9 @@ class Scene(TypedDict):
     findings: list[FindingEntry]
     forecast: ForecastEntry | None
     backwards: int
-    remarks: list[str]
+    checked: str  # what the all-clear claims
+    silenced: list[str]  # kinds of warning
+    flows: list[tuple[str, str, str, str]]  # who trains whom: loss, line, network, fate
     notices: list[str]
     places: list[PlaceEntry]
     files: list[FileEntry]

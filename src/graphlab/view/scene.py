@@ -10,6 +10,7 @@ from graphlab.trace.events import Backward, Event, Look, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.graph import LEAF, Buffer, Node, ancestry, in_engine_order
 from graphlab.trace.timeline import Timeline
+from graphlab.view import flows
 from graphlab.view.captions import caption, nodes_run
 from graphlab.view.dot import scene_dot
 from graphlab.view.items import Items
@@ -18,7 +19,7 @@ from graphlab.view.payload import FindingEntry, Scene, StepEntry
 from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
-from graphlab.view.text import mixed_gradients
+from graphlab.view.text import what_was_checked
 from graphlab.view.values import ValueTable
 from graphlab.view.wording import counted
 
@@ -71,7 +72,9 @@ class _SceneBuilder:
             "findings": findings,
             "forecast": {"text": look.forecast, "raises": look.retain_raises} if look else None,
             "backwards": timeline.backward_count,
-            "remarks": mixed_gradients(timeline),
+            "checked": what_was_checked(timeline),
+            "silenced": timeline.silenced,
+            "flows": flows.rows(timeline) if flows.is_worth_showing(timeline) else [],
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,
             "files": self.places.files(timeline.sources),

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 
-from graphlab.trace.events import Step
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
+from graphlab.view import flows
+from graphlab.view.wording import counted
 
 _WIDTH = 96
 _CODE_WIDTH = 44
@@ -14,41 +16,44 @@ _CODE_WIDTH = 44
 
 def explain(timeline: Timeline) -> str:
     findings = [explain_finding(finding) for finding in timeline.findings]
-    warnings = [explain_finding(warning) for warning in timeline.warnings]
     if len(findings) > 1:
         findings = [f"Finding {n} of {len(findings)}: {part}" for n, part in enumerate(findings, 1)]
-    kinds = (warning.kind for warning in timeline.warnings)
-    warnings = [f"Warning ({kind}): {part}" for kind, part in zip(kinds, warnings, strict=True)]
-    return "\n\n".join((*(findings + warnings or [summary(timeline)]), *timeline.notices))
+    warnings = [explain_finding(each, f"Warning ({each.kind}): ") for each in timeline.warnings]
+    parts = findings + warnings or [_wrapped(summary(timeline))]
+    return "\n\n".join(filter(None, (*parts, flows.as_text(timeline), *timeline.notices)))
 
 
 def summary(timeline: Timeline) -> str:
-    """What to say of a trace with no finding."""
-    forecasts = [getattr(event, "forecast", "") for event in timeline.events[-1:]]
-    verdict = f"graphlab found no autograd fault{' in what it saw' if timeline.notices else ''}."
+    """What to say of a trace with no finding and no warning."""
+    if forecast := "".join(getattr(event, "forecast", "") for event in timeline.events[-1:]):
+        return forecast
     if not timeline.backward_count:
-        verdict = "graphlab saw no backward call."
-    return "".join(forecasts) or " ".join((verdict, *mixed_gradients(timeline)))
+        return "graphlab saw no backward call."
+    verdict = f"graphlab found no autograd fault{' in what it saw' if timeline.notices else ''}."
+    return f"{verdict} {what_was_checked(timeline)}"
 
 
-def mixed_gradients(timeline: Timeline) -> list[str]:
-    """These break no rule of autograd, but they are how a gradient leaks or lingers."""
-    remarks = {}
-    used: set[object] = set()
-    for step in (event for event in timeline.events if isinstance(event, Step)):
-        for gradient in step.gradients:
-            lines = dict.fromkeys(str(feed.place) for feed in gradient.fed_by if feed.place)
-            name = step.name or step.action
-            feeds = {(gradient.leaf, feed) for feed in gradient.fed_by if feed.place}
-            if not used.isdisjoint(feeds):
-                remarks[name] = f"{name} used gradients again that were not zeroed after a step."
-            elif len(lines) > 1:
-                remarks[name] = f"{name} used the sum of the gradients from {' and '.join(lines)}."
-            used |= feeds
-    return [*remarks.values(), "graphlab.compare can measure if that is right."] if remarks else []
+def what_was_checked(timeline: Timeline) -> str:
+    calls, steps = counted(timeline.backward_count, "backward call"), timeline.step_count
+    if not (timeline.ruled_out or timeline.silenced):
+        return f"No saved tensor was spoiled in {calls}."
+    *first, last = "no saved tensor was spoiled", *timeline.ruled_out
+    span = f"{calls} and {counted(steps, 'step')}" if steps else calls
+    sentences = [f"In {span}, {', '.join(first)}{', and ' if first else ''}{last}."]
+    if not steps:
+        sentences.append("Nothing was stepped, so what training does with them was not checked.")
+    if timeline.silenced:
+        sentences.append(f"Silenced: {', '.join(timeline.silenced)}.")
+    return " ".join(sentences)
 
 
-def explain_finding(finding: Finding) -> str:
+def announcement(warning: Finding) -> str:
+    """One line, for while the program still runs."""
+    place = warning.culprit
+    return f"{warning.headline}{f' It began at {place}: {place.text}' if place else ''}"
+
+
+def explain_finding(finding: Finding, label: str = "") -> str:
     rows = [(beat.role, str(beat.place or "unknown"), _code(beat)) for beat in finding.story]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     story = []
@@ -56,7 +61,13 @@ def explain_finding(finding: Finding) -> str:
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
         story.append(f"  {'  '.join(cells)}  {beat.note}")
         story += [f"  {'':{widths[0]}}    {line}" for line in context(beat, finding)]
-    head = filter(None, (finding.headline, _wrapped(" ".join((*finding.notes, *repeats(finding))))))
+    head = filter(
+        None,
+        (
+            _wrapped(label + finding.headline) if label else finding.headline,
+            _wrapped(" ".join((*finding.notes, *repeats(finding)))),
+        ),
+    )
     return "\n\n".join(
         ("\n".join(head), "\n".join(story), "\n".join(map(_wrapped, finding.advice)))
     )
@@ -78,7 +89,8 @@ def context(beat: Beat, finding: Finding) -> list[str]:
 
 
 def repeats(finding: Finding) -> list[str]:
-    return [f"This happened {finding.count} times."] if finding.count > 1 else []
+    is_told = re.search(rf"\b{finding.count:,} (of|step|backward)", finding.headline)
+    return [f"This happened {finding.count} times."] if finding.count > 1 and not is_told else []
 
 
 def _code(beat: Beat) -> str:

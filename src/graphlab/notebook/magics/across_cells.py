@@ -14,23 +14,25 @@ from graphlab.trace.timeline import Timeline
 class AcrossCells:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording
-        self._shown: dict[Finding, int] = {}  # each fault's count when it was last shown
+        self._shown: dict[object, int] = {}  # each fault's count when it was last shown
 
     def news(self, error: BaseException | None = None) -> Trace | None:
         """The trace with only the faults that happened since the last call, if there are any."""
+        self.recording.review()
         if explained := self.recording.finding_for(error):
-            self._shown.pop(explained, None)
+            self._shown.pop(explained.identity, None)
         part = self._copy()
         part.findings = [each for each in part.findings if self._is_new(each)]
         part.warnings = [each for each in part.warnings if self._is_new(each)]
-        self._shown |= {each: each.count for each in part.faults}
+        self._shown |= {each.identity: each.count for each in part.faults}
         hint_if_late(part)
         return Trace(part) if part.faults else None
 
     def pass_over(self, kinds: Container[str]) -> None:
         """Take the new faults of these kinds as shown, as `%%graphlab` has shown its own."""
+        self.recording.review()
         faults = self.recording.timeline.faults
-        self._shown |= {each: each.count for each in faults if each.kind in kinds}
+        self._shown |= {each.identity: each.count for each in faults if each.kind in kinds}
 
     def whole(self) -> Trace:
         whole = self._copy()
@@ -42,7 +44,7 @@ class AcrossCells:
         return Trace(whole)
 
     def _is_new(self, fault: Finding) -> bool:
-        return fault.count != self._shown.get(fault)
+        return fault.count != self._shown.get(fault.identity)
 
     def _copy(self) -> Timeline:
         """One that can be given other faults and notices than the user's own trace has."""

@@ -19,7 +19,7 @@ from graphlab.recorder.state.tensors import base_of, graph_holder, tensors_in
 from graphlab.trace.events import Cut
 
 _ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__"}
-_DETACHES = {"detach", "data", "data =", "detach_copy"}
+_DETACHES = {"detach", "data", "data =", "detach_copy", "nn.Parameter"}
 _COPIES = {"tensor", "new_tensor", "as_tensor", "asarray"}
 _CONSTANTS = {"zeros", "ones", "full", "new_zeros", "new_ones", "new_full"}
 _NEW_FROM_SHAPE = {"new", "new_zeros", "new_ones", "new_full", "new_empty"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from graphlab.recorder.fast_path.notes import Dropped, Note
-from graphlab.recorder.state.nodes import TAG, held_edges, start_of
+from graphlab.recorder.state.nodes import TAG, Round, held_edges, start_of
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.trace.places import Moment
 
@@ -34,12 +34,12 @@ class NotedGraph:
             for node in nodes:
                 held_edges(node)
 
-    def drop(self, notes: list[Note], backward: Moment) -> list[Note]:
+    def drop(self, notes: list[Note], backward: Moment, round: Round) -> list[Note]:
         """Tag the nodes as freed, and return the notes that a graph beside them still needs.
 
         In a GAN that is the generator's forward, which outlives the discriminator's backward.
         """
-        dropped = Dropped(notes, backward)
+        dropped = Dropped(notes, backward, round)
         for node in self.nodes:
             node.metadata[TAG] = dropped
         alive = []
@@ -52,7 +52,7 @@ class NotedGraph:
                 if TAG in fn.metadata:
                     continue
                 if note.action in _SELECTIONS and _only_selects(fn):
-                    fn.metadata[TAG] = Dropped(notes, None)
+                    fn.metadata[TAG] = Dropped(notes, None, round)
                 else:
                     alive.append(fn)
         if not alive:

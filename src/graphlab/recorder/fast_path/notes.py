@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphlab.recorder.call import Call
 from graphlab.recorder.cuts.trails import Trail
 from graphlab.recorder.source.assignments import Assignments
-from graphlab.recorder.state.nodes import TAG, Graph, Origin
+from graphlab.recorder.state.nodes import TAG, Graph, Origin, Round
 from graphlab.recorder.state.storages import tick
 from graphlab.recorder.torch_internals.autograd import AutogradNode, tensor_ref
 from graphlab.trace.events import Op
@@ -29,11 +29,11 @@ class Note:
 class Dropped:
     """Tags the nodes of a round that was never copied, in case one of them is met again."""
 
-    __slots__ = ("backward", "notes")
+    __slots__ = ("backward", "notes", "round")
     owner = None
 
-    def __init__(self, notes: list[Note], backward: Moment | None) -> None:
-        self.notes, self.backward = notes, backward
+    def __init__(self, notes: list[Note], backward: Moment | None, round: Round) -> None:
+        self.notes, self.backward, self.round = notes, backward, round
 
     def recall(self, node: Node) -> None:
         node.first_run = node.freed = self.backward

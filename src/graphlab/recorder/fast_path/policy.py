@@ -189,7 +189,7 @@ class FastPath:
 
     def drop_round(self, graph: NotedGraph, backward: Moment) -> None:
         """A backward through a noted graph has succeeded."""
-        notes, held = graph.drop(self._notes, backward), []
+        notes, held = graph.drop(self._notes, backward, self._graph.round), []
         if notes:
             held = [event for event in self._held if event.time > notes[0].time]
         self._waited = self._waited + 1 if notes and notes[0] is self._notes[0] else 0

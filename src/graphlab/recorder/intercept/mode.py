@@ -72,6 +72,10 @@ class Mode(TorchFunctionMode):
         if kind is not _PLAIN or writes or step:
             for each in self.hand_updates:
                 func = partial(each.run, call, func)
+            if kind is Kind.GRAD_READ:
+                if not step:
+                    guard.run(self._attributes.read_grad, call)
+                return func(*args)
             if kind is Kind.BACKWARD:  # observed where it enters the engine
                 self.thread.following += 1  # so that the mode is put on again for hooks
                 try:

@@ -11,6 +11,7 @@ from graphlab.recorder.intercept import steps
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.patching import Undo
 from graphlab.recorder.observe.optimizers import Steps, is_torchs
+from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.torch_internals import autograd
 
 _INTERRUPTED = (
@@ -25,6 +26,7 @@ class RecordedSteps:
     mode: Mode
     observer: Steps
     compiled: CompiledCalls
+    ledger: Ledger
 
     def install(self) -> Undo:
         return steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
@@ -36,6 +38,7 @@ class RecordedSteps:
             call.on_end.append(resume := partial(self._resume, call, autograd.mode_count()))
             resume.keywords["above"] = self.mode.take_off()
         self.observer.zero_grad(call.optimizer, call.frame)
+        self.ledger.zero_grad(call.optimizer, call.variables["set_to_none"], call.frame)
 
     def _step(self, call: steps.OptimizerCall) -> None:
         if self.compiled.thread.entry:
@@ -54,10 +57,19 @@ class RecordedSteps:
         if runs_users_code:
             self.mode.put_on(above)
         is_mode_on = runs_users_code and above is not None
+        if call.outer is None:  # else it is part of a wrapper's step
+            if any(map(callable, arguments)):  # a closure has yet to compute the gradients
+                call.on_end.append(partial(self.guard.run, self._after_closure, call))
+            else:
+                self.ledger.step(optimizer, call.frame)
         if step := self.observer.begin(optimizer, is_mode_on, call.frame):
             call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
             call.on_end.append(partial(setattr, thread, "step", thread.step))
             thread.step = step
+
+    def _after_closure(self, call: steps.OptimizerCall) -> None:
+        if not call.failed:
+            self.ledger.step(call.optimizer, call.frame)
 
     def _resume(self, call: steps.OptimizerCall, modes: int, above: int | None = 0) -> None:
         """Put the mode back if it is missing. Arranged first, as an interrupt can hit anywhere."""

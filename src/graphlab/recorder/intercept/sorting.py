@@ -47,6 +47,8 @@ def classify(function: Callable[..., Any]) -> tuple[str, Kind]:
     if name in ("__get__", "__set__", "__delete__"):
         attribute = getattr(getattr(function, "__self__", None), "__name__", "")
         if name == "__get__":
+            if attribute == "grad":
+                return attribute, Kind.GRAD_READ
             return attribute, Kind.PLAIN if attribute in _TENSOR_ATTRIBUTES else Kind.QUIET
         is_watched = name == "__set__" and attribute in _ATTRIBUTE_SETTERS
         return f"{attribute} =", Kind.ATTRIBUTE if is_watched else Kind.QUIET

@@ -11,6 +11,7 @@ from torch import Tensor
 from graphlab.recorder.call import Call
 from graphlab.recorder.cuts.cutting import Cutting
 from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.names import Names, name_memory
 from graphlab.recorder.state.leaves import Leaves
@@ -29,6 +30,10 @@ class Attributes:
     fast_path: FastPath
     writes: Writes
     cutting: Cutting
+    ledger: Ledger
+
+    def read_grad(self, call: Call) -> None:
+        self.ledger.read(call.args[0], call.frame.f_globals.get("__name__", ""))
 
     def before(self, call: Call) -> Callable[[], None] | None:
         """Observe what must be seen first, and return what is left to do if the call succeeds."""
@@ -36,6 +41,7 @@ class Attributes:
         if autograd.in_transform() or not isinstance(tensor, Tensor):
             return None
         if action == "grad =":
+            self.ledger.assigned(tensor, call.args[1], call.frame)
             if call.args[1] is not None and (leaf := self.leaves.known(tensor)):
                 leaf.feeds = (Moment(tick(), self.names.locate(call.frame)[0].place, None),)
             return None
@@ -64,9 +70,11 @@ class Attributes:
             leaf.describe(tensor)
         if new is None:
             return
+        site, module = self.names.locate(call.frame)
+        old.last_write = write = Write(
+            tick(), site.place, call.action, old.buffer, None, None, "data"
+        )
         if old.watches:
-            site, module = self.names.locate(call.frame)
-            write = Write(tick(), site.place, call.action, old.buffer, None, None, "data")
             self.watches.after_write(old, write)
             self.writes.name(tensor, write, site, call.frame)
             self.fast_path.emit(Op(write.time, site.place, write.action, module, writes=(write,)))

@@ -20,6 +20,8 @@ from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.gradients import Feeds, cut_off
 from graphlab.recorder.observe.node_hooks import NodeHooks
+from graphlab.recorder.observe.optimizers import Steps
+from graphlab.recorder.observe.training.observer import Running, Training
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.source.names import Names
@@ -50,6 +52,7 @@ class Pass:
     noted: NotedGraph | None  # its graph, for as long as that is not copied
     compiled: Sequence[Node] = ()
     wanted: Container[Node] = frozenset()
+    training: Running | None = None
 
     def plan(self) -> None:
         """Work out from the records which nodes the engine will run."""
@@ -82,6 +85,8 @@ class Backwards:
     cuts: Cuts
     fast_path: FastPath
     errors: Errors
+    steps: Steps
+    training: Training
     running: list[Pass]  # in any thread
     listeners: Listeners
 
@@ -118,6 +123,13 @@ class Backwards:
 
     def start(self, this: Pass) -> None:
         """Put hooks on the nodes that need them."""
+        event, training = this.event, self.training
+        if event.action == "grad":
+            this.training = training.before_grad(event, this.outputs, this.inputs)
+        else:
+            this.training = training.before_backward(event, this.outputs, this.feeds.reached())
+            if event.nested:
+                this.training = self.running[-1].training
         frames.backward_calls.append((this.frame, this.event.nested))
         self.running.append(this)
         if self.watches.fingerprinted:
@@ -131,11 +143,23 @@ class Backwards:
     def close(self, this: Pass) -> None:
         """Undo `start`. This must happen even if the recorder has stood aside."""
         this.hooks.remove()
+        if not this.event.nested:
+            self.training.close()
         if this in self.running:
             self.running.remove(this)
             frames.backward_calls.remove((this.frame, this.event.nested))
 
     def finish(self, this: Pass, results: Any, error: BaseException | None) -> None:
+        self._record(this, results, error)
+        if this.training is None or error is not None:
+            return
+        if this.event.action == "grad":
+            self.training.after_grad(this.training, this.inputs, results)
+        else:
+            is_in_a_step = self.steps.thread.step is not None
+            self.training.after_backward(this.training, this.event, this.feeds.fed, is_in_a_step)
+
+    def _record(self, this: Pass, results: Any, error: BaseException | None) -> None:
         event, moment = this.event, this.moment
         if this.noted is not None and error is None:
             self.graph.last_backward = moment.time = event.time = tick()

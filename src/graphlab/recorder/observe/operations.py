@@ -12,6 +12,7 @@ from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.intercept.sorting import declared_targets, is_mere_lookup
 from graphlab.recorder.observe.new_nodes import NewNodes
 from graphlab.recorder.observe.optimizers import Steps
+from graphlab.recorder.observe.training.births import WATCHED, Births
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.state.nodes import Graph, Origin
@@ -30,6 +31,7 @@ class Operations:
     new_nodes: NewNodes
     cutting: Cutting
     steps: Steps
+    births: Births
 
     def before(self, call: Call) -> None:
         """Fill in what `call` is about to write to, and get ready to tell what that changed."""
@@ -71,6 +73,9 @@ class Operations:
                 call.targets = [each for each in call.targets if version_of(each[0]) != each[1]]
         elif made_nodes:
             call.site, call.module = self.names.locate(call.frame)
+
+        if call.action in WATCHED or call.kind is Kind.CUSTOM:
+            self.births.after_call(call)
 
         must_copy = made_nodes and not self.fast_path.note(call)
         if must_copy or call.targets:

@@ -10,7 +10,14 @@ from torch import Tensor
 
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Site, Sites
-from graphlab.recorder.source.variables import Found, joined, members, named_modules, survey
+from graphlab.recorder.source.variables import (
+    Found,
+    is_training,
+    joined,
+    members,
+    named_modules,
+    survey,
+)
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import memory_of
 from graphlab.recorder.state.tensors import shape_of
@@ -71,6 +78,9 @@ class Names:
         self._leaves.unnamed = False
         return found
 
+    def modules_in_eval_mode(self) -> set[Module]:
+        return {record for module, record in self._modules.items() if not is_training(module)}
+
     def name_subject(self, failure: Failure, tensor: Tensor, found: list[Found]) -> None:
         """Say which tensor an error is about."""
         leaf = self._leaves.known(tensor)
@@ -111,7 +121,8 @@ class Names:
         for role, tensors in (("parameter", parameters), ("buffer", buffers)):
             for key, tensor in tensors.items():
                 name = joined(record.path or record.kind, key)
-                if tensor.requires_grad and tensor._base is None and tensor.is_leaf:
+                is_trained = tensor.requires_grad or self._leaves.known(tensor)
+                if is_trained and tensor._base is None and tensor.is_leaf:
                     node = self._leaves.of(tensor).node
                     if node.module is not None:
                         continue  # named already, here or where it is tied

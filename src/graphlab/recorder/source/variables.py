@@ -29,6 +29,7 @@ _MAX_DEPTH = 3  # `self.nets["critic"]` is two levels deep
 _FULL_CONTAINERS = 80  # a search gives up after as many objects as these would hold
 _WANTED = (Tensor, nn.Module, torch.optim.Optimizer)
 _BARREN = (str, bytes, int, float, type, type(None), ModuleType, FunctionType, MethodType)
+_SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
 _PLAIN_KEYS = (str, int, float, bool, type(None))
 _SHELL_NAMES = {"In", "Out", "exit", "quit"}
 _mro, _namespace = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__
@@ -46,7 +47,7 @@ class Found(NamedTuple):
         return issubclass(type(self.value), kind)
 
 
-def survey(user_frames: list[FrameType]) -> list[Found]:
+def survey(user_frames: list[FrameType], depth: int = _MAX_DEPTH) -> list[Found]:
     """Everything of interest near the variables of these frames, given from the inside out."""
     loops = [frames.loop_variables(frame.f_code) for frame in user_frames]
     scopes = list(zip(frames.variables_of_each(user_frames), loops, strict=True))
@@ -55,12 +56,13 @@ def survey(user_frames: list[FrameType]) -> list[Found]:
         if id(frame.f_globals) not in seen:
             seen.add(id(frame.f_globals))
             scopes.append((frames.copy_of(frame.f_globals), frozenset()))
-    found = reachable(
+    variables_at_hand = (
         Found("" if name == "self" else name, value, scope, weak=name in looped or name == "self")
         for scope, (variables, looped) in enumerate(scopes)
         for name, value in variables.items()
         if name[:1].isalpha() and name not in _SHELL_NAMES
     )
+    found = reachable(variables_at_hand, depth=depth)
     # After `step(**parts)`, `parts['critic']` is better known as `critic`.
     bare = {(id(item.value), f"[{item.name!r}]") for item in found if item.depth == 0}
     return [
@@ -68,7 +70,9 @@ def survey(user_frames: list[FrameType]) -> list[Found]:
     ]
 
 
-def reachable(variables: Iterable[Found], breadth: int = 64) -> list[Found]:
+def reachable(
+    variables: Iterable[Found], breadth: int = 64, depth: int = _MAX_DEPTH
+) -> list[Found]:
     """What lies within a few attributes or indices of `variables`, nearest first.
 
     Of each list or dictionary, only the first `breadth` items are read.
@@ -80,7 +84,7 @@ def reachable(variables: Iterable[Found], breadth: int = 64) -> list[Found]:
         item = queue.popleft()
         if issubclass(type(item.value), _WANTED):
             found.append(item)
-        if item.depth < _MAX_DEPTH and len(queue) < limit:
+        if item.depth < depth and len(queue) < limit:
             queue.extend(
                 Found(name, value, item.scope, item.depth + 1, item.weak, is_child)
                 for name, value, is_child in _contents(item.name, item.value, breadth)
@@ -95,6 +99,10 @@ def members(module: nn.Module) -> modules.Members:
     if (inner := attributes.get(modules.TRACED_INNER)) is not None:
         attributes = _attributes(inner)
     return modules.members(attributes)
+
+
+def is_training(module: nn.Module) -> bool:
+    return _attributes(module).get("training") is not False
 
 
 def named_modules(root: nn.Module, name: str = "") -> list[tuple[str, nn.Module]]:
@@ -127,9 +135,9 @@ def _contents(name: str, value: Any, breadth: int) -> Iterator[tuple[str, Any, b
     kind = type(value)
     if issubclass(kind, (*_BARREN, Tensor, torch.optim.Optimizer)):
         return
-    if issubclass(kind, (list, tuple)):
-        items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)
-        for index, item in enumerate(islice(items, breadth)):
+    if issubclass(kind, _SEQUENCES):
+        items = next(each for each in _SEQUENCES if issubclass(kind, each)).__iter__(value)
+        for index, item in enumerate(list(islice(items, breadth))):
             yield f"{name}[{index}]", item, False
     elif issubclass(kind, dict):
         for index, (key, item) in enumerate(list(islice(dict.items(value), breadth))):

@@ -9,18 +9,20 @@ from graphlab.recorder.state.tensors import label, shape_of
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals.autograd import tensor_ref
 from graphlab.trace.graph import LEAF, Node
+from graphlab.trace.light_events import Parameter
 from graphlab.trace.places import UNOBSERVED, Moment
 
 _FEEDS_REMEMBERED = 256
 
 
 class Leaf:
-    __slots__ = ("feeds", "node", "ref")
+    __slots__ = ("feeds", "node", "parameter", "ref")
 
     def __init__(self, tensor: Tensor) -> None:
         self.ref = tensor_ref(tensor)
         self.node = Node(LEAF, -1, tick(), None)
         self.feeds: tuple[Moment, ...] = ()
+        self.parameter: Parameter | None = None
         self.describe(tensor)
 
     def describe(self, tensor: Tensor) -> None:

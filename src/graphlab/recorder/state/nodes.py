@@ -45,13 +45,23 @@ class Origin:
     joined: tuple[Node, ...] = ()  # nodes that it builds on, from before the latest backward
 
 
+class Round:
+    """The tags of one round's nodes all hold one of these, so it lives while any of them does."""
+
+    __slots__ = ("__weakref__", "began")
+
+    def __init__(self, began: int) -> None:
+        self.began = began
+
+
 class Tag:
     """Lives in a node's metadata, and so dies with the node."""
 
-    __slots__ = ("__weakref__", "cuts", "node", "owner")
+    __slots__ = ("__weakref__", "cuts", "node", "owner", "round")
 
-    def __init__(self, node: Node, owner: object, cuts: tuple[Trail, ...]) -> None:
+    def __init__(self, node: Node, owner: object, cuts: tuple[Trail, ...], round: Round) -> None:
         self.node = node
+        self.round = round
         self.owner = owner
         self.cuts = cuts
 
@@ -75,6 +85,7 @@ class Graph:
         self.saves = SaveReader(watches)
         self.has_regions = False
         self.last_backward = 0
+        self.round = Round(0)
         # Calls whose nodes could not be read as they were made: compiled code, torch.func.
         self.spans: deque[Origin] = deque(maxlen=_SPANS_REMEMBERED)
         self._late: list[Origin] = []
@@ -201,7 +212,7 @@ class Graph:
             _describe_output(node, fn)
             at_hand = origin.outputs if origin and origin.outputs else at_hand
             watches = self.saves.read(fn, node, False, True, at_hand)
-        tag = metadata[TAG] = Tag(node, self._owner, origin.cuts if origin else ())
+        tag = metadata[TAG] = Tag(node, self._owner, origin.cuts if origin else (), self.round)
         if watches:
             self.hold(tag, watches)
         if node.kind == "CompiledFunctionBackward":

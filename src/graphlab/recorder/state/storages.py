@@ -29,6 +29,7 @@ class Memory:
     __slots__ = (
         "buffer",
         "exposed",
+        "last_write",
         "parts",
         "split_at",
         "watches",
@@ -41,6 +42,7 @@ class Memory:
         self.exposed = exposed  # to writes that torch never sees, as through NumPy
         self.watches: dict[Watch, None] = {}  # the unspoiled saved tensors that live here
         self.writes: deque[Write] | None = None  # the latest that moved the version counter
+        self.last_write: Write | None = None
         self.parts: dict[range, tuple[str, Shape]] | None = None  # parameters packed into it
         self.split_at = 0  # when views that may not be written to were last made of it
         self.zeroed_at = 0
@@ -194,7 +196,7 @@ class Watches:
 
     def after_write(self, memory: Memory, write: Write) -> bool:
         """Settle what `write` did to the tensors saved in `memory`. True if it may have hit one."""
-        counted = write.before != write.after
+        memory.last_write, counted = write, write.before != write.after
         if counted:
             if memory.writes is None:
                 memory.writes = deque(maxlen=_WRITES_REMEMBERED)

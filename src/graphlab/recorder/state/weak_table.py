@@ -38,6 +38,9 @@ class WeakTable(Generic[Value]):
         entry.key = id(key)
         self.entries[entry.key] = entry
 
+    def items(self) -> list[tuple[Any, Value]]:
+        return [(key, e.value) for e in list(self.entries.values()) if (key := e()) is not None]
+
     def discard(self, key: object) -> None:
         self.entries.pop(id(key), None)
 

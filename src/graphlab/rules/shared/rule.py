@@ -7,7 +7,14 @@ from typing import ClassVar
 
 from graphlab.trace.events import Backward, Failure, Op, Step
 from graphlab.trace.findings import Finding
-from graphlab.trace.light_events import BackwardRan, GradientsCleared, RunEnded, StepTaken
+from graphlab.trace.light_events import (
+    BackwardRan,
+    FinitenessChanged,
+    GradientsCleared,
+    GraphsPiled,
+    RunEnded,
+    StepTaken,
+)
 from graphlab.trace.timeline import Timeline
 
 
@@ -24,7 +31,12 @@ class Rule:
     sign: ClassVar[str] = ""  # what torch says, or what was seen
     blames: ClassVar[str] = ""  # which line is the culprit
 
-    report: Callable[[Finding], object]
+    # A warning's clause in the all-clear, as in "no gradient was applied twice".
+    rules_out: ClassVar[str] = ""
+    needs_steps: ClassVar[bool] = False  # it checks nothing in a run with no step
+    is_urgent: ClassVar[bool] = False  # its reports are printed at once
+
+    report: Callable[[Finding], Finding]  # returns the report that stands for it
     timeline: Timeline  # what has happened so far; rounds that were only noted are not in it
 
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
@@ -38,6 +50,10 @@ class Rule:
     def on_step(self, event: StepTaken) -> None: ...
 
     def on_zero_grad(self, event: GradientsCleared) -> None: ...
+
+    def on_finiteness(self, event: FinitenessChanged) -> None: ...
+
+    def on_pile(self, event: GraphsPiled) -> None: ...
 
     def on_end(self, event: RunEnded) -> None: ...
 

@@ -78,14 +78,13 @@ function jumpButton(store, beat) {
 }
 
 /** @param {Scene} scene */
-function allClear({ backwards, steps, remarks }) {
+function allClear({ backwards, steps, checked, silenced }) {
   if (steps.some((step) => step.error != null)) {
     return banner("warning", "?", "An error was raised, and graphlab found no cause that it knows.");
   }
   if (backwards) {
     // Only a comparison can say that a gradient is the intended one.
-    const words = `No saved tensor was spoiled in ${counted(backwards, "backward call")}.`;
-    return remarks.length ? banner("neutral", "●", [words, ...remarks].join(" ")) : banner("fine", "✓", words);
+    return silenced.length ? banner("neutral", "●", checked) : banner("fine", "✓", checked);
   }
   const looked = steps.some((step) => step.kind === "look");
   return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");

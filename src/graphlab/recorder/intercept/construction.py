@@ -1,0 +1,51 @@
+"""Seeing where the program makes its parameters and builds its optimizers."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from functools import wraps
+from types import FrameType
+from typing import Any
+
+from torch import Tensor
+from torch.nn import Parameter
+from torch.optim import Optimizer
+
+from graphlab.recorder.call import Call, Kind
+from graphlab.recorder.cuts.cutting import Cutting
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept.patching import Undo, replace
+from graphlab.recorder.observe.training.parameters import Registry
+from graphlab.recorder.torch_internals import autograd, compiler
+
+__tracebackhide__ = True  # IPython and pytest leave these frames out
+
+
+def install(guard: Guard, registry: Registry, cutting: Cutting) -> Iterator[Undo]:
+    new, add_param_group = Parameter.__new__, Optimizer.add_param_group
+
+    def made(parameter: Tensor, data: object, frame: FrameType) -> None:
+        if type(parameter) is not Parameter or autograd.in_transform() or compiler.tracing():
+            return
+        is_wrapped = isinstance(data, Tensor) and not data.is_leaf
+        registry.made(parameter, is_wrapped, frame)
+        if isinstance(data, Tensor) and is_wrapped:
+            call = Call(new, "nn.Parameter", Kind.PLAIN, (data,), None, frame)
+            cutting.follow(call, call.action, [data], [parameter])
+
+    @compiler.never_compile
+    @wraps(new)
+    def watched_new(cls: type[Parameter], data: Any = None, requires_grad: bool = True) -> Tensor:
+        parameter: Tensor = new(cls, data, requires_grad)
+        guard.run(made, parameter, data, sys._getframe(1))
+        return parameter
+
+    @compiler.never_compile
+    @wraps(add_param_group)
+    def watched_add(self: Optimizer, param_group: dict[str, Any]) -> None:
+        add_param_group(self, param_group)
+        guard.run(registry.built, self, sys._getframe(1))
+
+    yield replace(Parameter, "__new__", staticmethod(watched_new))
+    yield replace(Optimizer, "add_param_group", watched_add)

@@ -1,0 +1,1 @@
+"""Observing what training does with gradients, in every round, and telling it in light events."""

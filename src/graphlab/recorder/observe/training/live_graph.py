@@ -1,0 +1,53 @@
+"""Reading torch's own graph, for the rare rounds that deserve a closer look."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from torch import Tensor
+
+from graphlab.recorder.state.nodes import held_edges
+from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.autograd import AutogradNode
+
+
+def parents_of(node: AutogradNode) -> list[AutogradNode]:
+    """With None for each input that takes no gradient."""
+    if type(node) is autograd.AccumulateGrad:
+        return []
+    return [parent for parent, _ in held_edges(node)]
+
+
+def kind_of(node: AutogradNode) -> str:
+    """`Mul` for a `MulBackward0`."""
+    return type(node).__name__.partition("Backward")[0]
+
+
+def behind(
+    roots: Iterable[AutogradNode], stops_at: Callable[[AutogradNode], bool] | None = None
+) -> list[AutogradNode]:
+    """Every node that `roots` lead to, each after all of its parents."""
+    ordered: list[AutogradNode] = []
+    entered = {None}
+    stack = [(root, False) for root in roots]
+    while stack:
+        node, parents_done = stack.pop()
+        if parents_done:
+            ordered.append(node)
+        elif node not in entered:
+            entered.add(node)
+            stack.append((node, True))
+            if not (stops_at and stops_at(node)):
+                stack.extend((parent, False) for parent in parents_of(node))
+    return ordered
+
+
+def saved_by(node: AutogradNode) -> Iterator[tuple[str, Tensor]]:
+    """Each tensor that `node` still holds and shows, with the node's name for it."""
+    for slot, raw_name in autograd.saved_slots(type(node)):
+        with suppress(RuntimeError):  # it has been freed
+            contents = autograd.peek(node, slot, raw_name, maybe_packed=True)
+            for each in contents if type(contents) is tuple else (contents,):
+                if isinstance(each, Tensor):
+                    yield slot, each

@@ -1,0 +1,125 @@
+"""The records of parameters and optimizers, and where the program made them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from types import FrameType
+
+import torch
+from torch import Tensor
+
+from graphlab.recorder.source.names import Names
+from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.state.leaves import Leaf, Leaves
+from graphlab.recorder.state.storages import Memory, memory_of, tick
+from graphlab.recorder.state.weak_table import WeakTable
+from graphlab.trace.light_events import Optimizer, Parameter
+from graphlab.trace.places import Place
+
+
+@dataclass(slots=True)
+class Held:
+    """What an optimizer holds, in the order of its groups."""
+
+    record: Optimizer
+    parameters: list[Parameter] = field(default_factory=list)
+    identities: list[int] = field(default_factory=list)
+
+
+class Registry:
+    def __init__(self, sites: Sites, names: Names, leaves: Leaves) -> None:
+        self._sites, self._names, self._leaves = sites, names, leaves
+        self._optimizers: WeakTable[Held] = WeakTable()
+        self._origins: WeakTable[tuple[Place | None, bool]] = WeakTable()
+        # How each parameter stood when training first met it, for as long as nothing updates it.
+        self._unchanged: dict[Parameter, tuple[Memory | None, int, int]] = {}
+        self._next_review = 256
+
+    def parameter(self, leaf: Leaf) -> Parameter:
+        if leaf.parameter is None:
+            tensor = leaf.ref()
+            leaf.parameter = Parameter(leaf.node, isinstance(tensor, torch.nn.Parameter))
+            if origin := self._origins.get(tensor):
+                leaf.parameter.made, leaf.parameter.is_wrapped = origin
+        return leaf.parameter
+
+    def of_tensor(self, tensor: object) -> Parameter | None:
+        leaf = self._leaves.known(tensor) if isinstance(tensor, Tensor) else None
+        return None if leaf is None else self.parameter(leaf)
+
+    def is_weight(self, tensor: object) -> bool:
+        return (parameter := self.of_tensor(tensor)) is not None and parameter.is_weight
+
+    def tensor(self, parameter: Parameter) -> Tensor | None:
+        leaf = self._leaves.by_node.get(parameter.node)
+        return None if leaf is None else leaf.ref()
+
+    def made(self, parameter: Tensor, is_wrapped: bool, frame: FrameType) -> None:
+        self._origins.put(parameter, (self._sites.here(frame)[0].place, is_wrapped))
+
+    def built(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        record = self.held_by(optimizer)[0].record
+        record.built = record.built or self._sites.here(frame)[0].place
+
+    def held_by(self, optimizer: torch.optim.Optimizer) -> tuple[Held, list[Tensor]]:
+        held = self._optimizers.get(optimizer)
+        if held is None:
+            held = Held(Optimizer(type(optimizer).__name__))
+            self._optimizers.put(optimizer, held)
+        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        identities = [*map(id, tensors)]
+        record = held.record
+        if identities != held.identities:
+            held.identities = identities
+            held.parameters = [self.parameter(self._leaves.of(tensor)) for tensor in tensors]
+            record.parameters = frozenset(held.parameters)
+            for parameter in held.parameters:
+                parameter.is_weight = True
+                if record not in parameter.optimizers:
+                    parameter.optimizers = (*parameter.optimizers[-7:], record)
+        record.is_in_use = True
+        return held, tensors
+
+    def name(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+        if self._names.optimizers.get(optimizer) is None:
+            self._names.search_from(frame, self._sites.here(frame)[0])
+        self.find_optimizers()
+
+    def clear(self) -> None:
+        self._origins.clear()
+
+    def watch(self, parameters: Iterable[Parameter]) -> None:
+        """From now on, a write to one of these counts as an update."""
+        for parameter in parameters:
+            if parameter.was_updated or parameter in self._unchanged:
+                continue
+            if (tensor := self.tensor(parameter)) is not None:
+                self._unchanged[parameter] = memory_of(tensor), tensor._version, tick()
+        if len(self._unchanged) > self._next_review:
+            self._find_updates()
+
+    def review(self) -> None:
+        self._find_updates()
+        self.find_optimizers()
+
+    def find_optimizers(self) -> None:
+        """Name them, and take in those that exist but that this recording has not seen used."""
+        for optimizer, name in self._names.optimizers.items():
+            held = self._optimizers.get(optimizer)
+            if held is not None:
+                held.record.name = name
+            elif "param_groups" in vars(optimizer):
+                self.held_by(optimizer)[0].record.is_in_use = False
+
+    def _find_updates(self) -> None:
+        for parameter, (memory, version, time) in list(self._unchanged.items()):
+            tensor = self.tensor(parameter)
+            write = memory.last_write if memory else None
+            if (write is not None and write.time > time) or (
+                tensor is not None and tensor._version != version
+            ):
+                parameter.was_updated = True
+            if parameter.was_updated or tensor is None:
+                del self._unchanged[parameter]
+        self._next_review = 2 * len(self._unchanged) + 256

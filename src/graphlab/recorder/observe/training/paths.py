@@ -1,0 +1,163 @@
+"""Working out how a loss leads to parameters. It is done once for each line and reach."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+from torch import Tensor
+
+from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.observe.training.live_graph import behind, kind_of, parents_of
+from graphlab.recorder.observe.training.parameters import Registry
+from graphlab.recorder.source.names import Names
+from graphlab.recorder.state.nodes import Graph, start_of
+from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.autograd import AutogradNode
+from graphlab.trace.events import Cut
+from graphlab.trace.graph import ancestry
+from graphlab.trace.light_events import Parameter, Parameters, Paths, Term
+
+Item = TypeVar("Item")
+_SUMS = {"Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "ToCopy", "View", "Squeeze"}
+_SCALINGS = {"Mul", "Div"}
+_PRODUCTS = {"Addmm", "Mm", "Bmm", "Mv", "Addmv", "Linear", "Matmul", "Convolution"}
+_WHOLE_LAYERS = ("Embedding", "Compiled", "Checkpoint", "MkldnnRnn", "CudnnRnn")
+
+
+@dataclass(slots=True)
+class _Behind:
+    """What lies behind one node. Sets are bit masks, since a graph may have many nodes."""
+
+    parameters: int = 0
+    runs_a_layer: bool = False
+    passes: int = 0
+    weighs: int = 0
+
+
+class Survey:
+    """One pass over a graph, from its leaves to its roots."""
+
+    def __init__(self, roots: Sequence[AutogradNode], graph: Graph, registry: Registry) -> None:
+        self._roots = roots
+        self._parameters: list[Parameter] = []
+        self._pairs: dict[tuple[int, int], int] = {}  # of sets of parameters, each with its bit
+        self._behind: dict[AutogradNode, _Behind] = {}
+        self._layers: set[AutogradNode] = set()  # the nodes that apply weights to data
+        self.nodes = behind(roots)
+        for node in self.nodes:
+            if type(node) is not autograd.AccumulateGrad:
+                self._behind[node] = self._joined(node)
+                continue
+            parameter = registry.parameter(graph.leaves.of(node.variable))
+            self._behind[node] = _Behind(1 << len(self._parameters), not parameter.is_weight)
+            self._parameters.append(parameter)
+
+    def output_layers(self) -> list[AutogradNode]:
+        """The layers that lie nearest to the loss."""
+        nearest = behind(self._roots, self._layers.__contains__)
+        return [node for node in nearest if node in self._layers]
+
+    def terms(self) -> tuple[Term, ...]:
+        summands = (self._behind[node] for node in behind(self._roots, _is_term) if _is_term(node))
+        distinct = {
+            (each.parameters, each.runs_a_layer, each.passes, each.weighs) for each in summands
+        }
+        members = cache(lambda mask: frozenset(_members(mask, self._parameters)))
+        pairs = [(members(first), members(second)) for first, second in self._pairs]
+        return tuple(
+            Term(members(reach), runs, (*_members(passes, pairs),), (*_members(weighs, pairs),))
+            for reach, runs, passes, weighs in distinct
+        )
+
+    def _joined(self, node: AutogradNode) -> _Behind:
+        parents, kind = parents_of(node), kind_of(node)
+        joined, weights, upstream = _Behind(), 0, 0
+        for each in (self._behind[parent] for parent in parents if parent is not None):
+            joined.parameters |= each.parameters
+            joined.passes |= each.passes
+            joined.weighs |= each.weighs
+            joined.runs_a_layer |= each.runs_a_layer
+            if each.runs_a_layer:
+                upstream |= each.parameters
+            else:
+                weights |= each.parameters
+        if (kind in _PRODUCTS and None in parents) or kind.startswith(_WHOLE_LAYERS):
+            joined.runs_a_layer = True
+        if weights and joined.runs_a_layer and not _is_penalty(node):
+            self._layers.add(node)
+            joined.passes |= self._bit(weights, upstream)
+        if kind == "Mul" and None not in parents and len(parents) == 2:
+            for first, second in (parents, parents[::-1]):
+                if _is_difference(first):
+                    sides = self._behind[first].parameters, self._behind[second].parameters
+                    joined.weighs |= self._bit(*sides)
+        return joined
+
+    def _bit(self, first: int, second: int) -> int:
+        return self._pairs.setdefault((first, second), 1 << len(self._pairs))
+
+
+@dataclass
+class PathFinder:
+    names: Names
+    graph: Graph
+    cuts: Cuts
+    registry: Registry
+
+    def paths(self, survey: Survey, outputs: Sequence[Tensor], reached: Parameters) -> Paths:
+        resting = self.names.modules_in_eval_mode()
+        in_eval_mode = frozenset(each for each in reached if each.node.module in resting)
+        return Paths(survey.terms(), tuple(self._cuts(survey, outputs, reached)), in_eval_mode)
+
+    def _cuts(
+        self, survey: Survey, outputs: Sequence[Tensor], reached: Parameters
+    ) -> Iterable[tuple[Cut, Parameters]]:
+        """The cuts whose results the loss is computed from, likeliest causes first."""
+        tags = filter(None, map(self.graph.tag_of, survey.nodes))
+        trails = [*(trail for tag in tags for trail in tag.cuts), *self.cuts.trails(outputs)]
+        direct = sorted(dict.fromkeys(trails), key=lambda trail: trail.discrete)
+        leaves, lines = self.graph.leaves.by_node, set()
+        for trail in (*direct, *self.cuts.open_escapes()):
+            line = id(trail.cut.place)
+            if line in lines or trail.cut.how == "frozen":
+                continue
+            lines.add(line)
+            found = (leaves.get(node) for node in ancestry(trail.sources) if not node.parents)
+            if kept_out := frozenset(map(self.registry.parameter, filter(None, found))) - reached:
+                yield trail.cut, kept_out
+
+
+def roots_of(outputs: Sequence[Tensor]) -> list[AutogradNode]:
+    return [root for root in map(start_of, outputs) if root is not None]
+
+
+def _members(mask: int, items: Sequence[Item]) -> list[Item]:
+    return [item for item, bit in zip(items, reversed(f"{mask:b}"), strict=False) if bit == "1"]
+
+
+def _is_term(node: AutogradNode) -> bool:
+    """Whether it does more than add up and scale what comes before it."""
+    kind = kind_of(node)
+    return not (kind in _SUMS or (kind in _SCALINGS and parents_of(node)[1:] in ([], [None])))
+
+
+def _is_penalty(node: AutogradNode) -> bool:
+    """In `loss + decay * weight.norm()` nothing passes through the weight."""
+    return kind_of(node) in ("Add", "Sub", "Stack") and _width(node) <= 1
+
+
+def _is_difference(node: AutogradNode) -> bool:
+    """Like an advantage, `returns - values`: one number for each example, perhaps normalised."""
+    if _width(node) > 1:
+        return False
+    nearby = behind([node], lambda each: kind_of(each) not in (*_SUMS, *_SCALINGS, "Select"))
+    return any(kind_of(each) in ("Sub", "Rsub") for each in nearby)
+
+
+def _width(node: AutogradNode) -> int:
+    """How many numbers its result has for each example."""
+    output = autograd.output_of(node)
+    return output.shape[-1] if output is not None and len(output.shape) > 1 else 1

@@ -1,0 +1,143 @@
+"""Noticing graphs that outlive their step, and finding the variable that keeps them."""
+
+from __future__ import annotations
+
+import re
+import sys
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.listeners import Listeners
+from graphlab.recorder.observe.training.live_graph import behind, parents_of, saved_by
+from graphlab.recorder.source import frames, variables
+from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.source.storing import line_that_stores
+from graphlab.recorder.state.nodes import TAG, Graph, Round, start_of
+from graphlab.recorder.state.storages import memory_of, tick
+from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode
+from graphlab.recorder.torch_internals.compiler import never_compile
+from graphlab.trace.light_events import GraphsPiled, Loss
+
+_A_PILE = 5  # graphs of one loss, each from another step
+_LARGEST_WINDOW = 100
+_DEPTH = 6  # `trainer.agent.memory.items[3][0]`
+_MAX_LOSSES = 1000
+
+
+@dataclass(slots=True)
+class _Pile:
+    rounds: set[weakref.ref[Round]] = field(default_factory=set)  # each removes itself
+    steps: int = -1  # how many had been taken at the latest one
+    next_look: int = _A_PILE
+    event: GraphsPiled | None = None
+    oldest: weakref.ref[Round] | None = None
+
+
+class Piles:
+    def __init__(
+        self, sites: Sites, graph: Graph, fast_path: FastPath, listeners: Listeners
+    ) -> None:
+        self._sites, self._graph, self._fast_path = sites, graph, fast_path
+        self._listeners = listeners
+        self._piles: dict[Loss, _Pile] = {}
+        self._needed: set[str] = set()  # the holders whose graphs some later backward ran
+
+    def after_backward(self, loss: Loss, steps: int) -> None:
+        pile = self._piles.get(loss)
+        if pile is None:
+            if len(self._piles) >= _MAX_LOSSES:
+                self._piles.clear()
+            pile = self._piles[loss] = _Pile()
+        if pile.steps != steps:  # accumulating over many calls for one step is no pile
+            pile.steps = steps
+            pile.rounds.add(weakref.ref(self._graph.round, pile.rounds.discard))
+        self._graph.round = Round(tick())
+        size = len(pile.rounds)
+        if pile.event is not None:
+            pile.event.most = max(pile.event.most, size)
+            if pile.oldest is not None and pile.oldest() is None:
+                pile.oldest = None
+                # It is a window, as in a deque with a maxlen, unless it was emptied all at once.
+                if pile.event.most - 1 <= size <= _LARGEST_WINDOW:
+                    pile.event.is_harmless = True
+        if size >= pile.next_look:
+            pile.next_look *= 4
+            if pile.event is None or pile.event.is_harmless:
+                self._look(loss, pile)
+
+    def _look(self, loss: Loss, pile: _Pile) -> None:
+        rounds = {each for ref in list(pile.rounds) if (each := ref()) is not None}
+        held = _rounds_behind(dict(self._tensors()), rounds)
+        # `history[0]` and `history[1]` are both in `history`.
+        holders: dict[str, list[str]] = {}
+        for name in held:
+            for end in (*(match.start() for match in re.finditer(r"\[", name)), len(name)):
+                holders.setdefault(name[:end], []).append(name)
+        counts = {
+            key: len({r for n in names for r in held[n][1]}) for key, names in holders.items()
+        }
+        holder = max(counts, key=lambda key: (counts[key], key.count("["), -len(key)), default=None)
+        if holder is None or counts[holder] < _A_PILE - 2 or holder in self._needed:
+            return
+        self._fast_path.catch_up()  # so that the nodes know their lines
+        roots = [held[name][0] for name in holders[holder]]
+        nodes = [node for node in behind(roots) if type(node) is not AccumulateGrad]
+        memories = {memory_of(tensor) for node in nodes for _, tensor in saved_by(node)}
+        nbytes = sum(each.buffer.nbytes for each in memories if each and not each.buffer.role)
+        is_chain = holder in held
+        if is_chain:
+            joins = (node for node in reversed(nodes) if _joins_graphs(node))
+            keeping = self._graph.capture(next(joins, roots[0])).place
+        else:
+            kept = self._graph.capture(roots[0])
+            keeping = line_that_stores(self._sites, holder, kept.name, (kept.place, loss.place))
+        count = counts[holder]
+        sizes = round(len(nodes) / count), nbytes // count, len(rounds)
+        event = GraphsPiled(tick(), loss.place, None, loss, holder, keeping, is_chain, *sizes)
+        oldest = min(held[holders[holder][0]][1], key=lambda each: each.began)
+        pile.event, pile.oldest = event, weakref.ref(oldest)
+
+        @never_compile
+        def needed(_: object) -> None:
+            # As REINFORCE's log-probabilities are at the end of the episode.
+            event.is_harmless = True
+            self._needed.add(holder)
+
+        roots[0].register_prehook(needed)
+        self._listeners.take_light(event)
+
+    def _tensors(self) -> Iterator[tuple[str, AutogradNode]]:
+        """The node of each tensor with a history that the program's variables lead to."""
+        stack = [frame for frame in frames.outwards(sys._getframe()) if self._sites.is_users(frame)]
+        for item in sorted(variables.survey(stack, _DEPTH), key=lambda each: each.weak):
+            tensors = [(item.name, item.value)] if item.is_a(Tensor) else []
+            if item.is_a(torch.nn.Module) and not item.is_child:
+                for path, module in variables.named_modules(item.value, item.name):
+                    buffers = variables.members(module).buffers.items()
+                    tensors += [(variables.joined(path, key), each) for key, each in buffers]
+            for name, tensor in tensors:
+                if name and (node := start_of(tensor)) is not None:
+                    yield name, node
+
+
+def _rounds_behind(
+    starts: dict[str, AutogradNode], wanted: set[Round]
+) -> dict[str, tuple[AutogradNode, frozenset[Round]]]:
+    """For each name whose node leads to some of the `wanted` rounds, the node and those rounds."""
+    reach: dict[AutogradNode, frozenset[Round]] = {None: frozenset()}
+    for node in behind(starts.values()):
+        tag = node.metadata.get(TAG)
+        own = {tag.round} & wanted if tag else ()
+        reach[node] = frozenset(own).union(*(reach[parent] for parent in parents_of(node)))
+    return {name: (node, reach[node]) for name, node in starts.items() if reach[node]}
+
+
+def _joins_graphs(node: AutogradNode) -> bool:
+    return (
+        sum(each is not None and type(each) is not AccumulateGrad for each in parents_of(node)) > 1
+    )

@@ -1,0 +1,181 @@
+"""One network's loss was applied by another network's step.
+
+A trunk that two losses share on purpose looks much the same. So a step is suspect only if it
+applied a loss of its own together with one that another optimizer applies, and it is called a leak
+only on one of the signs in `_sign`.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import permutations
+
+from graphlab.rules.shared.phrases import beat, quoted
+from graphlab.rules.shared.rule import Rule
+from graphlab.rules.shared.training import (
+    counted,
+    loss_name,
+    network_name,
+    optimizer_name,
+    remember,
+    warning,
+)
+from graphlab.trace.findings import Finding
+from graphlab.trace.light_events import (
+    BackwardRan,
+    Optimizer,
+    Parameters,
+    Paths,
+    RunEnded,
+    StepTaken,
+    Term,
+)
+
+
+@dataclass(slots=True)
+class _Mix:
+    """The steps of one optimizer that applied the same losses, with the first as their example."""
+
+    step: StepTaken
+    count: int = 0
+
+
+@dataclass
+class _Leak:
+    backward: BackwardRan
+    into: Parameters
+    meant_for: Parameters
+    reason: str
+
+
+class GradientLeak(Rule):
+    kind = "gradient-leak"
+    is_warning = True
+    sign = "One network's loss was applied by another network's step"
+    blames = "The backward that leaked"
+    rules_out = "no loss leaked into another optimizer's step"
+    needs_steps = True
+
+    def __init__(self) -> None:
+        self._mixes: dict[tuple[Optimizer, frozenset[Paths | None]], _Mix] = {}
+
+    def on_step(self, event: StepTaken) -> None:
+        # A step that was never cleared holds every loss, and that is its fault.
+        if event.optimizer is not None and not event.again:
+            key = event.optimizer, frozenset([share.backward.paths for share in event.shares])
+            if key not in self._mixes:
+                remember(self._mixes, key, _Mix(event))
+            self._mixes[key].count += 1
+
+    def on_end(self, event: RunEnded) -> None:
+        takers: dict[Paths | None, dict[Optimizer, Parameters]] = {}
+        for (optimizer, _), mix in self._mixes.items():
+            for backward, parameters, _ in mix.step.shares:
+                takers.setdefault(backward.paths, {})[optimizer] = parameters
+        leaks: dict[frozenset[Optimizer], list[tuple[_Leak, _Mix, Optimizer]]] = {}
+        for (optimizer, mixed), mix in self._mixes.items():
+            for other in dict.fromkeys(each for paths in mixed for each in takers[paths]):
+                if other is not optimizer and (leak := _leak(mix.step, other, takers)):
+                    leaks.setdefault(frozenset((optimizer, other)), []).append((leak, mix, other))
+        for found in leaks.values():
+            leak, mix, other = found[0]
+            count = sum(each.count for _, each, theirs in found if theirs is other)
+            self.report(self._warning(leak, mix.step, other, count))
+
+    def _warning(self, leak: _Leak, step: StepTaken, other: Optimizer, count: int) -> Finding:
+        assert step.optimizer is not None
+        backward, name = leak.backward, optimizer_name(step.optimizer)
+        into, meant_for = network_name(leak.into), network_name(leak.meant_for)
+        others = [each.backward for each in step.shares if each.backward.loss is not backward.loss]
+        story = [beat("computed", each, f"a gradient for {into}") for each in others[:1]]
+        story.append(beat("leaked", backward, f"reaches {meant_for}, and {into} too"))
+        story.sort(key=lambda each: each.time or 0)
+        story.append(beat("applied", step, "applied the sum"))
+        if others:
+            subject = loss_name(backward.loss)
+            advice = (
+                f"Aim each backward at its own network with inputs=: give"
+                f" {quoted(backward.place, 'this one')} only the parameters of {meant_for}."
+            )
+        else:
+            subject = "a part of the summed loss"
+            advice = (
+                "Give each loss a backward of its own, and aim it at its own network with inputs=."
+            )
+        return warning(
+            self.kind,
+            backward.place,
+            f"In {count:,} of {counted(step.optimizer.steps, 'step')}, {name} trained {into} on"
+            f" {subject}, which {optimizer_name(other)} applies to {meant_for}.",
+            [leak.reason.format(into=into, meant_for=meant_for)],
+            story,
+            [advice],
+            leak.into,
+            count,
+        )
+
+
+def _leak(
+    step: StepTaken, other: Optimizer, takers: dict[Paths | None, dict[Optimizer, Parameters]]
+) -> _Leak | None:
+    assert step.optimizer is not None
+    ours = step.optimizer.parameters - other.parameters
+    theirs = other.parameters - step.optimizer.parameters
+    applied = {b.paths: b for b, parameters, _ in step.shares if b.paths and parameters & ours}
+    shared = {p: b for p, b in applied.items() if takers[p].get(other, frozenset()) & theirs}
+    # Their own loss is the likelier to have strayed if it has nothing in it for us alone.
+    for paths in sorted(shared, key=lambda each: any(not t.reaches & theirs for t in each.terms)):
+        if reason := _sign(paths, applied, shared, ours, theirs):
+            backward = shared[paths]
+            return _Leak(backward, backward.fed & ours, backward.fed & theirs, reason)
+    for first, second in permutations(shared, 2):
+        if first in second.rivals and any(_passes(term, ours, theirs) for term in second.terms):
+            backward = _the_upstream_loss(shared[first], shared[second], other)
+            reason = (
+                "Two losses pull the output of {into} in different directions, and each backward"
+                " adds to the gradients of both networks."
+            )
+            return _Leak(backward, backward.fed & ours, backward.fed & theirs, reason)
+    return None
+
+
+def _sign(
+    paths: Paths,
+    applied: dict[Paths, BackwardRan],
+    shared: dict[Paths, BackwardRan],
+    ours: Parameters,
+    theirs: Parameters,
+) -> str | None:
+    """Why a loss that both optimizers apply cannot be meant for `ours`."""
+    if any(each not in shared and backward.fed & theirs for each, backward in applied.items()):
+        return (
+            "What the loss of {into} leaves in {meant_for} is thrown away, so the two losses are"
+            " meant apart. But this one is not kept out of {into}."
+        )
+    terms = [(term, each) for each in applied for term in each.terms]
+    if any(_passes(term, theirs, ours) for term, _ in terms):
+        return None  # they are the two halves of one model
+    # A penalty on the weights is no loss of one's own, unless it has a backward to itself.
+    own = [
+        t for t, each in terms if not t.reaches & theirs and (t.runs_a_layer or each not in shared)
+    ]
+    trained = ours & frozenset().union(*(term.reaches for term in own))
+    if any(_passes(term, trained, theirs) for term in paths.terms):
+        return "That loss only passes through {into} on its way, and {into} has a loss of its own."
+    for term in paths.terms:
+        if any(by & trained and of & theirs and not by & theirs for by, of in term.weighs):
+            return (
+                "The output of {into} only weighs that loss, as a baseline does, and was not"
+                " detached for it."
+            )
+    return None
+
+
+def _passes(term: Term, through: Parameters, to: Parameters) -> bool:
+    return any(layer & through and behind & to for layer, behind in term.passes)
+
+
+def _the_upstream_loss(first: BackwardRan, second: BackwardRan, other: Optimizer) -> BackwardRan:
+    """Of two rivals, each leaks. Name the one that the program's names give to `other`, if any."""
+    ending = (other.name or "").rpartition("_")[2]
+    return first if loss_name(first.loss).endswith(f"_{ending}") else second

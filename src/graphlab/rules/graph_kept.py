@@ -1,0 +1,64 @@
+"""Finished graphs pile up, step after step."""
+
+from __future__ import annotations
+
+from graphlab.rules.shared.rule import Rule
+from graphlab.rules.shared.training import counted, remember, warning
+from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.light_events import GraphsPiled, RunEnded
+
+
+class GraphKept(Rule):
+    kind = "graph-kept"
+    is_warning = True
+    sign = "Finished graphs pile up, step after step"
+    blames = "The line that keeps them"
+    rules_out = "no finished graphs piled up"
+    needs_steps = True
+
+    def __init__(self) -> None:
+        self._piles: dict[GraphsPiled, None] = {}
+
+    def on_pile(self, event: GraphsPiled) -> None:
+        remember(self._piles, event, None)
+
+    def on_end(self, event: RunEnded) -> None:
+        told: set[object] = set()
+        for pile in self._piles:
+            causes = {pile.holder, pile.keeping.key if pile.keeping else pile}
+            if not pile.is_harmless and told.isdisjoint(causes):
+                told |= causes
+                self.report(self._warning(pile))
+
+    def _warning(self, pile: GraphsPiled) -> Finding:
+        growth = counted(pile.nodes, "node")
+        if pile.nbytes:
+            growth += f" and {_size(pile.nbytes)} of saved tensors"
+        if pile.is_chain:
+            note = f"ties this step's graph to {pile.holder}"
+            advice = (
+                "Keep only the value on that line: use .item() for a number, and .detach() for a"
+                " tensor."
+            )
+        else:
+            note = f"puts a tensor with its graph into {pile.holder}"
+            advice = "Store only the value: .item() for a number, and .detach() for a tensor."
+        return warning(
+            self.kind,
+            pile.keeping,
+            f"{pile.holder} kept the graphs of {counted(pile.most, 'step')} alive at once.",
+            [f"A tensor holds the whole graph that made it, so each step adds {growth}."],
+            [
+                Beat("finished", pile.place, pile.time, "is done with the graph"),
+                Beat("kept", pile.keeping, None, note),
+            ],
+            [advice],
+            count=pile.most,
+        )
+
+
+def _size(nbytes: int) -> str:
+    for unit, power in (("GB", 9), ("MB", 6), ("kB", 3)):
+        if nbytes >= 10**power:
+            return f"{nbytes / 10**power:.1f} {unit}"
+    return counted(nbytes, "byte")

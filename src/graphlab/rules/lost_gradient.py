@@ -1,0 +1,132 @@
+"""A backward's whole gradient was cleared before any step used it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphlab.rules.shared.phrases import beat, quoted
+from graphlab.rules.shared.rule import Rule
+from graphlab.rules.shared.training import (
+    counted,
+    loss_name,
+    network_name,
+    optimizer_name,
+    remember,
+    warning,
+)
+from graphlab.trace.findings import Finding
+from graphlab.trace.light_events import GradientsCleared, Loss, RunEnded, Share, StepTaken
+
+
+@dataclass
+class _Losses:
+    """The gradients of one loss that one line cleared, with the first as their example."""
+
+    share: Share
+    cleared: GradientsCleared
+    first_at: int  # how many steps had been taken
+    last_at: int = 0
+    calls: int = 0
+    measured: int = 0  # how many of those had been clipped
+    empty_step: StepTaken | None = None  # a step that then found no gradient
+    empty_steps: int = 0
+
+
+class LostGradient(Rule):
+    kind = "lost-gradient"
+    is_warning = True
+    sign = "A backward's whole gradient was cleared before any step used it"
+    blames = "The `zero_grad`"
+    rules_out = "none was cleared before its step"
+    needs_steps = True
+
+    def __init__(self) -> None:
+        self._losses: dict[tuple[Loss, int], _Losses] = {}
+        self._applied: dict[Loss, None] = {}
+        self._steps = 0
+
+    def on_zero_grad(self, event: GradientsCleared) -> None:
+        for share in event.shares:
+            backward = share.backward
+            if backward.was_applied or backward.was_read:
+                continue
+            if not any(each.optimizers or each.was_updated for each in backward.waiting):
+                losses = self._losses_of(share, event)
+                losses.calls += share.calls
+                losses.measured += share.calls * backward.was_measured
+
+    def on_step(self, event: StepTaken) -> None:
+        for share in event.shares:
+            if share.backward.loss not in self._applied:
+                remember(self._applied, share.backward.loss, None)
+        if event.wiped and not event.applied:
+            cleared = event.wiped[-1]
+            losses = self._losses_of(cleared.shares[-1], cleared)
+            losses.empty_step = losses.empty_step or event
+            losses.empty_steps += 1
+        self._steps += 1
+
+    def on_end(self, event: RunEnded) -> None:
+        faults = [losses for losses in self._losses.values() if self._is_fault(losses)]
+        told: set[object] = set()
+        for losses in sorted(faults, key=lambda each: each.empty_step is None):
+            causes = {losses.share.backward.loss, id(losses.cleared.place)}
+            if told.isdisjoint(causes):
+                self.report(self._warning(losses))
+            told |= causes
+
+    def _losses_of(self, share: Share, cleared: GradientsCleared) -> _Losses:
+        key = share.backward.loss, id(cleared.place)
+        if key not in self._losses:
+            remember(self._losses, key, _Losses(share, cleared, self._steps))
+        self._losses[key].last_at = self._steps
+        return self._losses[key]
+
+    def _is_fault(self, losses: _Losses) -> bool:
+        backward, parameters, _ = losses.share
+        is_trained = any(each.was_updated for each in parameters)
+        if losses.empty_step:
+            # A network that only waits its turn is also cleared of another's leftovers.
+            return not (backward.was_applied and is_trained)
+        if not is_trained or (backward.paths and parameters <= backward.paths.in_eval_mode):
+            return False
+        if losses.measured == losses.calls < backward.loss.calls / 2:
+            return False  # a program may skip a step whose gradient is too large
+        if self._steps == 1:
+            return losses.first_at == 0
+        if backward.loss in self._applied:
+            return losses.last_at > 0  # not just a warm-up
+        # A probe now and then is no loss of the training's.
+        steps = losses.last_at - losses.first_at
+        return steps > 0 and losses.calls > steps / 4 + 1
+
+    def _warning(self, losses: _Losses) -> Finding:
+        (backward, parameters, _), step = losses.share, losses.empty_step
+        count = losses.empty_steps or losses.calls
+        clearing = quoted(losses.cleared.place, "the line that clears it")
+        story = [
+            beat("computed", backward, f"left a gradient in {network_name(parameters)}"),
+            beat("cleared", losses.cleared, "threw it away before any step"),
+        ]
+        if step is not None:
+            story.append(beat("stepped", step, "had no gradient to apply"))
+            note = f"So {optimizer_name(step.optimizer)} had nothing to learn from."
+            advice = f"Move {clearing} before the backward, or after the step."
+        else:
+            note = "The steps saw only the gradients that were computed after that."
+            advice = (
+                f"Take {clearing} away from here, and clear the gradients only right after a step."
+                " If this backward is not meant to train anything, use torch.autograd.grad, which"
+                " leaves .grad alone."
+            )
+        return warning(
+            self.kind,
+            losses.cleared.place,
+            f"The gradient of {loss_name(backward.loss)} was cleared before any step used it, in"
+            f" {count:,} of {counted(backward.loss.calls, 'backward call')}.",
+            [note],
+            story,
+            [advice],
+            parameters,
+            count,
+        )

@@ -1,0 +1,204 @@
+"""A parameter keeps getting gradients, and nothing applies them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphlab.rules.shared.phrases import beat
+from graphlab.rules.shared.rule import Rule
+from graphlab.rules.shared.training import (
+    counted,
+    made_at,
+    network_name,
+    optimizer_name,
+    parts_name,
+    remember,
+    warning,
+    were_replaced,
+)
+from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.light_events import (
+    BackwardRan,
+    FinitenessChanged,
+    Optimizer,
+    Parameter,
+    RunEnded,
+    StepTaken,
+)
+
+_LONG_ACCUMULATION = 8  # backward calls
+_MADE_AFRESH = 4  # times at one line, each time for a single round
+
+
+@dataclass(slots=True)
+class _Gradients:
+    first: BackwardRan
+    first_at: int  # how many steps had been taken
+    last_at: int = 0
+    calls: int = 0
+
+    def is_lasting(self) -> bool:
+        """It went on while the rest of the program took two steps."""
+        return self.last_at - self.first_at >= 2
+
+
+class NeverUpdated(Rule):
+    kind = "never-updated"
+    is_warning = True
+    sign = "A parameter keeps getting gradients, and nothing applies them"
+    blames = "The line that made it, or that built the optimizer without it"
+    rules_out = "no gradient kept arriving where no step applies it"
+    needs_steps = True
+
+    def __init__(self) -> None:
+        self._unapplied: dict[Parameter, _Gradients] = {}
+        self._last_steps: dict[Optimizer | None, StepTaken] = {}
+        self._steps = 0
+        self._has_overflowed = False
+
+    def on_backward(self, event: BackwardRan) -> None:
+        for parameter in event.fed:
+            if not parameter.was_updated:
+                if parameter not in self._unapplied:
+                    remember(self._unapplied, parameter, _Gradients(event, self._steps))
+                gradients = self._unapplied[parameter]
+                gradients.calls += 1
+                gradients.last_at = self._steps
+
+    def on_step(self, event: StepTaken) -> None:
+        self._steps += 1
+        remember(self._last_steps, event.optimizer, event)
+
+    def on_finiteness(self, event: FinitenessChanged) -> None:
+        self._has_overflowed = True  # a step may be skipped for that, time after time
+
+    def on_end(self, event: RunEnded) -> None:
+        unstepped: dict[Optimizer, list[Parameter]] = {}
+        strays: dict[object, list[Parameter]] = {}
+        trained = {each for step in self._last_steps.values() for each in step.applied}
+        for parameter, gradients in self._unapplied.items():
+            paths = gradients.first.paths
+            if parameter.was_updated or (paths and parameter in paths.in_eval_mode):
+                continue
+            if parameter.optimizers:
+                if all(each.is_in_use and not each.steps for each in parameter.optimizers):
+                    unstepped.setdefault(parameter.optimizers[-1], []).append(parameter)
+            elif parameter.is_weight or _is_in_a_model(parameter, trained):
+                strays.setdefault(_root(parameter), []).append(parameter)
+        for optimizer, parameters in unstepped.items():
+            if self._is_never_stepped(parameters):
+                self.report(self._not_stepped(optimizer, parameters))
+        # What only optimizes an input, as style transfer does, leaves its networks alone.
+        is_training = any(each.node.module or each.made for each in trained) or not trained
+        for parameters in strays.values() if self._steps and is_training else ():
+            if finding := self._left_out(parameters):
+                self.report(finding)
+
+    def _is_never_stepped(self, parameters: list[Parameter]) -> bool:
+        gradients = self._unapplied[parameters[0]]
+        is_overdue = gradients.is_lasting() or gradients.calls >= _LONG_ACCUMULATION
+        return not self._has_overflowed and is_overdue
+
+    def _not_stepped(self, optimizer: Optimizer, parameters: list[Parameter]) -> Finding:
+        gradients, name = self._unapplied[parameters[0]], optimizer_name(optimizer)
+        return warning(
+            self.kind,
+            optimizer.built or gradients.first.place,
+            f"{network_name(parameters)} got a gradient in"
+            f" {counted(gradients.calls, 'backward call')}, but {name} never stepped.",
+            ["So it still has the weights that it started with."],
+            [
+                Beat("built", optimizer.built, None, "holds it, and is never stepped"),
+                beat("computed", gradients.first, "gave it a gradient"),
+            ],
+            [f"Call {optimizer.name or 'optimizer'}.step() after the backward."],
+            parameters,
+            gradients.calls,
+        )
+
+    def _left_out(self, parameters: list[Parameter]) -> Finding | None:
+        steps = list(self._last_steps.values())
+        idle = [each for step in steps for each in step.idle if not each.was_fed]
+        replaced = were_replaced(idle, parameters)
+        lasting = [each for each in parameters if self._unapplied[each].is_lasting()]
+        fresh = [
+            each for each in parameters if each.made and not (each.was_read or each.is_wrapped)
+        ]
+        is_afresh = (
+            not lasting and len({self._unapplied[p].first_at for p in fresh}) >= _MADE_AFRESH
+        )
+        if not (lasting or is_afresh or (replaced and fresh)):
+            return None
+        parameters = lasting or fresh
+        first = self._unapplied[parameters[0]].first
+        calls = max(self._unapplied[each].calls for each in parameters)
+        held = {each for step in steps for each in (*step.applied, *step.idle)}
+        made = made_at(parameters, held - {*replaced})
+        optimizer = _meant_for(steps, first, replaced)
+        name = optimizer_name(optimizer) if optimizer else "the optimizer"
+        what = parts_name(parameters)
+        is_registered = all(
+            each.node.module and "[" not in (each.node.name or "") for each in parameters
+        )
+        culprit = made or (optimizer and optimizer.built)
+        if is_afresh:
+            calls = len({self._unapplied[each].first for each in parameters})
+            note = "It is made anew in every round, after the optimizer was built."
+            advice = "Make it once, in __init__, so that model.parameters() includes it."
+        elif replaced:
+            note = f"{name} holds other parameters instead, which get no gradient."
+            advice = "Build the optimizer last, once the model has all of its final layers."
+        elif not is_registered:
+            note = "It is not registered with a module, so model.parameters() leaves it out."
+            advice = (
+                "Keep layers in nn.ModuleList or nn.ModuleDict, and a tensor in nn.Parameter with"
+                " no .to() or arithmetic after it. Or pass it to the optimizer yourself."
+            )
+        else:
+            note = "No optimizer holds it, and nothing else changed its values."
+            advice = f"If it should learn, add it to {name}."
+            culprit = (optimizer and optimizer.built) or made
+        story = [
+            Beat("made", made, None, f"made {what}") if made else None,
+            Beat("built", optimizer.built, None, "does not hold it")
+            if optimizer and optimizer.built
+            else None,
+            beat("computed", first, "gave it a gradient"),
+        ]
+        return warning(
+            self.kind,
+            culprit or first.place,
+            f"{what} got a gradient in {counted(calls, 'backward call')}, and no step applied it.",
+            [note],
+            filter(None, story),
+            [advice, "If it is meant to stay as it is, freeze it with requires_grad_(False)."],
+            parameters,
+            calls,
+        )
+
+
+def _root(parameter: Parameter) -> str:
+    return (parameter.node.name or "").partition(".")[0].partition("[")[0].strip("0123456789")
+
+
+def _is_in_a_model(tensor: Parameter, trained: set[Parameter]) -> bool:
+    """A plain tensor kept on a module that is being trained, and not an input to differentiate."""
+    owner = (tensor.node.name or "").rpartition(".")[0]
+    names = (each.node.name or "" for each in trained if each.node.module)
+    return (
+        bool(owner) and not tensor.was_read and any(name.startswith(f"{owner}.") for name in names)
+    )
+
+
+def _meant_for(
+    steps: list[StepTaken], backward: BackwardRan, replaced: list[Parameter]
+) -> Optimizer | None:
+    """The one optimizer that could have been meant to hold it."""
+    for fitting in (
+        [step for step in steps if step.idle.intersection(replaced)],
+        [step for step in steps if step.applied & backward.fed],
+        steps,
+    ):
+        if fitting:
+            return fitting[0].optimizer if len(fitting) == 1 else None
+    return None

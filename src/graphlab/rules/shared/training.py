@@ -1,0 +1,155 @@
+"""Naming losses, networks and optimizers, for the rules that hear light events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from graphlab.rules.shared.phrases import named
+from graphlab.trace.findings import Beat, Finding
+from graphlab.trace.light_events import Loss, Optimizer, Parameter
+from graphlab.trace.places import Line, Place
+
+Key = TypeVar("Key")
+_MAX_REMEMBERED = 4096
+_LISTED = 3
+_NAME = r"([\w.]+(?:\[[^\]]*\])?)(?:\s*[*/][^()]*)?"  # perhaps scaled
+_LOSS = re.compile(rf"(?:^|: )(?:[\w.]*\.scale)?\(*{_NAME}\)*\.backward\(|backward\({_NAME}[,)]")
+
+
+def warning(
+    kind: str,
+    culprit: Place | None,
+    headline: str,
+    notes: Iterable[str],
+    story: Iterable[Beat],
+    advice: Iterable[str],
+    parameters: Iterable[Parameter] = (),
+    count: int = 1,
+) -> Finding:
+    """A warning whose tensor, and whose mark in the explorer, is the first of `parameters`."""
+    node = next((each.node for each in in_order(parameters)), None)
+    beats = tuple(story)
+    return Finding(
+        kind,
+        named(node.name, node.shape) if node else None,
+        saved=None,
+        culprit=culprit,
+        failed=None,
+        headline=headline,
+        notes=tuple(notes),
+        story=beats,
+        advice=tuple(advice),
+        count=count,
+        time=max((beat.time or 0 for beat in beats), default=0),
+        node=node,
+    )
+
+
+def remember(table: dict[Key, Any], key: Key, value: Any) -> None:
+    """Add to a table that forgets its oldest half when full, so that memory stays flat."""
+    if len(table) >= _MAX_REMEMBERED:
+        for old in list(table)[: _MAX_REMEMBERED // 2]:
+            del table[old]
+    table[key] = value
+
+
+def in_order(parameters: Iterable[Parameter]) -> list[Parameter]:
+    return sorted(parameters, key=lambda each: (each.node.name is None, each.node.time))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(words: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(words))
+    if len(distinct) > _LISTED + 1:
+        distinct[_LISTED:] = [f"{len(distinct) - _LISTED:,} more"]
+    return " and ".join(filter(None, (", ".join(distinct[:-1]), *distinct[-1:])))
+
+
+def loss_name(loss: Loss) -> str:
+    """`loss_g` for `loss_g.backward()`, and for `scaler.scale(loss_g / 4).backward()` too."""
+    match = _LOSS.search(loss.place.text if loss.place else "")
+    return (match[1] or match[2]) if match else "the loss"
+
+
+def optimizer_name(optimizer: Optimizer | None) -> str:
+    if optimizer is None:
+        return "the hand-written update"
+    return optimizer.name or f"the {optimizer.kind} optimizer"
+
+
+def network_name(parameters: Collection[Parameter]) -> str:
+    """`agent.critic` for all of `agent.critic.0.weight`, `agent.critic.2.bias` and so on."""
+    by_root: dict[str, list[list[str]]] = {}
+    for parameter in in_order(parameters):
+        if name := parameter.node.name:
+            parts = name.split(".")
+            by_root.setdefault(parts[0], []).append(parts)
+    names = [_common_path(paths) for paths in by_root.values()]
+    if names and all(name.isdigit() for name in names):  # a Sequential that has no name
+        return "the network"
+    return listed(names) or _unnamed(parameters)
+
+
+def parts_name(parameters: Collection[Parameter]) -> str:
+    """Like `network_name`, for some parameters of a network whose others are not meant."""
+    layers: dict[str, list[Parameter]] = {}
+    for parameter in in_order(parameters):
+        if name := parameter.node.name:
+            layers.setdefault(name.rpartition(".")[0] or name, []).append(parameter)
+    if len(layers) > _LISTED + 1:
+        return f"{counted(len(parameters), 'parameter')} of {network_name(parameters)}"
+    names = (
+        layer if len(members) > 1 and re.search(r"\.(weight|bias)", name[len(layer) :]) else name
+        for layer, members in layers.items()
+        for name in (each.node.name or "" for each in members)
+    )
+    return listed(names) or _unnamed(parameters)
+
+
+def made_at(parameters: Collection[Parameter], others: Iterable[Parameter]) -> Place | None:
+    """The line that made `parameters`, rather than one in a helper that made `others` too."""
+    place = next((each.made for each in in_order(parameters) if each.made), None)
+    if place is None:
+        return None
+    shared = {line.key for each in others if each.made for line in each.made.chain}
+    chain = place.chain
+    at = next((index for index, line in enumerate(chain) if line.key not in shared), 0)
+    while at + 1 < len(chain) and chain[at + 1].key not in shared and _hands_on(chain[at]):
+        at += 1
+    line, callers = chain[at], tuple(chain[at + 1 :])
+    return (
+        Place(line.file, line.line, line.function, line.label, line.text, callers) if at else place
+    )
+
+
+def were_replaced(idle: Iterable[Parameter], strays: Collection[Parameter]) -> list[Parameter]:
+    """Those of an optimizer's `idle` parameters in whose place the model now has `strays`."""
+    names = {each.node.name for each in strays}
+    shapes = {each.node.shape for each in strays}
+    return [
+        each
+        for each in idle
+        if strays
+        and (each.node.module is None or each.node.name in names or each.node.shape in shapes)
+    ]
+
+
+def _common_path(paths: list[list[str]]) -> str:
+    shared = takewhile(lambda words: len(set(words)) == 1, zip(*paths, strict=False))
+    return ".".join(words[0] for words in shared)
+
+
+def _hands_on(line: Line) -> bool:
+    return line.function in ("__init__", "<listcomp>", "<genexpr>") or line.text.startswith(
+        "return"
+    )
+
+
+def _unnamed(parameters: Collection[Parameter]) -> str:
+    return "a parameter" if len(parameters) == 1 else counted(len(parameters), "parameter")

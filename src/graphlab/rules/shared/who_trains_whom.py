@@ -1,0 +1,90 @@
+"""Counting what became of each loss's gradient. It settles what no rule can know."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from graphlab.rules.shared.training import in_order, loss_name, network_name, optimizer_name
+from graphlab.trace.flows import Flow
+from graphlab.trace.light_events import (
+    BackwardRan,
+    GradientsCleared,
+    Loss,
+    Optimizer,
+    Parameter,
+    Parameters,
+    StepTaken,
+)
+
+_MAX_LOSSES = 64
+_MAX_SETS = 64
+_MAX_PARAMETERS = 20_000
+_REACHED, _THROWN_AWAY, _READ = "reached", "thrown away", "read"
+Fate = str | Optimizer | None  # or the optimizer that applied it; None is a hand-written update
+
+
+@dataclass
+class _Tally:
+    """A loop repeats the same few sets of parameters, so whole sets are counted first."""
+
+    by_set: Counter[tuple[Fate, Parameters]] = field(default_factory=Counter)
+    by_parameter: dict[Parameter, Counter[Fate]] = field(default_factory=dict)
+
+    def spread(self) -> None:
+        for (fate, parameters), calls in self.by_set.items():
+            for parameter in parameters:
+                is_trained = parameter.is_weight or parameter.was_updated
+                if is_trained and len(self.by_parameter) < _MAX_PARAMETERS:
+                    self.by_parameter.setdefault(parameter, Counter())[fate] += calls
+        self.by_set.clear()
+
+
+class WhoTrainsWhom:
+    def __init__(self) -> None:
+        self.steps = 0
+        self._tallies: dict[Loss, _Tally] = {}
+
+    def on_backward(self, event: BackwardRan) -> None:
+        tally = self._tallies.get(event.loss)
+        if tally is None:
+            if len(self._tallies) >= _MAX_LOSSES:
+                return
+            tally = self._tallies[event.loss] = _Tally()
+        tally.by_set[_REACHED, event.fed] += 1
+        if len(tally.by_set) > _MAX_SETS:
+            tally.spread()
+
+    def on_step(self, event: StepTaken) -> None:
+        self.steps += 1
+        for backward, parameters, calls in event.shares:
+            if tally := self._tallies.get(backward.loss):
+                tally.by_set[event.optimizer, parameters] += calls
+
+    def on_zero_grad(self, event: GradientsCleared) -> None:
+        for backward, parameters, calls in event.shares:
+            if tally := self._tallies.get(backward.loss):
+                is_read = backward.was_read and any(each.was_read for each in parameters)
+                tally.by_set[_READ if is_read else _THROWN_AWAY, parameters] += calls
+
+    def flows(self) -> list[Flow]:
+        return [flow for loss, tally in self._tallies.items() for flow in _flows(loss, tally)]
+
+
+def _flows(loss: Loss, tally: _Tally) -> list[Flow]:
+    tally.spread()
+    # A network is what one optimizer holds, or else what one variable does.
+    networks: dict[object, list[Parameter]] = {}
+    for parameter in in_order(tally.by_parameter):
+        root = (parameter.node.name or "").partition(".")[0].partition("[")[0]
+        by_variable = parameter.was_updated, "" if root.isdigit() else root
+        networks.setdefault(parameter.optimizers or by_variable, []).append(parameter)
+    flows = []
+    for parameters in networks.values():
+        fates = max((tally.by_parameter[each] for each in parameters), key=lambda f: f[_REACHED])
+        appliers = [fate for fate in fates if not isinstance(fate, str)]
+        names = dict.fromkeys("hand" if each is None else optimizer_name(each) for each in appliers)
+        numbers = fates[_REACHED], sum(fates[each] for each in appliers), fates[_THROWN_AWAY]
+        network = network_name(parameters)
+        flows.append(Flow(loss_name(loss), loss.place, network, *numbers, fates[_READ], (*names,)))
+    return flows
