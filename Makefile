@@ -7,17 +7,18 @@ ARGS =
 PY = .venv/bin/python
 JS = scripts/javascript
 
-.PHONY: help lab test lint docs site check-formulas check-launch fix-sweep torch-releases
+.PHONY: help lab test lint docs site check-formulas check-gpu check-launch fix-sweep torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
-	@echo 'make test            run the tests'
+	@echo 'make test            run the tests, and then those for an accelerator on a stand-in'
 	@echo 'make lint            check the Python (ruff, mypy) and the JavaScript (Biome, tsc; needs Node)'
 	@echo 'make docs            rerun the examples of the manual and rewrite their outputs'
 	@echo 'make site            run the course and write a readable copy to site/'
 	@echo 'make check-formulas  measure which saved tensors each operator of torch really reads'
-	@echo 'make check-launch    try Binder, conda, the wheel and a git URL (needs micromamba)'
 	@echo 'make fix-sweep       run graphlab fix on every sample program, and check its patches'
+	@echo 'make check-gpu       run what needs a real CUDA device, and print a table of the results'
+	@echo 'make check-launch    try each way to install, and the lowest versions (needs micromamba)'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
 	@echo 'ARGS="..." goes to the command; PYTHON= and TORCH= choose what .venv is made of.'
 
@@ -43,6 +44,9 @@ site: .venv/.has-course
 
 check-formulas: .venv/.has-tools
 	$(PY) scripts/check_formulas.py $(ARGS)
+
+check-gpu: .venv/.has-tools
+	$(PY) scripts/check_gpu.py $(ARGS)
 
 check-launch: .venv/.has-tools
 	$(PY) scripts/check_launch.py $(ARGS)

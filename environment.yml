@@ -6,7 +6,7 @@ channels:
 dependencies:
   - python=3.12
   - pytorch=2.13 # conda takes a CUDA build where it finds an NVIDIA driver, else a CPU build
-  - cxx-compiler # Inductor compiles C++ in the notebook on donated buffers
+  - cxx-compiler # for Inductor; on Windows it only finds a Visual Studio that is installed
   - anywidget>=0.9
   - ipywidgets>=8.1
   - jupyterlab>=4.2

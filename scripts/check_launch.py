@@ -1,6 +1,6 @@
 """Launch the course in each way that the docs offer, from a fresh clone of the last commit.
 
-python scripts/check_launch.py [repo2docker | binder | conda | wheel | git ...]
+python scripts/check_launch.py [repo2docker | binder | conda | wheel | git | colab | lowest ...]
 
 It needs Linux, git, micromamba, Chromium and the test extra. It does not need Docker.
 """
@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,15 @@ from server_support import Server, jupyter_home, serve  # noqa: E402
 MEMORY_LIMIT = 1.5e9
 TORCH = "torch==2.13.0"
 FIRST = "01-graphs.ipynb"
+# The tests that use Jupyter, the plots or LibCST, and the tools that those tests need.
+TESTS_OF_DEPENDENCIES = (
+    "tests/notebook",
+    "tests/patches",
+    "tests/test_notebooks.py",
+    "tests/view/test_export.py",
+    "tests/view/test_widget.py",
+)
+TEST_TOOLS = ("nbclient", "playwright", "pytest")
 _NOTEBOOK = "window.jupyterapp?.shell.currentWidget"
 
 
@@ -75,6 +85,40 @@ def check_git(clone: Path, work: Path) -> None:
     check_pip_install(f"git+{clone.as_uri()}", work)
 
 
+def check_colab(clone: Path, work: Path) -> None:
+    python = new_venv(work, TORCH)
+    pip_install(python, "--requirement", clone / "scripts" / "colab-packages.txt", *TEST_TOOLS)
+    before = installed(python)
+    pip_install(python, f"git+{clone.as_uri()}")
+    replaced = before - installed(python)
+    require(not replaced, f"Installing graphlab replaced {', '.join(sorted(replaced))}.")
+    # Colab draws widgets by itself, and JupyterLab cannot draw them from Colab's packages.
+    run_tests(python, clone, work, "-m", "not (browser or accelerator or sweep)")
+
+
+def check_lowest(clone: Path, work: Path) -> None:
+    """Every floor but torch's, which `make torch-releases` tries."""
+    project = (clone / "pyproject.toml").read_text(encoding="utf-8")
+    declared = project.partition("\ndependencies = [")[2].partition("\n]")[0]
+    floors = dict(re.findall(r'"([\w-]+)>=([\d.]+)"', declared))
+    del floors["torch"]
+    pins = [f"{name}=={floor}" for name, floor in floors.items()]
+    print(*pins)
+    python = new_venv(work, TORCH)
+    # ipywidgets 7 needs its own half in the browser, and 7.7.1 does not say so.
+    pip_install(python, *pins, "jupyterlab-widgets<3", clone, *TEST_TOOLS)
+    run_tests(python, clone, work, "-m", "not (accelerator or sweep)")
+
+
+def run_tests(python: Path, clone: Path, work: Path, *arguments: str) -> None:
+    # Old releases call what newer ones beneath them have deprecated.
+    pytest = [python, "-m", "pytest", "-q", "-ra", "-W", "ignore::DeprecationWarning"]
+    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
+    environment = os.environ | own_state(work) | {"PATH": path}
+    command = [*pytest, *TESTS_OF_DEPENDENCIES, *arguments]
+    subprocess.run(command, cwd=clone, env=environment, check=True)
+
+
 def check_pip_install(requirement: str, work: Path) -> None:
     python = new_venv(work, TORCH, requirement)
     check_graphlab_lab(python.with_name("graphlab"), work, own_state(work))
@@ -110,8 +154,8 @@ def run_all(server: Server, page: Any) -> None:
         if cell["cell_type"] == "code":
             errors = [o["evalue"] for o in cell["outputs"] if o["output_type"] == "error"]
             require(cell["execution_count"] and not errors, f"{errors} in:\n{cell['source']}")
-            skipped = "Inductor needs a C++ compiler" in json.dumps(cell["outputs"])
-            require(not skipped, f"No compiler was found in:\n{cell['source']}")
+            skipped = "Skipped. Inductor" in json.dumps(cell["outputs"])
+            require(not skipped, f"Inductor could not compile in:\n{cell['source']}")
 
 
 def close_notebook(server: Server, page: Any) -> None:
@@ -125,8 +169,16 @@ def new_venv(work: Path, *requirements: str) -> Path:
     subprocess.run([sys.executable, "-m", "venv", work / "venv"], check=True)
     python = work / "venv" / "bin" / "python"
     for requirement in requirements:
-        subprocess.run([python, "-m", "pip", "install", "--quiet", requirement], check=True)
+        pip_install(python, requirement)
     return python
+
+
+def pip_install(python: Path, *arguments: str | Path) -> None:
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments], check=True)
+
+
+def installed(python: Path) -> set[str]:
+    return set(output_of(python, "-m", "pip", "list", "--format=freeze").split())
 
 
 def new_conda_environment(file: Path, work: Path) -> dict[str, str]:
@@ -158,6 +210,8 @@ CHECKS = {
     "conda": check_conda,
     "wheel": check_wheel,
     "git": check_git,
+    "colab": check_colab,
+    "lowest": check_lowest,
 }
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 RELEASES = ("2.8", "2.12", "2.13", "newest")
-STEPS = ("install", "tests", "check")
+STEPS = ("install", "tests", "stand-in", "check")
 
 
 def try_release(release: str, folder: Path, pytest_arguments: list[str]) -> dict[str, str]:
@@ -37,11 +37,11 @@ def try_release(release: str, folder: Path, pytest_arguments: list[str]) -> dict
     version = subprocess.check_output([python, "-c", ask_version], text=True).strip()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache  # no release sees another's kernels
-        tests = succeeds(
-            python, "-m", "pytest", "-n", "2", "--dist", "loadscope", "-ra", *pytest_arguments
-        )
+        pytest = (python, "-m", "pytest", "-n", "2", "--dist", "loadscope", "-ra")
+        tests = succeeds(*pytest, *pytest_arguments)
+        stand_in = succeeds(*pytest, "--stand-in", *pytest_arguments)
         check = succeeds(python, "-m", "graphlab", "check")
-    outcomes = ("passed" if passed else "FAILED" for passed in (installed, tests, check))
+    outcomes = ("passed" if passed else "FAILED" for passed in (installed, tests, stand_in, check))
     return {"torch": version, **dict(zip(STEPS, outcomes, strict=True))}
 
 

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from course_support import COURSE, NOTEBOOKS, run_passes
+from course_support import COURSE, NOTEBOOKS, code_cells, run_in_one_kernel, run_passes
 
 from graphlab import exercises, lessons
 from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
@@ -24,7 +24,7 @@ CLAIMS = {
         r"detach\(\) +same memory: True +version of base: 1 +in the graph: False",
         r"clone\(\) +same memory: False +version of base: 0 +in the graph: True",
         r"foreach=True +version (\d) → (?!\1)",
-        r"Tensor \[3, 1\]",
+        r"(Tensor|standinFloatType) \[3, 1\]",
     ],
     "03-freed-graphs": [r"same gradient: True", r"\[6, 10, 14, 18\]\n.*\[6, 6, 6, 6\]"],
     "04-bigan": [
@@ -65,7 +65,17 @@ INDUCTOR_CLAIMS = [
     rf"old cache: +{WRONG}\d*\n.*empty cache: {EXACT}",
     r"with donation (\S+) MiB, without donation (?!\1)",
 ]
-PER_THREAD_CLAIMS = [r"another thread reads: True", r"assign_flag_engine_thread +raises"]
+PER_THREAD_CLAIMS = [
+    r"another thread reads: True",
+    r"assign_flag_engine_thread +raises",
+    r"assign_flag on cpu: correct\nassign_flag_engine_thread on cpu: raises",
+    r"on cpu: +\{'on_my_thread': True, 'flag': False",
+]
+ENGINE_THREAD_CLAIMS = [
+    r"assign_flag on (?!cpu)\S+: raises",
+    r"backward\(\) on (?!cpu)\S+: \{'on_my_thread': False, 'flag': True",
+]
+HIDE_THE_ACCELERATOR = "lessons._devices._accelerator = lambda: None"
 
 
 def stored(path):
@@ -103,10 +113,27 @@ def verdicts(cells):
     return [match[0] for match in found if match]
 
 
-def run(path, folder, passes, **environment):
+def explanations(cells):
+    """Each finding's headline, and its roles with their lines. Nodes differ between devices."""
+    rows = r"^graphlab: .*|^  (?:saved|changed|freed|cut|compiled|needed) +\S+ +\S+"
+    return [re.sub(r"In\[\d+\]| +", " ", row) for row in re.findall(rows, shown(cells), re.M)]
+
+
+def assert_claims_hold(path, cells):
+    device = lessons.choose_device()
+    claims = [rf"torch \S+ on {device}", *CLAIMS[path.stem]]
+    if path == WITH_INDUCTOR and not lessons.why_no_inductor():
+        claims += INDUCTOR_CLAIMS
+    if path.stem == "09-adjoint" and donation_flag_is_per_thread():
+        claims += PER_THREAD_CLAIMS + ENGINE_THREAD_CLAIMS * (device.type != "cpu")
+    text = shown(cells)
+    assert [claim for claim in claims if not re.search(claim, text)] == []
+
+
+@pytest.fixture
+def notebook_packages():
     for package in ("nbclient", "ipykernel", "anywidget", "matplotlib", "pygraphviz", "torchviz"):
         pytest.importorskip(package)
-    return run_passes(path, folder, passes, **environment)
 
 
 def test_the_index_lists_every_notebook_in_order_with_its_minutes():
@@ -162,22 +189,34 @@ def test_a_lessons_failing_step_stands_in_a_cell_above_its_toggles(name):
     [pytest.param(p, marks=[pytest.mark.inductor] * (p == WITH_INDUCTOR)) for p in NOTEBOOKS],
     ids=lambda path: path.stem,
 )
-def test_it_runs_twice_in_one_kernel_and_shows_what_it_says(path, tmp_path):
-    claims = [rf"torch \S+ on {lessons.choose_device()}", *CLAIMS[path.stem]]
-    if path == WITH_INDUCTOR and not lessons.why_no_inductor():
-        claims += INDUCTOR_CLAIMS
-    if path.stem == "09-adjoint" and donation_flag_is_per_thread():
-        claims += PER_THREAD_CLAIMS
-    first, second = run(path, tmp_path, passes=2)
-    for text in map(shown, (first, second)):
-        assert [claim for claim in claims if not re.search(claim, text)] == []
+def test_it_runs_twice_in_one_kernel_and_shows_what_it_says(path, tmp_path, notebook_packages):
+    first, second = run_passes(path, tmp_path, passes=2)
+    for cells in (first, second):
+        assert_claims_hold(path, cells)
     assert verdicts(first) == verdicts(second) != []
     assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.kernel
-def test_with_no_compiler_and_no_live_widgets_the_rest_still_shows(tmp_path):
-    (cells,) = run(WITH_INDUCTOR, tmp_path, 1, CXX="no-such-compiler", GRAPHLAB_STATIC="1")
+@each_notebook
+def test_on_an_accelerator_it_shows_what_it_says_and_finds_what_the_cpu_finds(
+    path, tmp_path, accelerator, notebook_packages
+):
+    from nbformat.v4 import new_code_cell
+
+    cells = code_cells(path)
+    recorded = [i for i, cell in enumerate(cells) if cell.source.startswith("%%graphlab")]
+    opening = cells[: recorded[-1] + 1]
+    parts = [cells, [new_code_cell(HIDE_THE_ACCELERATOR)], opening]
+    on_accelerator, _, on_cpu = run_in_one_kernel(parts, tmp_path)
+    assert_claims_hold(path, on_accelerator)
+    assert re.search(r"torch \S+ on cpu", shown(on_cpu))
+    assert explanations(on_accelerator[: len(opening)]) == explanations(on_cpu) != []
+
+
+@pytest.mark.kernel
+def test_with_no_compiler_and_no_live_widgets_the_rest_still_shows(tmp_path, notebook_packages):
+    (cells,) = run_passes(WITH_INDUCTOR, tmp_path, 1, CXX="no-such-compiler", GRAPHLAB_STATIC="1")
     text = shown(cells)
     assert text.count("Skipped. Inductor needs a C++ compiler") == 3
     assert re.search(r"norms_at_output +wrong-gradient.*\nflag_after_crash +skipped", text)

@@ -293,6 +293,21 @@ def test_a_missing_detail_is_named_and_the_rest_goes_on(monkeypatch):
     assert [event for event in trace.events if isinstance(event, Backward)][-1].failure
 
 
+@pytest.mark.gpu
+@pytest.mark.inductor
+def test_inductor_overwrites_a_donated_buffer_on_cuda(run, accelerator):
+    run("""
+        net = nn.Sequential(nn.Linear(16, 16), nn.GELU()).cuda()
+        model, x = torch.compile(net), torch.randn(32, 16, device="cuda")
+        model(x).sum().backward()
+        torch._functorch.config.donated_buffer = False
+        loss = model(x).sum()  # saved
+        (first,) = torch.autograd.grad(loss, net[0].weight, retain_graph=True)  # culprit
+        (second,) = torch.autograd.grad(loss, net[0].weight, retain_graph=True)
+        assert not torch.allclose(first, second)
+    """).finding("silent-overwrite")
+
+
 RESTART = """
     import sys, graphlab, torch._functorch.config
     torch._functorch.config.donated_buffer = "off" not in sys.argv

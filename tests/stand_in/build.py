@@ -20,8 +20,12 @@ TORCH = Path(torch.__file__).parent
 def why_not_buildable():
     if sys.platform == "win32":
         return "The stand-in device is not built on Windows."
-    if shutil.which(get_cxx_compiler()) is None:
-        return f"The stand-in device needs a C++ compiler, and {get_cxx_compiler()} was not found."
+    compiler = get_cxx_compiler()
+    if (
+        not shutil.which(compiler)
+        or subprocess.run([compiler, "-v"], capture_output=True).returncode
+    ):
+        return f"The stand-in device needs a C++ compiler, and {compiler} does not run here."
     return None
 
 

@@ -74,6 +74,8 @@ def _detail(lesson: Lesson, measurement: Measurement) -> str:
         detail = "error in " + ", ".join(f"{name} {error:.2g}" for name, error in errors)
         if measurement and len(lesson.references) > 1:
             detail += f" ({measurement.scheme})"
+    elif measurement.verdict == "skipped":
+        detail = measurement.error or ""  # in full, as it says what to install
     else:
         message = (measurement.error or "").removeprefix("RuntimeError: ")
         detail = textwrap.shorten(message, _DETAIL_WIDTH, placeholder=" ...")

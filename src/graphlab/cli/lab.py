@@ -7,6 +7,7 @@ import os
 import socket
 import sysconfig
 from collections.abc import Callable
+from importlib.metadata import distributions
 from pathlib import Path
 
 from graphlab.errors import GraphlabError
@@ -48,6 +49,11 @@ def open_course(
     root = Path(os.path.abspath(os.path.expanduser(folder)))
     copied, kept = copy_course(root)
     print(f"The course is in {root} ({len(copied)} copied, {len(kept)} kept).", flush=True)
+    # graphlab accepts ipywidgets 7 for Colab's sake, but JupyterLab 4 may not draw its widgets.
+    if any(each.version.startswith("7.") for each in distributions(name="ipywidgets")):
+        print(
+            "If a lesson's buttons do not appear, run: pip install --upgrade ipywidgets", flush=True
+        )
 
     # JupyterLab's terminals find `graphlab` and `python` even if the environment is not activated.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])

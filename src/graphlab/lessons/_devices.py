@@ -20,7 +20,7 @@ def choose_device(device: Device = None) -> torch.device:
 
     The lessons measure in float64, so an accelerator without it gives way to the CPU.
     """
-    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    accelerator = _accelerator()
     try:
         chosen = torch.device((accelerator or "cpu") if device is None else device)
     except (RuntimeError, TypeError):
@@ -34,6 +34,10 @@ def choose_device(device: Device = None) -> torch.device:
             f"{count or 'no'} {chosen.type} accelerator{'' if count == 1 else 's'} here."
         )
     return _device_for_float64(chosen)
+
+
+def _accelerator() -> torch.device | None:
+    return torch.accelerator.current_accelerator(check_available=True)
 
 
 @cache  # so that the sentence is said once
@@ -80,4 +84,4 @@ def _tiny_function(x: Tensor) -> Tensor:
 
 def _first_line(error: Exception) -> str:
     cause = getattr(error, "inner_exception", error)  # torch.compile wraps its backend's error
-    return (str(cause).strip() or type(cause).__name__).splitlines()[0].rstrip(".")
+    return f"{type(cause).__name__}: {str(cause).strip()}".splitlines()[0].rstrip(".: ")

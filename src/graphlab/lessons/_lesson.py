@@ -103,8 +103,8 @@ class Lesson:
     """A failure from a public project, in miniature, with its variants in teaching order.
 
     Methods take a variant's name, or a step of your own with the same parameter names. They run
-    in float64, on CUDA when it is present unless ``device`` says otherwise, and leave the random
-    state, the default dtype and the compiler's settings as they found them.
+    in float64, on the accelerator if there is one and ``device`` names no other, and leave the
+    random state, the default dtype and the compiler's settings as they found them.
     """
 
     name: str

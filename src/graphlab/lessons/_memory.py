@@ -48,7 +48,7 @@ def measure_peak_memory(
             run = partial(_forward_and_backward, compiled, inputs.to(device))
             run()  # Compiling allocates too, and must not be counted.
             peaks.append(peak_bytes(run, device))
-    source = "CUDA's allocator" if device.type == "cuda" else "the profiler's memory events"
+    source = "the profiler's memory events" if device.type == "cpu" else "the device's allocator"
     return PeakMemory(str(device), peaks[0], peaks[1], source)
 
 
@@ -58,11 +58,12 @@ def _forward_and_backward(model: Callable[[Tensor], Tensor], inputs: Tensor) -> 
 
 def peak_bytes(run: Callable[[], object], device: torch.device) -> int:
     """The most memory that ``run`` held at once on the device."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
+    if device.type != "cpu":
+        allocator = torch.get_device_module(device)
+        allocator.reset_peak_memory_stats(device)
+        before = allocator.memory_allocated(device)
         run()
-        return torch.cuda.max_memory_allocated(device) - before
+        return allocator.max_memory_allocated(device) - before
     profile: Any = torch.autograd.profiler.profile(profile_memory=True)
     # Otherwise the profiler logs its start and stop to stderr, under the student's cell.
     with mock.patch.dict(os.environ, KINETO_LOG_LEVEL="6"), profile:
