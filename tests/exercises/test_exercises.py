@@ -2,17 +2,10 @@ import dataclasses
 
 import pytest
 import torch
-import torch.nn.functional as F
+from exercise_support import pasted
 
 from graphlab import exercises
 from graphlab.errors import GraphlabError
-
-
-def pasted(source):
-    """The step as a notebook cell would define it, with only the usual imports."""
-    namespace = {"torch": torch, "F": F}
-    exec(source, namespace)
-    return namespace["step"]
 
 
 @pytest.mark.parametrize("name", exercises.names())

@@ -11,8 +11,9 @@ from graphlab.api.traces import Trace
 from graphlab.errors import GraphlabError
 from graphlab.exercises import adversarial, basics, clinic, compiled, silent, stages
 from graphlab.exercises._exercise import Exercise, Result
+from graphlab.lessons._arguments import Step
 from graphlab.lessons._devices import Device
-from graphlab.lessons._steps import Step, exact_step
+from graphlab.lessons._steps import exact_step
 
 __all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "explore", "get", "names"]
 

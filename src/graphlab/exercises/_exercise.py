@@ -12,25 +12,21 @@ from typing import Any
 import torch
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.measure import NothingMatches, measure
+from graphlab.exercises._rules import no_late_flag
+from graphlab.gradients.measure import NothingMatches
 from graphlab.gradients.result import Comparison
+from graphlab.lessons._arguments import Arguments, Step, bind, build_on
+from graphlab.lessons._calls import Call, Rule, call_reference, call_step
 from graphlab.lessons._devices import Device, choose_device
-from graphlab.lessons._steps import (
-    Arguments,
-    Step,
-    bind,
-    build_on,
-    isolated,
-    run_reference,
-    run_step,
-    step_source,
-)
+from graphlab.lessons._judging import INCOMPLETE, judge
+from graphlab.lessons._steps import isolated, step_source
 from graphlab.recorder.torch_internals.compiler import graphs_compiled
+from graphlab.trace.messages import kind_of
 
 _HEADLINES = {
-    "raises": ("✕ Still raises", "#d1495b"),
+    "raises": ("✕ Cannot be run", "#d1495b"),
     "wrong-gradient": ("≠ Runs, but wrong", "#d98e04"),
-    "incomplete": ("≠ Not yet", "#d98e04"),
+    INCOMPLETE: ("≠ Not yet", "#d98e04"),
     "correct": ("✓ Right", "#2a9d6f"),
 }
 
@@ -42,10 +38,15 @@ class Exercise:
     ``build`` returns a dictionary of networks, optimizers and data; it runs under a fixed seed,
     in float64. A step, like the ``reference``, names the entries that it wants as parameters. The
     reference steps the optimizers, or returns ``{network: {parameter: gradient}}``. If it
-    steps and returns a tensor, the step must return the same.
+    steps and returns a tensor, the step must return the same. The step must also leave the
+    weights as the reference does.
+
+    ``steps`` is how many times in a row both are called, on the same networks and optimizers.
+    With two, a step that forgets ``zero_grad`` is refused.
 
     ``start`` is the broken step, and ``tempting_fix`` one that runs but is still wrong. With
     ``compiles``, each attempt gets a clean slate, and one that compiles nothing is refused.
+    ``rules`` watch each call for what a task forbids.
     """
 
     name: str
@@ -57,6 +58,12 @@ class Exercise:
     solution: Step | None = None
     tempting_fix: Step | None = None
     compiles: bool = False
+    steps: int = 1
+    rules: Sequence[Rule] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.steps, int) or self.steps < 1:
+            raise GraphlabError(f"steps must be a whole number, 1 or more, not {self.steps!r}.")
 
     def __repr__(self) -> str:
         return f"<exercise {self.name}: {self.task}>"
@@ -85,27 +92,45 @@ class Exercise:
     ) -> Result:
         """Run the step on new arguments and measure it. What the step does never raises here.
 
-        ``within`` is entered around the step alone, as in ``Lesson.measure``.
+        ``within`` is entered around the step's first call, as in ``Lesson.measure``.
         """
         setup = partial(self.setup, choose_device(device))
         try:
             bind(step, setup())
         except GraphlabError as error:
             return Result(self, "raises", str(error))
-        expected = run_reference(self.reference, setup)
+        expected = call_reference(self.reference, setup, self.steps)
+        rules = [no_late_flag, *self.rules] if self.compiles else self.rules
         compiled_before = graphs_compiled()
-        actual = run_step(step, setup, self.compiles, within)
+        calls = call_step(step, setup, self.steps, self.compiles, within, rules)
+
+        def objection(ours: Call, theirs: Call) -> str | None:
+            if self.compiles and graphs_compiled() == compiled_before:
+                return "nothing was compiled. Keep torch.compile."
+            return _wrong_return_value(ours.run.returned, theirs.run.returned)
+
         try:
-            comparison = measure(actual, expected)
+            comparison, _ = judge(calls, expected, objection)
         except NothingMatches:
             return Result(self, "wrong-gradient", "the step trains none of the given networks.")
-        if comparison and self.compiles and graphs_compiled() == compiled_before:
-            summary = "the gradients are right, but nothing was compiled. Keep torch.compile."
-            return Result(self, "incomplete", summary, comparison)
-        if comparison and not _returns_what_is_asked(actual.returned, expected.returned):
-            summary = "the gradients are right, but the step does not return what the task asks."
-            return Result(self, "incomplete", summary, comparison)
-        return Result(self, comparison.verdict, comparison.summary, comparison)
+        headline = self._error_headline(comparison.error, setup) if comparison.error else None
+        return Result(self, comparison.verdict, comparison.summary, comparison, headline)
+
+    def _error_headline(self, error: str, setup: Callable[[], Arguments]) -> str:
+        """Only the error that the exercise is about is one that the step still raises."""
+        if not error.startswith("RuntimeError"):
+            return "✕ Python error"
+        if self.start is None:
+            return "✕ Still raises" if kind_of(error) else "✕ Raises"
+        (call,) = call_step(self.start, setup, 1, self.compiles, None)
+        if call.run.error is None:
+            return "✕ Raises"
+        is_same = kind_of(error) == kind_of(call.run.error)
+        return "✕ Still raises" if is_same else "✕ Raises another error"
+
+
+# The course's steps must be fit to stand in a loop, so each is called twice.
+course_exercise = partial(Exercise, steps=2)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,26 +138,27 @@ class Result:
     """The answer to an attempt. It is true only when the step is right, so it can be asserted.
 
     ``verdict`` is "raises", "wrong-gradient", "correct", or "incomplete" for right gradients
-    that were reached by dropping ``torch.compile`` or the value to be returned.
+    in a step that leaves wrong weights, returns a wrong value or breaks a rule of the task.
     """
 
     exercise: Exercise
     verdict: str
     summary: str
     comparison: Comparison | None = None
+    headline: str | None = None  # in place of the verdict's own
 
     def __bool__(self) -> bool:
         return self.verdict == "correct"
 
     def __repr__(self) -> str:
-        lines = [f"{_HEADLINES[self.verdict][0]}: {self.summary}"]
+        lines = [f"{self.headline or _HEADLINES[self.verdict][0]}: {self.summary}"]
         if not self and self.comparison is not None:
             lines.append(self.comparison.details_text())
         return "\n".join(filter(None, lines))
 
     def _repr_html_(self) -> str:
         headline, colour = _HEADLINES[self.verdict]
-        parts = [f"<p><b>{headline}</b>: {escape(self.summary)}</p>"]
+        parts = [f"<p><b>{self.headline or headline}</b>: {escape(self.summary)}</p>"]
         if not self:
             if self.comparison is not None:
                 parts.append(self.comparison.details_html())
@@ -144,13 +170,30 @@ class Result:
         return f'<div style="{style}">{"".join(parts)}</div>'
 
 
-def _returns_what_is_asked(actual: object, expected: object) -> bool:
+def _wrong_return_value(actual: object, expected: object) -> str | None:
     if not isinstance(expected, torch.Tensor):
-        return True
-    if not isinstance(actual, (torch.Tensor, float, int)):
-        return False
-    value = torch.as_tensor(actual, dtype=expected.dtype, device=expected.device)
-    return value.shape == expected.shape and torch.allclose(value, expected, rtol=1e-6)
+        return None
+    got = "nothing" if actual is None else f"a {type(actual).__name__}"
+    if isinstance(actual, (torch.Tensor, float, int)):
+        value = torch.as_tensor(actual, dtype=expected.dtype, device="cpu")
+        if value.shape == expected.shape and torch.allclose(value, expected, rtol=1e-6):
+            return None
+        got = _describe(value, expected)
+        return f"the step returns {got}, and the task asks for {_describe(expected, value)}."
+    return f"the step returns {got}, and the task asks for {_describe(expected, None)}."
+
+
+def _describe(tensor: torch.Tensor, other: torch.Tensor | None) -> str:
+    """Its shape, and one value: the first that differs from the other tensor's."""
+    if tensor.dim() == 0:
+        return f"the number {tensor.item():.7g}"
+    text = f"a tensor of shape {list(tensor.shape)}"
+    if other is None or other.shape != tensor.shape:
+        return text
+    index = torch.unravel_index(
+        (~torch.isclose(tensor, other, rtol=1e-6)).byte().argmax(), tensor.shape
+    )
+    return f"{text} with {tensor[index].item():.7g} at {[int(each) for each in index]}"
 
 
 def _closed(label: str, body: str) -> str:

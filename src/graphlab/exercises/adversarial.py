@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._exercise import course_exercise
 from graphlab.exercises._models import mlp, sgd
 from graphlab.lessons._steps import exact_step
 
@@ -75,7 +75,7 @@ def _alternating_gan_reference(generator, critic, opt_g, opt_c, noise, real):
     exact_step({opt_g: -F.logsigmoid(critic(generator(noise))).mean()})
 
 
-ALTERNATING_GAN = Exercise(
+ALTERNATING_GAN = course_exercise(
     name="alternating_gan",
     task="Use alternating updates: step the critic, then train the generator against the critic's "
     "new weights.",
@@ -141,7 +141,7 @@ def _simultaneous_rivals_reference(encoder, spy, opt_e, opt_s, x, secret):
     exact_step({opt_s: miss, opt_e: -miss})
 
 
-SIMULTANEOUS_RIVALS = Exercise(
+SIMULTANEOUS_RIVALS = course_exercise(
     name="simultaneous_rivals",
     task="A spy learns to read a secret from the encoder's output, and the encoder learns to stop "
     "it. Use simultaneous updates: take both gradients at the old weights.",
@@ -217,7 +217,7 @@ def _designer_and_appraiser_reference(designer, appraiser, opt_d, opt_a, noise):
     exact_step({opt_d: -appraiser(designs).mean(), opt_a: miss.square().mean()})
 
 
-DESIGNER_AND_APPRAISER = Exercise(
+DESIGNER_AND_APPRAISER = course_exercise(
     name="designer_and_appraiser",
     task="The designer learns to raise the appraised price, and the appraiser learns the true "
     "price of the same designs. Each learns from its own loss only, at the old weights.",
@@ -290,7 +290,7 @@ def _leaky_critic_reference(actor, critic, opt_actor, opt_critic, states, action
     exact_step({opt_actor: -chosen.mean(), opt_critic: (taken - returns).square().mean()})
 
 
-LEAKY_CRITIC = Exercise(
+LEAKY_CRITIC = course_exercise(
     name="leaky_critic",
     task="This step runs without an error. Make each network learn from its own loss only.",
     hints=[

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._exercise import course_exercise
 from graphlab.exercises._models import mlp, regression, sgd, two_heads
 from graphlab.lessons._steps import exact_step
 
@@ -51,7 +51,7 @@ def _summed_losses_reference(model, optimizer, x, y):
     exact_step({optimizer: miss.square().mean() + miss.abs().mean()})
 
 
-SUMMED_LOSSES = Exercise(
+SUMMED_LOSSES = course_exercise(
     name="summed_losses",
     task="Train the model on the sum of its squared error and its absolute error.",
     hints=[
@@ -107,7 +107,7 @@ def _frozen_judge_reference(model, judge, optimizer, x, y):
     exact_step({optimizer: (judge(model(x)) - judge(y)).square().mean()})
 
 
-FROZEN_JUDGE = Exercise(
+FROZEN_JUDGE = course_exercise(
     name="frozen_judge",
     task="The judge is a fixed network. Train the model so that the judge sees the same features "
     "in its prediction as in y.",
@@ -156,7 +156,7 @@ def _residual_add_reference(model, optimizer, x, y):
     exact_step({optimizer: (x + model(x).tanh() - y).square().mean()})
 
 
-RESIDUAL_ADD = Exercise(
+RESIDUAL_ADD = course_exercise(
     name="residual_add",
     task="The prediction is x plus a correction between -1 and 1. Train it towards y.",
     hints=[
@@ -206,7 +206,7 @@ def _write_through_view_reference(model, optimizer, x, y):
     exact_step({optimizer: (scale * model(x).softmax(dim=1) - y).square().mean()})
 
 
-WRITE_THROUGH_VIEW = Exercise(
+WRITE_THROUGH_VIEW = course_exercise(
     name="write_through_view",
     task="Double the first of the four probabilities, then train all four towards y.",
     hints=[
@@ -259,7 +259,7 @@ def _detached_preview_reference(model, optimizer, x, y):
     return 255 * image.detach()
 
 
-DETACHED_PREVIEW = Exercise(
+DETACHED_PREVIEW = course_exercise(
     name="detached_preview",
     task="Train the image towards y, and return a preview of it scaled to 255.",
     hints=[
@@ -308,7 +308,7 @@ def _shared_trunk_reference(trunk, head_a, head_b, optimizer, x, y_a, y_b):
     exact_step({optimizer: misses[0].square().mean() + misses[1].square().mean()})
 
 
-SHARED_TRUNK = Exercise(
+SHARED_TRUNK = course_exercise(
     name="shared_trunk",
     task="Train both heads, each on its own target. The trunk should learn from both.",
     hints=[
@@ -371,7 +371,7 @@ def _carried_state_reference(cell, optimizer, x, y):
         exact_step({optimizer: (state - y[index]).square().mean()})
 
 
-CARRIED_STATE = Exercise(
+CARRIED_STATE = course_exercise(
     name="carried_state",
     task="Take one optimizer step for each piece of a sequence. The state's value carries over to "
     "the next piece, but no gradient flows back into the last one.",

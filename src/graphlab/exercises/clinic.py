@@ -12,8 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._exercise import course_exercise
 from graphlab.exercises._models import mlp, regression, sgd
+from graphlab.exercises._rules import changes_only_in_the_step
 from graphlab.lessons._steps import exact_step
 
 
@@ -58,7 +59,7 @@ def _q_learning_reference(q_net, optimizer, states, rewards, next_states):
     exact_step({optimizer: (q_net(states) - target).square().mean()})
 
 
-Q_LEARNING = Exercise(
+Q_LEARNING = course_exercise(
     name="q_learning",
     task="Move each state's value towards a fixed target: the reward plus 0.9 times the next "
     "state's value.",
@@ -106,7 +107,7 @@ def _smooth_critic_reference(model, optimizer, x, y):
     exact_step({optimizer: (model(x) - y).square().mean() + slope.square().mean()})
 
 
-SMOOTH_CRITIC = Exercise(
+SMOOTH_CRITIC = course_exercise(
     name="smooth_critic",
     task="Train the model on its squared error plus a penalty on its slope with respect to x.",
     hints=[
@@ -171,7 +172,7 @@ def _policy_epochs_reference(policy, optimizer, states, actions, advantages):
         exact_step({optimizer: -((log_probability() - before).exp() * advantages).mean()})
 
 
-POLICY_EPOCHS = Exercise(
+POLICY_EPOCHS = course_exercise(
     name="policy_epochs",
     task="Take two steps on one batch. Each weights the advantages by how much more likely the "
     "actions have become since before the first step.",
@@ -229,7 +230,7 @@ def _word_vectors_reference(table, optimizer, words, y):
     exact_step({optimizer: (F.normalize(table(words), dim=1) - y).square().mean()})
 
 
-WORD_VECTORS = Exercise(
+WORD_VECTORS = course_exercise(
     name="word_vectors",
     task="Train word vectors towards y. The loss should see each vector scaled to length 1, and "
     "the stored table should change only in the optimizer's step.",
@@ -243,6 +244,7 @@ WORD_VECTORS = Exercise(
     start=_word_vectors_start,
     solution=_word_vectors_solution,
     tempting_fix=_word_vectors_tempting,
+    rules=[changes_only_in_the_step("table")],
 )
 
 
@@ -283,7 +285,7 @@ def _rollout_reference(model, optimizer, x, y):
     exact_step({optimizer: (total / 4 - y).square().mean()})
 
 
-ROLLOUT = Exercise(
+ROLLOUT = course_exercise(
     name="rollout",
     task="Apply the model three times in a row, and train the mean of the four states towards y.",
     hints=[
@@ -337,7 +339,7 @@ def _distance_loss_reference(model, optimizer, x, y):
     exact_step({optimizer: miss.square().sum(dim=1).sqrt().sum() / len(x)})
 
 
-DISTANCE_LOSS = Exercise(
+DISTANCE_LOSS = course_exercise(
     name="distance_loss",
     task="Train the model on the mean Euclidean distance between x * model(x) and y. The first "
     "example is padding, all zeros, and counts as a distance of 0.",

@@ -10,9 +10,12 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._exercise import course_exercise
 from graphlab.exercises._models import regression, two_heads
+from graphlab.exercises._rules import flag_left_alone, patched_dynamic_compile, stays_compiled
 from graphlab.lessons._steps import exact_step
+
+_MODEL_STAYS_COMPILED = stays_compiled("the model", lambda arguments: arguments["model"])
 
 
 def _logged_norm_start(model, optimizer, x, y):
@@ -61,7 +64,7 @@ def _logged_norm_reference(model, optimizer, x, y):
     return model[2].weight.grad.square().sum().sqrt()
 
 
-LOGGED_NORM = Exercise(
+LOGGED_NORM = course_exercise(
     name="logged_norm",
     task="Train on two batches, and return the gradient norm of the last layer's weight for the "
     "second. Keep the model compiled, and leave the flag alone.",
@@ -75,6 +78,7 @@ LOGGED_NORM = Exercise(
     solution=_logged_norm_solution,
     tempting_fix=_logged_norm_tempting,
     compiles=True,
+    rules=[_MODEL_STAYS_COMPILED, flag_left_alone],
 )
 
 
@@ -136,7 +140,7 @@ def _balanced_tasks_reference(trunk, head_a, head_b, optimizer, x, y_a, y_b):
     exact_step({optimizer: losses[0] + losses[1] * a.norm() / b.norm()})
 
 
-BALANCED_TASKS = Exercise(
+BALANCED_TASKS = course_exercise(
     name="balanced_tasks",
     task="After a warm-up step on task a, weight task b so that both losses pull equally hard on "
     "the trunk's last linear layer, trunk[2]. Keep at least the layers before it compiled.",
@@ -150,6 +154,7 @@ BALANCED_TASKS = Exercise(
     solution=_balanced_tasks_solution,
     tempting_fix=_balanced_tasks_tempting,
     compiles=True,
+    rules=[stays_compiled("trunk[:2]", lambda arguments: arguments["trunk"][:2])],
 )
 
 
@@ -188,7 +193,7 @@ def _short_last_batch_reference(model, optimizer, x, y):
         exact_step({optimizer: (output - y[rows]).square().mean() + output.abs().mean()})
 
 
-SHORT_LAST_BATCH = Exercise(
+SHORT_LAST_BATCH = course_exercise(
     name="short_last_batch",
     task="Train on 16 examples in batches of 10 and 6, on the sum of two losses. The first batch "
     "works. Make the second work too, with the model still compiled.",
@@ -204,6 +209,7 @@ SHORT_LAST_BATCH = Exercise(
     solution=_short_last_batch_solution,
     tempting_fix=_short_last_batch_tempting,
     compiles=True,
+    rules=[_MODEL_STAYS_COMPILED],
 )
 
 
@@ -246,10 +252,10 @@ def _patch_too_short_reference(model, optimizer, x, y):
     return slope
 
 
-PATCH_TOO_SHORT = Exercise(
+PATCH_TOO_SHORT = course_exercise(
     name="patch_too_short",
     task="Train on the loss, and return its gradient with respect to x. The author meant to "
-    "switch donation off for this one model. Make the patch do that.",
+    "switch donation off for this one model. Make the patch do that, and keep dynamic=True.",
     hints=[
         "torch.compile only wraps the model. When does the compile really happen?",
         "The flag is read at the first call, and again by each backward that retains the graph. "
@@ -261,6 +267,7 @@ PATCH_TOO_SHORT = Exercise(
     solution=_patch_too_short_solution,
     tempting_fix=_patch_too_short_tempting,
     compiles=True,
+    rules=[_MODEL_STAYS_COMPILED, patched_dynamic_compile],
 )
 
 

@@ -10,7 +10,7 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._exercise import course_exercise
 from graphlab.exercises._models import regression
 from graphlab.lessons._steps import exact_step
 
@@ -48,7 +48,7 @@ def _clipped_weights_reference(model, optimizer, x, y):
     exact_step({optimizer: (model(x) - y).square().mean()})
 
 
-CLIPPED_WEIGHTS = Exercise(
+CLIPPED_WEIGHTS = course_exercise(
     name="clipped_weights",
     task="Clip the weights to ±0.1, then take a step on the clipped model.",
     hints=[
@@ -100,7 +100,7 @@ def _reused_buffer_reference(model, optimizer, x, y):
     exact_step({optimizer: len(x) * (model(x) - y).square().mean()})
 
 
-REUSED_BUFFER = Exercise(
+REUSED_BUFFER = course_exercise(
     name="reused_buffer",
     task="Sum the loss over three batches, and take one step.",
     hints=[
@@ -145,7 +145,7 @@ def _leftover_gradient_reference(model, optimizer, x, y):
         exact_step({optimizer: (model(x[index]) - y[index]).square().mean()})
 
 
-LEFTOVER_GRADIENT = Exercise(
+LEFTOVER_GRADIENT = course_exercise(
     name="leftover_gradient",
     task="Take one step for each of three batches, on that batch's gradient alone.",
     hints=[

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from graphlab.exercises._exercise import Exercise
+from graphlab.exercises._exercise import course_exercise
 from graphlab.exercises._models import mlp, sgd
 from graphlab.lessons._steps import exact_step
 
@@ -63,7 +63,7 @@ def _three_stages_reference(stages, optimizers, x, y):
     exact_step(losses)
 
 
-THREE_STAGES = Exercise(
+THREE_STAGES = course_exercise(
     name="three_stages",
     task="Each of three stages refines the last one's estimate, and learns from its own loss only.",
     hints=[
@@ -132,7 +132,7 @@ def _hidden_route_reference(drafter, refiner, opt_drafter, opt_refiner, x, y):
     exact_step({opt_drafter: (draft - y).square().mean(), opt_refiner: (final - y).square().mean()})
 
 
-HIDDEN_ROUTE = Exercise(
+HIDDEN_ROUTE = course_exercise(
     name="hidden_route",
     task="The refiner learns to predict what the draft got wrong. Each network learns from its "
     "own loss only. Someone has already detached the refiner's input.",

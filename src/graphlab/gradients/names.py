@@ -50,7 +50,8 @@ class Namer:
                 aliases.get(id(value), []).append(name)
 
         names: dict[int, Name] = {}
-        for name, module in _networks(held, set(aliases), by_hand=optimizer is None):
+        given = {id(value) for _, value in _holdings(list(self._known.items()))}
+        for name, module in _networks(held, given, set(aliases), by_hand=optimizer is None):
             for path, parameter in named_parameters(module):
                 key = id(parameter)
                 if key in aliases and key not in names:
@@ -90,7 +91,7 @@ def _holdings(variables: list[tuple[str, object]]) -> list[tuple[str, Any]]:
 
 
 def _networks(
-    held: list[tuple[str, Any]], stepped: set[int], by_hand: bool
+    held: list[tuple[str, Any]], given: set[int], stepped: set[int], by_hand: bool
 ) -> list[tuple[str, nn.Module]]:
     """Modules that could stand for this optimizer's networks, best first.
 
@@ -105,7 +106,9 @@ def _networks(
         for path, module in named_modules(value, name):
             trainable = {id(p) for _, p in named_parameters(module) if p.requires_grad}
             if trainable & stepped:
-                rank = (not (by_hand or trainable <= stepped), -len(trainable), module is not value)
+                # `stages.0`, from a name that was given, is better than a loop's `stage`.
+                is_inner = module is not value and id(value) not in given
+                rank = (not (by_hand or trainable <= stepped), -len(trainable), is_inner)
                 ranked.append((rank, path, module))
     ranked.sort(key=lambda entry: entry[0])
     return [(name, module) for _, name, module in ranked]

@@ -14,19 +14,13 @@ import torch
 from torch import Tensor, nn
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.measure import measure
 from graphlab.gradients.result import Comparison
+from graphlab.lessons._arguments import Arguments, Step, build_on
+from graphlab.lessons._calls import call_reference, call_step
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor
+from graphlab.lessons._judging import judge
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
-from graphlab.lessons._steps import (
-    Arguments,
-    Step,
-    build_on,
-    isolated,
-    run_reference,
-    run_step,
-    step_source,
-)
+from graphlab.lessons._steps import isolated, step_source
 from graphlab.lessons._training import Training, run_training
 
 RAISES, WRONG, CORRECT, SKIPPED = "raises", "wrong-gradient", "correct", "skipped"
@@ -64,9 +58,10 @@ class Variant:
 class Measurement:
     """What happened when a step ran. It is true only when the verdict is "correct".
 
-    ``verdict`` is "raises", "wrong-gradient", "correct" or "skipped". ``expected`` is the taught
-    verdict, or None for your own step. ``scheme`` names the nearest reference. ``error`` is the
-    exception as text, or the reason for a skip, in which case ``comparison`` is None.
+    ``verdict`` is "raises", "wrong-gradient", "correct", "skipped", or "incomplete" for right
+    gradients that leave wrong weights. ``expected`` is the taught verdict, or None for your own
+    step. ``scheme`` names the nearest reference. ``error`` is the exception as text, or the reason
+    for a skip, in which case ``comparison`` is None.
     """
 
     variant: str
@@ -120,6 +115,7 @@ class Lesson:
     # The compile lessons' model with a large input; None in the lessons that do not compile.
     memory_workload: Callable[[], tuple[nn.Module, Tensor]] | None = None
     variants: dict[str, Variant] = field(default_factory=dict)
+    measured_steps: int = 1  # how many calls in a row `measure` judges
 
     def __repr__(self) -> str:
         return f"<lesson {self.name}: {', '.join(self.variants)}>"
@@ -168,10 +164,10 @@ class Lesson:
         *,
         within: AbstractContextManager[Any] | None = None,
     ) -> Measurement:
-        """Run one step for real, and compare its gradients with the nearest reference's.
+        """Run a step for real, and compare its gradients and weights with the nearest reference's.
 
-        ``within`` is entered around the step alone, not the setup or the references, and sees the
-        step's exception. Pass a recorder to get the trace of the very run that was measured.
+        ``within`` is entered around the first call alone, not the setup or the references, and sees
+        its exception. Pass a recorder to get the trace of the very run that was measured.
         """
         chosen, where = self._resolve(variant), choose_device(device)
         expected = chosen.expected(where) if isinstance(variant, str) else None
@@ -180,12 +176,13 @@ class Lesson:
         setup = partial(self.setup, where, **chosen.options)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            actual = run_step(chosen.step, setup, self.compiles, within)
-        comparisons = {
-            scheme: measure(actual, run_reference(reference, setup))
+            calls = call_step(chosen.step, setup, self.measured_steps, self.compiles, within)
+        judged = {
+            scheme: judge(calls, call_reference(reference, setup, len(calls)))
             for scheme, reference in self.references.items()
         }
-        scheme, comparison = min(comparisons.items(), key=lambda item: _distance(item[1]))
+        scheme, (comparison, _) = min(judged.items(), key=lambda item: _distance(*item[1]))
+        messages = (str(each.message) for each in caught if each.category is UserWarning)
         return Measurement(
             chosen.name,
             str(where),
@@ -194,7 +191,7 @@ class Lesson:
             comparison.error,
             scheme if comparison.error is None else None,
             comparison,
-            tuple(str(each.message) for each in caught if each.category is UserWarning),
+            tuple(dict.fromkeys(messages)),
         )
 
     def train(
@@ -238,5 +235,5 @@ class Lesson:
         return Variant(getattr(variant, "__name__", "step"), variant, "Your step", "", CORRECT)
 
 
-def _distance(comparison: Comparison) -> tuple[bool, float]:
-    return not comparison, sum((comparison.gradient_error or {}).values())
+def _distance(comparison: Comparison, right_calls: int) -> tuple[int, float]:
+    return -right_calls, sum((comparison.gradient_error or {}).values())

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from graphlab.lessons._steps import Arguments, Step, bind
+from graphlab.lessons._arguments import Arguments, Step, bind
 
 
 @dataclass

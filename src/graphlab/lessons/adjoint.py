@@ -159,6 +159,7 @@ lesson = Lesson(
     draw_batch=draw_batch,
     references={"unrolled": _unrolled},
     evaluate=_evaluate,
+    measured_steps=2,
     training_steps=40,
     training_note="Every variant that runs is exact, so they all give the same curve. They "
     "differ in what they cost, and in what else in the process they change.",

@@ -112,6 +112,7 @@ lesson = Lesson(
     draw_batch=draw_batch,
     references={"alternating": _alternating, "simultaneous": _simultaneous},
     evaluate=_evaluate,
+    measured_steps=2,
     training_steps=150,
     training_note="A fair discriminator scores good imputations near 0.5. With both backwards "
     "first, the generator's loss trains it too, and that score climbs to about 2/3. The "

@@ -80,6 +80,7 @@ lesson = Lesson(
     draw_batch=draw_batch,
     references={"simultaneous": _own_losses},
     evaluate=_evaluate,
+    measured_steps=2,
     training_steps=60,
     training_note="Every variant that runs learns this clip, the one with the wrong gradient "
     "included. A falling loss does not show that you are running the algorithm you meant to.",

@@ -79,6 +79,7 @@ lesson = Lesson(
     draw_batch=draw_batch,
     references={"simultaneous": _simultaneous},
     evaluate=_evaluate,
+    measured_steps=2,
     training_steps=200,
     training_note="The exact fixes reach the full reward, and the accepted fix never earns any. "
     "Leaving the value network's gradient unzeroed is wrong, but trains no worse on this toy.",

@@ -83,6 +83,7 @@ lesson = Lesson(
     draw_batch=draw_batch,
     references={"eager": _eager},
     evaluate=_evaluate,
+    measured_steps=2,
     training_steps=100,
     training_note="The exact fixes give one and the same curve. Norms taken at the output, and "
     "the flag set too late, give wrong gradients, and the reconstruction error still falls: the "

@@ -1,0 +1,167 @@
+"""Rules that tasks state, and that a step's gradients and last weights do not show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from graphlab.lessons._arguments import Arguments
+from graphlab.lessons._calls import Rule
+from graphlab.recorder.intercept import steps
+from graphlab.recorder.intercept.patching import replace
+from graphlab.recorder.torch_internals import autograd, compiler
+
+Report = Callable[[str], None]
+
+
+@contextmanager
+def no_late_flag(arguments: Arguments, report: Report) -> Iterator[None]:
+    """Every exercise that compiles has this rule: `aot_eager` would hide what breaking it does."""
+
+    def check(node: Any) -> None:
+        if not compiler.donation_flag() and compiler.donated_positions(compiler.function_of(node)):
+            report(
+                "donated_buffer is switched off after the model was compiled with donation. That "
+                "removes torch's check and not the overwriting, so under Inductor the gradients "
+                "can be silently wrong."
+            )
+
+    with _after_compiled_backwards(check):
+        yield
+
+
+@contextmanager
+def flag_left_alone(arguments: Arguments, report: Report) -> Iterator[None]:
+    def check(node: Any = None) -> None:
+        compiled_without = node and compiler.donated_positions(compiler.function_of(node)) is None
+        if compiled_without or not compiler.donation_flag():
+            report("the step switches donated_buffer off, and the task says to leave it alone.")
+
+    with _after_compiled_backwards(check):
+        yield
+    check()
+
+
+@contextmanager
+def patched_dynamic_compile(arguments: Arguments, report: Report) -> Iterator[None]:
+    """The model is compiled with dynamic shapes and without donation, and the flag is put back."""
+
+    def check(node: Any) -> None:
+        function = compiler.function_of(node)
+        if not compiler.has_dynamic_shapes(function):
+            report("the model is compiled for one size only. Keep dynamic=True.")
+        elif compiler.donated_positions(function) is not None:
+            report("the model is still compiled with donation on. Make the patch cover that.")
+
+    with _after_compiled_backwards(check):
+        yield
+    if not compiler.donation_flag():
+        report("donated_buffer stays off for every other model too. Use the patch.")
+
+
+def stays_compiled(what: str, choose: Callable[[Arguments], nn.Module]) -> Rule:
+    """Each step's gradient for the chosen module must have come through a compiled backward."""
+
+    @contextmanager
+    def rule(arguments: Arguments, report: Report) -> Iterator[None]:
+        needed = set(choose(arguments).parameters())
+        reached: set[Tensor] = set()
+        step_count = 0
+
+        def note(node: Any) -> None:
+            parents = (parent for parent, _ in node.next_functions)
+            reached.update(
+                each.variable for each in parents if type(each) is autograd.AccumulateGrad
+            )
+
+        def check(_: object = None) -> None:
+            nonlocal step_count
+            if not needed <= reached:
+                report(
+                    f"the gradient of {what} does not come from a compiled backward. Keep "
+                    "torch.compile and its backend, and train on what the compiled model returns."
+                )
+            reached.clear()
+            step_count += 1
+
+        with ExitStack() as on_exit:
+            on_exit.callback(steps.watch(lambda step: step.on_end.append(check)))
+            on_exit.enter_context(_after_compiled_backwards(note))
+            yield
+        if not step_count:  # The update was written by hand.
+            check()
+
+    return rule
+
+
+def changes_only_in_the_step(name: str) -> Rule:
+    """The module's weights may be written only by an optimizer, even if they are put back."""
+
+    @contextmanager
+    def rule(arguments: Arguments, report: Report) -> Iterator[None]:
+        weights = list(arguments[name].parameters())
+        kept: list[tuple[int, Tensor]] = []
+
+        def keep() -> None:
+            with autograd.functions_disabled():
+                kept[:] = [(weight._version, weight.detach().clone()) for weight in weights]
+
+        def check(*_: object) -> None:
+            with autograd.functions_disabled():
+                for weight, (version, values) in zip(weights, kept, strict=True):
+                    if weight._version != version or not torch.equal(weight, values):
+                        report(f"{name} is written to outside the optimizer's step.")
+
+        def on_step(step: steps.OptimizerCall) -> None:
+            check()
+            step.on_end.append(keep)
+
+        keep()
+        with ExitStack() as on_exit:
+            on_exit.callback(steps.watch(on_step))
+            # A write through `.data` moves no version, and may be undone before the step.
+            for weight in filter(lambda weight: weight.requires_grad, weights):
+                on_exit.callback(weight.register_post_accumulate_grad_hook(check).remove)
+            on_exit.callback(arguments[name].register_forward_pre_hook(check).remove)
+            yield
+        check()
+
+    return rule
+
+
+@contextmanager
+def _after_compiled_backwards(check: Callable[[Any], None]) -> Iterator[None]:
+    """Pass on each compiled node that a backward has run, on the thread that called it."""
+    engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
+
+    @compiler.never_compile
+    def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
+        ran: list[Any] = []
+        with ExitStack() as on_exit:
+            for node in _compiled_nodes(outputs):
+                on_exit.callback(node.register_prehook(lambda _, n=node: ran.append(n)).remove)
+            results = engine(outputs, *args, **kwargs)
+        for node in ran:
+            check(node)
+        return results
+
+    undo = replace(torch.autograd, autograd.ENGINE_ENTRY, run_backward)
+    try:
+        yield
+    finally:
+        undo()
+
+
+def _compiled_nodes(outputs: Iterable[Any]) -> list[Any]:
+    waiting = [each.grad_fn if isinstance(each, Tensor) else each.node for each in outputs]
+    seen = set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+    custom = filter(autograd.is_custom, seen)
+    return [node for node in custom if compiler.is_compiled_graph(compiler.function_of(node))]

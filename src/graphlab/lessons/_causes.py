@@ -1,0 +1,100 @@
+"""Name the slip behind wrong gradients, where what was seen of the call shows it."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+
+from torch import Tensor
+
+from graphlab.gradients.capture import Consumed
+from graphlab.gradients.distance import between, over_calls
+from graphlab.gradients.match import match
+from graphlab.gradients.rounding import precision_of
+from graphlab.lessons._calls import Call
+
+
+def consumed_by_name(call: Call) -> dict[str, Consumed]:
+    """Those of the given weights that the call updated."""
+    return {
+        call.names[consumed.parameter]: consumed
+        for consumed in call.run.parameters
+        if consumed.parameter is not None and consumed.parameter in call.names
+    }
+
+
+def cause_of_wrong_gradients(ours: Call, theirs: Call) -> str | None:
+    """A sentence, or None if the numbers are all that is known."""
+    pairs = match(ours.run.parameters, theirs.run.parameters)
+    names = {consumed: name for name, consumed in consumed_by_name(ours).items()}
+    given = {names[own]: (own, wanted) for wanted, own in pairs.items() if own in names}
+    return (
+        _step_not_called(ours, theirs, pairs)
+        or _other_number_of_steps(pairs)
+        or _step_found_nothing(ours, given)
+        or _not_zeroed(ours, given)
+    )
+
+
+def _step_not_called(ours: Call, theirs: Call, pairs: dict[Consumed, Consumed]) -> str | None:
+    for wanted in theirs.run.parameters:
+        optimizer, network = wanted.optimizer, wanted.name.network
+        if optimizer is None and not ours.run.parameters:  # The reference returned its gradients.
+            optimizer = min(ours.optimizers, default=None)
+        if optimizer not in ours.optimizers or wanted in pairs:
+            continue
+        if any(optimizer == own.optimizer for own in ours.run.parameters):
+            continue
+        if any(any(stretches) for stretches in ours.arrivals.values()):
+            return f"{optimizer}.step() is never called, so {network} is not updated."
+        return f"neither backward() nor {optimizer}.step() ran, so {network} got no gradient."
+    return None
+
+
+def _other_number_of_steps(pairs: dict[Consumed, Consumed]) -> str | None:
+    for wanted, own in pairs.items():
+        if len(own.steps) != len(wanted.steps):
+            what = f"{own.name.network} is updated" if own.by_hand else f"{own.optimizer} steps"
+            return f"{what} {_times(own)}, and the task asks for {_times(wanted)}."
+    return None
+
+
+def _times(consumed: Consumed) -> str:
+    count = len(consumed.steps)
+    return {1: "once", 2: "twice"}.get(count, f"{count} times")
+
+
+def _step_found_nothing(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str | None:
+    for name, (own, wanted) in given.items():
+        for step, (before, after) in enumerate(pairwise(ours.arrivals[name])):
+            sums = over_calls(own.calls(step), wanted.calls(step))
+            if sums.actual or not sums.expected:
+                continue
+            if before and _is_close(before[-1], wanted, step):
+                return (
+                    f"the gradient of {own.name.network} is right, but it is zeroed before "
+                    f"{own.optimizer}.step() has used it."
+                )
+            if after and _is_close(after[-1], wanted, step):
+                return f"{own.optimizer}.step() runs before the backward that it needs."
+    return None
+
+
+def _not_zeroed(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str | None:
+    """Whether a step's gradient is the right one plus the one before it."""
+    for name, (own, wanted) in given.items():
+        found = [calls[0] for calls in own.steps]
+        for step, earlier in enumerate([ours.leftovers[name], *found[:-1]]):
+            now = found[step]
+            if now is None or earlier is None or _is_close(now, wanted, step):
+                continue
+            if _is_close(now - earlier, wanted, step) and earlier.any():
+                zero = "zero its .grad" if own.by_hand else f"call {own.optimizer}.zero_grad()"
+                return (
+                    f"an old gradient is still in {own.name.network}, and backward adds to it: "
+                    f"{zero} first."
+                )
+    return None
+
+
+def _is_close(gradient: Tensor | None, wanted: Consumed, step: int) -> bool:
+    return between(gradient, wanted.calls(step)[0]).error <= precision_of([wanted]).tolerance
