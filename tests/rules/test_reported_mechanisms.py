@@ -251,12 +251,12 @@ FAULTY = {
         torch.autograd.grad(layer(torch.ones(2)), rate)  # failed
         """,
     ),
-    "model copied, which no mode sees": (
+    "model copied": (
         CUT,
         """
         import copy
         net = nn.Linear(2, 1)
-        clone = copy.deepcopy(net)
+        clone = copy.deepcopy(net)  # culprit
         torch.autograd.grad(clone(torch.ones(2)), net.weight)  # failed
         """,
     ),

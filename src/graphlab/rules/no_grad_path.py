@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+
 from graphlab.rules.shared.phrases import (
     FUNCTIONAL_CALL,
     subject,
@@ -15,6 +17,7 @@ from graphlab.trace.graph import ancestry
 from graphlab.trace.messages import blames_output
 
 _THROUGH_NUMBERS = "Python numbers and NumPy arrays have no history. Keep the computation in torch."
+_FRESH = ("constant", "zero", "rebuilt")  # these start from no graph at all
 # What each kind of cut does, and what to do about it.
 _CUTS = {
     "detach": (
@@ -22,6 +25,16 @@ _CUTS = {
         "Compute the loss from the tensor itself, and detach only what you log or store.",
     ),
     "no_grad": ("ran with gradients off", "Run this line with gradients on."),
+    "inference": (
+        "ran in inference mode",
+        "Run this line outside inference_mode. An enable_grad block can undo no_grad, but not"
+        " inference_mode.",
+    ),
+    "rewrap": (
+        "wraps the values without their history",
+        "Use the tensor itself, without wrapping it. To run a module on computed weights, pass them"
+        " to torch.func.functional_call.",
+    ),
     "discrete": (
         "gives integers, which have no gradient",
         "Compute the loss from the scores themselves (cross_entropy on the logits, say), and keep"
@@ -40,6 +53,11 @@ _CUTS = {
     "rebuilt": ("builds a new tensor from plain numbers", _THROUGH_NUMBERS),
     "constant": (
         "makes a constant",
+        "Compute the loss from the model's output. If this tensor holds the weights that should"
+        " train, make it with requires_grad=True.",
+    ),
+    "zero": (
+        "makes a constant",
         "Skip the backward when there is nothing to learn from, or compute the zero from the"
         " model's output, as output.sum() * 0.",
     ),
@@ -52,7 +70,7 @@ class NoGradPath(Rule):
     blames = "The line that cut the graph"
 
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
-        tensor, cuts = subject_of(failure), failure.cuts
+        tensor, cuts = subject_of(failure), _suspects(failure.cuts)
         if blames_output(failure.message):
             headline = (
                 f"{subject(tensor, 'The loss')} has no graph, so there is nothing to run backward."
@@ -80,30 +98,75 @@ class NoGradPath(Rule):
             trap = (
                 "allow_unused=True returns None for it; that is right only if it really is unused."
             )
-        notes: tuple[str, ...] = ()
-        if len(cuts) > 1:
-            lines = " and ".join(where(cut.place) for cut in cuts)
-            notes = (f"The graph is cut at {lines}; which of them is unintended is not known.",)
-        advice = dict.fromkeys(map(cut_advice, cuts)) or [unknown]
+        doubt = _doubt(cuts, failure)
+        advice = [] if doubt and len(cuts) == 1 else [*dict.fromkeys(map(cut_advice, cuts))]
+        if failure.frozen and not advice:
+            advice = [_CUTS["frozen"][1]]
         if not cuts and _took_inner_step(event, self.timeline.events):
             advice = [FUNCTIONAL_CALL]
         finding = Finding(
             self.kind,
             tensor,
             None,
-            cuts[0].place if len(cuts) == 1 else None,
+            cuts[0].place if cuts and not doubt else None,
             failure.place,
             headline,
-            notes,
+            (doubt,) if doubt else (),
             (*map(cut_beat, cuts), Beat("needed", failure.place, event.time, "found no path")),
-            (*advice, trap),
+            (*(advice or [unknown]), trap),
         )
         return [finding]
 
 
+def _suspects(cuts: Sequence[Cut]) -> list[Cut]:
+    """The likeliest causes among the cuts that the failing tensor came from."""
+    fresh = _one_per_line(cut for cut in cuts if cut.how in _FRESH)
+    severed = [cut for cut in cuts if cut.how not in _FRESH]
+    # A teacher's no_grad is in nobody's way, unless the loss is made of nothing else.
+    relevant = [cut for cut in severed if cut.in_way is not False]
+    relevant = relevant or [cut for cut in severed if cut.is_sole_source]
+    # A cut that can be undone is the cause rather than a mask or an index beside it.
+    likeliest = _one_per_line([cut for cut in relevant if not cut.through_integers] or relevant)
+    if len(likeliest) > 1 and [cut.how for cut in fresh] == ["rebuilt"]:
+        return fresh  # where all those numbers meet
+    if not likeliest and all(cut.how == "zero" for cut in fresh):
+        return sorted(fresh, key=lambda cut: cut.time)[-1:]  # the first zero only starts the sum
+    return likeliest or fresh
+
+
+def _one_per_line(cuts: Iterable[Cut]) -> list[Cut]:
+    return list({cut.place and cut.place.key: cut for cut in cuts}.values())
+
+
+def _doubt(cuts: list[Cut], failure: Failure) -> str | None:
+    """Why no line can be blamed, where there is more to say than that none was seen."""
+    if len(cuts) > 1:
+        lines = " and ".join(where(cut.place) for cut in cuts)
+        if cuts[0].how in _FRESH:
+            return f"It is computed only from the constants at {lines}."
+        return f"The graph is cut at {lines}; which of them is unintended is not known."
+    # Targets are cut on purpose all the time. A gradient that lacks create_graph hardly ever is.
+    if cuts and (cuts[0].is_sole_source or cuts[0].how == "grad"):
+        return None
+    if failure.frozen:
+        return (
+            f"No parameter of {failure.frozen} requires grad."
+            " graphlab did not see the line that froze it."
+        )
+    if cuts and failure.bystander:
+        return (
+            f"The cut at {where(cuts[0].place)} may well be intended. If {failure.bystander} should"
+            " lead to the loss, graphlab did not see where that path was cut."
+        )
+    if not cuts and failure.cuts:
+        lines = " and ".join(where(cut.place) for cut in _one_per_line(failure.cuts))
+        return f"What is cut at {lines} does not lead to the parameters that should train."
+    return None
+
+
 def cut_beat(cut: Cut) -> Beat:
     effect = _CUTS[cut.how][0]
-    if cut.how == "no_grad":
+    if cut.how in ("no_grad", "inference"):
         note = f"{effect} since {cut.switch}" if cut.switch else effect
     else:
         note = f"{(cut.action or '').strip(' =')} {effect}"

@@ -110,7 +110,7 @@ class NoGradient(Rule):
             if parameter in behind
         ]
         # A second pass under no_grad is usually meant, as for a target.
-        return min(cuts, key=lambda cut: cut.how == "no_grad", default=None)
+        return min(cuts, key=lambda cut: cut.how in ("no_grad", "inference"), default=None)
 
     def _late_cut(self, parameter: Parameter, step: StepTaken) -> Cut | None:
         """A cut that now keeps from `parameter` a loss which used to train it."""

@@ -14,6 +14,11 @@ class Cut(Moment):
 
     how: str  # "detach", "no_grad", "discrete", "frozen", "copy", "grad", "escape", …
     switch: Place | None = None  # the line that turned gradients off
+    # For a cut behind a failure. Whether it keeps the gradient from the inputs that were asked for,
+    # or else from an optimizer's parameters. None if nothing tells what should get a gradient.
+    in_way: bool | None = None
+    is_sole_source: bool = False  # no values that came from no cut went into the failing tensor
+    through_integers: bool = False  # its result has passed through integers on the way
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +41,10 @@ class Failure:
     shape: Shape | None = None
     write: Write | None = None  # an earlier write that the error complains of
     updates: tuple[Write, ...] = ()  # the latest write to each leaf that the backward leads to
-    cuts: tuple[Cut, ...] = ()  # every cut that may be why no gradient arrives
+    cuts: tuple[Cut, ...] = ()  # every cut that the failing tensor came from
+    # What else may have been meant to lead to it, though no cut of theirs was seen:
+    frozen: str | None = None  # a network that should train, none of whose parameters requires grad
+    bystander: str | None = None  # another network, or a result whose graph nothing has used
     leaf: Node | None = None  # the leaf that torch refused to write to
     has_grad: bool = False  # and whether it held a gradient
     operands: tuple[Node, ...] = ()  # what would have been written to it

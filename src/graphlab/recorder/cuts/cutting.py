@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
+from types import FrameType
 
 import torch
 from torch import Tensor
 
-from graphlab.recorder.call import Call
+from graphlab.recorder.call import Call, Kind
+from graphlab.recorder.cuts import constants
 from graphlab.recorder.cuts.grad_mode import GradMode, line_in_scope
-from graphlab.recorder.cuts.trails import Cuts, Trail
+from graphlab.recorder.cuts.trails import Cuts, Escape, Trail
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.source.sites import Site, Sites
 from graphlab.recorder.state.storages import note_restricted_views, tick
 from graphlab.recorder.state.tensors import base_of, graph_holder, tensors_in
+from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.events import Cut
 
 _ESCAPES = {"item", "tolist", "numpy", "__array__", "__float__"}
-_DETACHES = {"detach", "data", "data =", "detach_copy", "nn.Parameter"}
+_DETACHES = {"detach", "data", "data =", "detach_copy"}
 _COPIES = {"tensor", "new_tensor", "as_tensor", "asarray"}
-_CONSTANTS = {"zeros", "ones", "full", "new_zeros", "new_ones", "new_full"}
+_REWRAPS = {"Variable", "nn.Parameter"}
+_GRADIENTS_OFF = ("no_grad", "inference")
 _NEW_FROM_SHAPE = {"new", "new_zeros", "new_ones", "new_full", "new_empty"}
 _FIRST_ONLY = {"type_as", "expand_as", "view_as", "reshape_as", "to", "__deepcopy__"}
 
@@ -54,7 +58,7 @@ class Cutting:
         loose = [
             output
             for output in outputs
-            if not output.requires_grad
+            if (not output.requires_grad or (action in _COPIES and output.is_leaf))
             and (call.targets or all(output is not each for each in inputs))
         ]
         if loose:
@@ -71,28 +75,42 @@ class Cutting:
             inputs, args = inputs[1:], args[1:]
         attached = [tensor for tensor in inputs if tensor.requires_grad]
         trails = self.cuts.trails(inputs) if self.cuts.by_tensor.entries else ()
-        first = outputs[0]
-        if attached:
-            if how := _how(action, outputs):
-                trails = self._cut(call, action, how, attached, trails)
-        elif not inputs and first.is_floating_point():
-            is_literal = bool(args) and any(args[0] is each for each in call.frame.f_code.co_consts)
-            if action in _COPIES and not is_literal and self.cuts.open_escapes():
+        if attached and (how := _how(action, outputs)):
+            trails = self._cut(call, action, how, attached, trails)
+        elif not inputs and (how := constants.kind_made(action, args, outputs[0])):
+            is_number = action in _COPIES and not constants.is_literal(call, args[0])
+            if is_number and self.cuts.open_escapes():
                 trails = (self._start(call, action, "rebuilt", ()),)
-            elif (action in _COPIES or action in _CONSTANTS) and first.numel() == 1:
-                trails = (self._start(call, action, "constant", ()),)
-                trails[0].result = id(first)
+            cut = trails[0].cut if trails else Cut(tick(), self._site(call).place, action, how)
+            self.cuts.constants.put(outputs[0], (cut,))
+        elif trails and len(inputs) > 1:
+            trails = self._combined(trails, inputs)
+        if inputs and self.cuts.constants.entries:
+            constants.pass_on(self.cuts.constants, call, inputs, outputs)
         if trails:
             for output in outputs:
                 self.cuts.mark(output, trails)
 
+    def rewrap(self, action: str, data: object, result: Tensor, frame: FrameType) -> None:
+        """After `Variable(data)` or `nn.Parameter(data)`, which share its values but no history."""
+        if not isinstance(data, Tensor) or autograd.in_transform():
+            return
+        if frame.f_code.co_name == "__deepcopy__":
+            self.cuts.deep_copies.put(result, self.cuts.trails([data]))
+        else:
+            self.follow(
+                Call(type, action, Kind.PLAIN, (data,), None, frame), action, [data], [result]
+            )
+
     def escape(self, call: Call) -> None:
         """Note values leaving torch, from where no trail can follow them."""
-        tensor = call.values[0]
+        tensor, action = call.values[0], call.action
         if tensor.requires_grad:
-            self.cuts.escapes.append(self._start(call, call.action, "escape", [tensor]))
-        else:
-            self.cuts.escapes.extend(self.cuts.trails([tensor]))
+            trail = self._start(call, action, "escape", [tensor])
+            self.cuts.escapes.append(Escape(trail, trail.cut.place, action))
+        elif trails := self.cuts.trails([tensor]):
+            place = self._site(call).place
+            self.cuts.escapes.extend(Escape(trail, place, action) for trail in trails)
 
     def set_requires_grad(self, call: Call, wanted: bool) -> Callable[[], None] | None:
         """Before a tensor is frozen or thawed. Returns what is left to do if that succeeds."""
@@ -107,25 +125,39 @@ class Cutting:
     def _cut(
         self, call: Call, action: str, how: str, attached: list[Tensor], trails: tuple[Trail, ...]
     ) -> tuple[Trail, ...]:
-        switch = self.grad_mode.thread.switch
-        for trail in trails if how == "no_grad" else ():
+        switch = self.grad_mode.switch_behind(how)
+        for trail in trails if how in _GRADIENTS_OFF else ():
             # Each layer that runs under one no_grad belongs to the same cut.
             same_scope = trail.cut.switch is (switch and switch.place)
             if trail.cut.how == how and same_scope and trail.sources and not trail.discrete:
-                self._add_sources(trail, attached, self.sites.here(call.frame)[0])
+                self._add_sources(trail, attached, self._site(call))
                 return trails
         carried = self.cuts.trails(attached) if trails else ()
         others = tuple(trail for trail in trails if trail not in carried)
         return (*others, self._start(call, action, how, attached))
 
     def _start(self, call: Call, action: str, how: str, inputs: Iterable[Tensor]) -> Trail:
-        site = self.sites.here(call.frame)[0]
+        site = self._site(call)
         cut = Cut(tick(), site.place, action, how)
-        if how == "no_grad" and (switch := self.grad_mode.thread.switch):
+        if call.frame.f_code.co_name == "__deepcopy__":
+            cut.action, cut.how = "deepcopy", "copy"
+        elif how in _GRADIENTS_OFF and (switch := self.grad_mode.switch_behind(how)):
             cut.place, cut.switch = line_in_scope(site.place, switch), switch.place
         trail = self.cuts.start(cut, ())
         self._add_sources(trail, inputs, site)
         return trail
+
+    def _combined(self, trails: tuple[Trail, ...], inputs: list[Tensor]) -> tuple[Trail, ...]:
+        """In `output - target` either side may be the one that should have had a graph."""
+        followed = self.cuts.by_tensor.get
+        if all(trail.is_mixed for trail in trails) or all(
+            followed(each) or each.requires_grad or not each.is_floating_point() for each in inputs
+        ):
+            return trails
+        return tuple(Trail(trail.cut, trail.sources, trail.discrete, True) for trail in trails)
+
+    def _site(self, call: Call) -> Site:
+        return self.sites.here(call.frame)[0]
 
     def _add_sources(self, trail: Trail, tensors: Iterable[Tensor], site: Site) -> None:
         for tensor in tensors:
@@ -137,6 +169,10 @@ def _how(action: str, outputs: list[Tensor]) -> str | None:
         return "detach"
     if action in _COPIES:
         return "copy"
+    if action in _REWRAPS:
+        return "rewrap"
     if not any(each.is_floating_point() or each.is_complex() for each in outputs):
         return "discrete"
+    if torch.is_inference_mode_enabled():  # which `enable_grad` cannot undo
+        return "inference"
     return None if torch.is_grad_enabled() else "no_grad"

@@ -24,12 +24,22 @@ class Switch:
 
 class _Thread(threading.local):
     switch: Switch | None = None
+    inference: Switch | None = None  # it counts only while inference mode is on
 
 
 @dataclass
 class GradMode:
     sites: Sites
     thread: _Thread = field(default_factory=_Thread)
+
+    def switch_behind(self, how: str) -> Switch | None:
+        return self.thread.inference if how == "inference" else self.thread.switch
+
+    def note_inference(self, frame: FrameType) -> None:
+        """Called just before `frame` enters inference mode."""
+        if not torch.is_inference_mode_enabled():
+            form = "decorator" if frame.f_globals.get("__name__") == autograd.DECORATORS else "with"
+            self.thread.inference = Switch(self.sites.here(frame)[0].place, form)
 
     def note(self, call: Call) -> None:
         """Called just before gradients are turned on or off."""

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.nn import Parameter
 from torch.optim import Optimizer
 
-from graphlab.recorder.call import Call, Kind
 from graphlab.recorder.cuts.cutting import Cutting
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.patching import Undo, replace
@@ -26,13 +25,11 @@ def install(guard: Guard, registry: Registry, cutting: Cutting) -> Iterator[Undo
     new, add_param_group = Parameter.__new__, Optimizer.add_param_group
 
     def made(parameter: Tensor, data: object, frame: FrameType) -> None:
-        if type(parameter) is not Parameter or autograd.in_transform() or compiler.tracing():
+        if autograd.in_transform() or compiler.tracing():
             return
-        is_wrapped = isinstance(data, Tensor) and not data.is_leaf
-        registry.made(parameter, is_wrapped, frame)
-        if isinstance(data, Tensor) and is_wrapped:
-            call = Call(new, "nn.Parameter", Kind.PLAIN, (data,), None, frame)
-            cutting.follow(call, call.action, [data], [parameter])
+        cutting.rewrap("nn.Parameter", data, parameter, frame)
+        if type(parameter) is Parameter:
+            registry.made(parameter, isinstance(data, Tensor) and not data.is_leaf, frame)
 
     @compiler.never_compile
     @wraps(new)

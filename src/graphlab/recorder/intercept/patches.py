@@ -13,7 +13,7 @@ import torch
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
-from graphlab.recorder.intercept import construction, memory_patches, tracers
+from graphlab.recorder.intercept import construction, cut_patches, memory_patches, tracers
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
@@ -38,6 +38,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     apply = Apply(guard, recorder.custom_functions, recorder.errors)
     yield replace(autograd.APPLY_OWNER, "apply", apply)
     yield from memory_patches.install(recorder)
+    yield from cut_patches.install(guard, recorder.cutting)
     yield from tracers.install(guard, mode)
     yield RecordedSteps(guard, mode, recorder.steps, compiled, recorder.training.ledger).install()
     yield from construction.install(guard, recorder.training.registry, recorder.cutting)

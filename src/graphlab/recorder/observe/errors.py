@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphlab.recorder.call import Call
 from graphlab.recorder.compiled import regions
-from graphlab.recorder.cuts.missing_path import find_cuts
+from graphlab.recorder.cuts.missing_path import MissingPath
 from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.source import frames
@@ -89,7 +89,7 @@ class Errors:
             self._find_view(failure, tensors_in(outputs), found)
             return failure
         if kind == "no-grad-path":
-            find_cuts(self.cuts, graph, self.names, failure, outputs, inputs, found)
+            MissingPath(self.cuts, graph, self.names, failure, found).examine(outputs, inputs)
             return failure
         live = live_nodes(graph, map(start_of, outputs))
         order = [node for node in in_engine_order(event.nodes) if node in live]

@@ -172,7 +172,7 @@ class Training:
             self.registry.find_optimizers()
             survey = Survey(roots_of(outputs), self.path_finder.graph, self.registry)
             tensors = [each for each in outputs if isinstance(each, Tensor)]
-            paths = known[weights] = self.path_finder.paths(survey, tensors, reached)
+            paths = known[weights] = self.path_finder.paths(survey, event, tensors, reached)
             if event.retain_graph:
                 self.finiteness.rivals.watch(survey.output_layers())
         return paths

@@ -16,7 +16,7 @@ from graphlab.recorder.source.names import Names
 from graphlab.recorder.state.nodes import Graph, start_of
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
-from graphlab.trace.events import Cut
+from graphlab.trace.events import Backward, Cut
 from graphlab.trace.graph import ancestry
 from graphlab.trace.light_events import Parameter, Parameters, Paths, Term
 
@@ -107,20 +107,25 @@ class PathFinder:
     cuts: Cuts
     registry: Registry
 
-    def paths(self, survey: Survey, outputs: Sequence[Tensor], reached: Parameters) -> Paths:
+    def paths(
+        self, survey: Survey, event: Backward, outputs: Sequence[Tensor], reached: Parameters
+    ) -> Paths:
         resting = self.names.modules_in_eval_mode()
         in_eval_mode = frozenset(each for each in reached if each.node.module in resting)
-        return Paths(survey.terms(), tuple(self._cuts(survey, outputs, reached)), in_eval_mode)
+        return Paths(
+            survey.terms(), tuple(self._cuts(survey, event, outputs, reached)), in_eval_mode
+        )
 
     def _cuts(
-        self, survey: Survey, outputs: Sequence[Tensor], reached: Parameters
+        self, survey: Survey, event: Backward, outputs: Sequence[Tensor], reached: Parameters
     ) -> Iterable[tuple[Cut, Parameters]]:
         """The cuts whose results the loss is computed from, likeliest causes first."""
         tags = filter(None, map(self.graph.tag_of, survey.nodes))
         trails = [*(trail for tag in tags for trail in tag.cuts), *self.cuts.trails(outputs)]
         direct = sorted(dict.fromkeys(trails), key=lambda trail: trail.discrete)
         leaves, lines = self.graph.leaves.by_node, set()
-        for trail in (*direct, *self.cuts.open_escapes()):
+        escaped = self.cuts.escapes_into([event.place, *(n.place for n in event.roots)], trails)
+        for trail in (*direct, *escaped):
             line = id(trail.cut.place)
             if line in lines or trail.cut.how == "frozen":
                 continue
