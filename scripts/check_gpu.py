@@ -23,7 +23,7 @@ CLAIMS = {
     "Inductor overwrites a donated buffer, and graphlab sees it": "inductor|flag_after_crash",
     "Donation saves memory": "test_memory",
     "TF32 changes no verdict": "tf32",
-    "An ordinary step never makes the host wait": "wait.*device|host_wait|never_wait",
+    "The host waits at most once for each backward": "wait.*device|host_wait",
     "Watching changes no value": "test_transparency",
     "The device behaves as the stand-in does": "^tests/stand_in/",
     "The lessons and exercises give their verdicts": "^tests/(lessons|exercises)/",

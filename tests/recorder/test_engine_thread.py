@@ -170,9 +170,9 @@ def recurrent(device):
 
 
 @pytest.mark.parametrize("build", [adversarial, recurrent])
-def test_a_gan_and_a_varying_loop_never_wait_for_the_device(build, accelerator):
+def test_a_gan_and_a_varying_loop_wait_for_the_device_only_to_check_for_nan(build, accelerator):
     step = build(accelerator)
     with graphlab.record() as trace, count_host_waits() as waits:
         for index in range(20):
             step(index)
-    assert (waits.count, trace.findings, trace.notices) == (0, [], [])
+    assert (waits.count, trace.findings, trace.notices) == (trace.backward_count, [], [])
