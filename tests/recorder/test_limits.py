@@ -79,11 +79,16 @@ UNSEEN = {
         "with torch.no_grad(): loss = torch.compile(torch.sin, backend='eager')(loss)",
         CUT,
     ),
+    "an old constructor": ("loss = torch.FloatTensor([0])", CUT),
     "numbers handed over by other code": (
         "import queue; box = queue.Queue(); box.put_nowait(loss.item())\n"
         "        loss = x.sum().exp() * torch.randn(()) * box.get()",
         CUT,
     ),
+}
+RIGHT_GRADIENT = {
+    "hook beside a compiled part": "w.cos() + 1",
+    "checkpointed bias": "(net(w) - 1).cos() @ net.weight",
 }
 
 
@@ -103,9 +108,7 @@ def test_what_is_not_seen(write_program, name):
     findings, variables = findings_of(write_program(f"{START}{program}\n        loss.backward()"))
     assert findings == ([(kind, None)] if kind else [])
     if kind is NOTHING:  # and yet the gradient is wrong
-        right = {"hook": "w.cos() + 1", "chec": "(net(w) - 1).cos() @ net.weight"}.get(
-            name[:4], "x * 0 + 1"
-        )
+        right = RIGHT_GRADIENT.get(name, "torch.ones(4)")
         assert not torch.allclose(variables["w"].grad, eval(right, variables))
 
 

@@ -326,6 +326,7 @@ def test_nor_is_a_teacher_that_the_optimizer_holds(run, program):
     [
         "print(f'{whole.mean().item():.2f}')",
         "running = 0.0; running += whole.mean().item()",
+        "kept = out; out = whole.mean().item(); print(out); out = kept",
         "history = []; history.append(whole.detach().mean().item())",
         "out, spread = (lambda: (out, 0))(); spread = whole.std().item()",
         "def step(): return out, whole.std().item()\n        out, spread = step()",
@@ -363,3 +364,30 @@ def test_of_two_constants_neither_is_blamed(run):
         (w * data).sum().backward()  # failed
     """
     assert "only from the constants" in run(SETUP + program).finding("no-grad-path").message
+
+
+@pytest.mark.parametrize(
+    ("broken", "advice", "mended"),
+    [
+        (
+            "with torch.inference_mode(): loss = net(x).sum()",
+            "outside inference_mode",
+            "loss = net(x).sum()",
+        ),
+        (
+            "loss = torch.autograd.Variable(net(x)).sum()",
+            "without wrapping it",
+            "loss = net(x).sum()",
+        ),
+        (
+            "w = torch.ones(3); loss = w.square().sum()",
+            "make it with requires_grad=True",
+            "w = torch.ones(3, requires_grad=True); loss = w.square().sum()",
+        ),
+        ("loss = torch.zeros(())", "output.sum() * 0", "loss = net(x).sum() * 0"),
+    ],
+)
+def test_the_advice_works(run, broken, advice, mended):
+    program = SETUP + "\n        {}\n        loss.backward()"
+    assert advice in " ".join(run(program.format(broken)).trace.findings[0].advice)
+    run(program.format(mended)).assert_healthy()

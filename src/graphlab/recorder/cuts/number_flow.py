@@ -4,7 +4,7 @@
     total += error.item()                   # a cut: `total` goes into the tensor below
     torch.tensor(total).backward()
 
-Statements are read in no order, and only in the files that the two ends lie in.
+Only the files that the two ends lie in are read.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from functools import lru_cache
 
 from graphlab.trace.places import Place
 
-# Where a value can rest: a global's name, (function, variable), ".attribute", "[key]",
-# ("return", function, position), ("into", file, line) for what an operation takes, or
+# Where a value can rest: a global's name, (function or assignment, variable), ".attribute",
+# "[key]", ("return", function, position), ("into", file, line) for what an operation takes, or
 # (file, line, name) for what a call gives, with None as the name for any call on that line.
 _Spot = Hashable
 _Scope = Mapping[str, _Spot]
@@ -76,11 +76,8 @@ class _Flow:
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 scope, function = {**scope, **_locals_of(node)}, node.name
-            case ast.Assign(targets=targets, value=value):
-                for target in targets:
-                    self._assign(target, value, scope)
             case ast.AugAssign() | ast.AnnAssign() | ast.NamedExpr() if node.value:
-                self._assign(node.target, node.value, scope)
+                self._assign(node.target, node.value, scope, scope)
             case ast.For() | ast.comprehension():
                 self._link(self._reads(node.iter, scope), _written(node.target, scope))
             case ast.Return(value=ast.expr() as value) | ast.Yield(value=ast.expr() as value):
@@ -93,22 +90,38 @@ class _Flow:
                     self._link(self._reads(item, scope), filter(None, [_key(key)]))
             case ast.Call():
                 self._pass_arguments(node, scope)
-        for child in ast.iter_child_nodes(node):
-            self._visit(child, scope, function)
+        for _, field in ast.iter_fields(node):
+            later = scope
+            for child in field if isinstance(field, list) else [field]:
+                if isinstance(child, ast.AST):
+                    self._visit(child, later, function)
+                if isinstance(child, ast.Assign):
+                    later = self._rebind(child, later, scope)
 
-    def _assign(self, target: ast.expr, value: ast.expr, scope: _Scope) -> None:
+    def _rebind(self, statement: ast.Assign, scope: _Scope, outer: _Scope) -> _Scope:
+        """The statements after `x = 1` read only this `x`, and those outside its block may too."""
+        names = (each.id for each in statement.targets if isinstance(each, ast.Name))
+        fresh: dict[str, _Spot] = {name: (statement, name) for name in names}
+        for name, spot in fresh.items():
+            self._link([spot], [outer.get(name, name)])
+        later = {**scope, **fresh}
+        for target in statement.targets:
+            self._assign(target, statement.value, scope, later)
+        return later
+
+    def _assign(self, target: ast.expr, value: ast.expr, scope: _Scope, later: _Scope) -> None:
         """In `loss, accuracy = step()`, each name gets only its own part."""
         parts = target.elts if isinstance(target, ast.Tuple) else []
         if parts and isinstance(value, ast.Tuple) and len(value.elts) == len(parts):
             for part, item in zip(parts, value.elts, strict=True):
-                self._assign(part, item, scope)
+                self._assign(part, item, scope, later)
         elif parts and isinstance(value, ast.Call):
             name = _name_of(value.func)
             for position, part in enumerate(parts):
                 returned = name if name in self._functions else "forward"
                 self._link([("return", returned, position)], _written(part, scope))
         else:
-            self._link(self._reads(value, scope), _written(target, scope))
+            self._link(self._reads(value, scope), _written(target, later))
 
     def _pass_arguments(self, call: ast.Call, scope: _Scope) -> None:
         name = _name_of(call.func)

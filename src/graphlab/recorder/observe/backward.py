@@ -147,7 +147,8 @@ class Backwards:
             self.training.close()
         if this in self.running:
             self.running.remove(this)
-            frames.backward_calls.remove((this.frame, this.event.nested))
+        if (call := (this.frame, this.event.nested)) in frames.backward_calls:
+            frames.backward_calls.remove(call)
 
     def finish(self, this: Pass, results: Any, error: BaseException | None) -> None:
         self._record(this, results, error)
