@@ -114,3 +114,9 @@ def test_explore_gives_the_trace_of_an_attempt_and_raises_nothing():
 def test_explore_says_when_the_step_belongs_to_another_exercise():
     trace = exercises.explore("residual_add", exercises.get("shared_trunk").start)
     assert "asks for 'trunk'" in str(trace)
+
+
+def test_explore_says_when_only_the_second_call_is_wrong():
+    source = exercises.get("residual_add").solution_source.replace("optimizer.zero_grad()", "pass")
+    (notice,) = exercises.explore("residual_add", pasted(source)).notices
+    assert "zero_grad" in notice

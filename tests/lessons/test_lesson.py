@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 from contextlib import contextmanager
 
@@ -8,7 +9,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from graphlab import lessons
 from graphlab.errors import GraphlabError
-from graphlab.lessons import molgan
+from graphlab.lessons import molgan, rae
 
 
 def test_the_callers_context_holds_the_step_alone_and_sees_its_error():
@@ -82,12 +83,15 @@ def test_inductor_is_skipped_where_it_could_not_link(monkeypatch):
 
 def test_inductor_is_skipped_without_a_compiler(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    rae = lessons.get("rae")
-    measured = rae.measure("flag_after_crash")
+    measured = rae.lesson.measure("flag_after_crash")
     assert (measured.verdict, measured.gradient_error) == ("skipped", None)
     assert measured.as_taught
     assert "C++ compiler" in measured.error
-    assert rae.peak_memory().skipped == rae.train("flag_after_crash").error == measured.error
+    assert (
+        rae.lesson.peak_memory().skipped
+        == rae.lesson.train("flag_after_crash").error
+        == measured.error
+    )
 
 
 @pytest.mark.parametrize(
@@ -106,3 +110,21 @@ def test_inductor_is_skipped_without_a_compiler(monkeypatch):
 def test_bad_input_gets_a_sentence(call, message):
     with pytest.raises(GraphlabError, match=message):
         call()
+
+
+def test_the_flag_set_too_late_is_refused_even_where_nothing_is_overwritten():
+    source = rae.lesson["flag_after_crash"].source.replace("inductor", "aot_eager")
+    exec(source, namespace := vars(rae).copy())
+    measured = rae.lesson.measure(namespace["step"])
+    assert measured.verdict == "incomplete"
+    assert "switched off after the model was compiled" in measured.comparison.summary
+
+
+def test_a_lesson_of_ones_own_judges_one_call_unless_it_asks_for_more():
+    exec(
+        molgan.lesson["backward_inputs"].source.replace(".zero_grad()", ""),
+        own := vars(molgan).copy(),
+    )
+    default = lessons.Lesson.__dataclass_fields__["measured_steps"].default
+    assert dataclasses.replace(molgan.lesson, measured_steps=default).measure(own["step"])
+    assert not molgan.lesson.measure(own["step"])

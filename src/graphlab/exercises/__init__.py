@@ -58,9 +58,11 @@ def check(name: str, step: Step, device: Device = None) -> Result:
 
 
 def explore(name: str, step: Step, device: Device = None) -> Trace:
-    """The trace of your step for an exercise, whether or not the step raises."""
+    """The trace of the first call of your step for an exercise, whether or not it raises."""
     recording = Recording(values=True)
     result = get(name).check(step, device, within=recording)
     if not recording.trace.event_count and not result:
         recording.timeline.notice(result.summary)
+    elif result.right_calls and not result:
+        recording.timeline.notice(f"This first call is right, but in the next, {result.summary}")
     return recording.trace

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from graphlab.errors import GraphlabError
-from graphlab.exercises._rules import no_late_flag
 from graphlab.gradients.measure import NothingMatches
 from graphlab.gradients.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, bind, build_on
@@ -100,9 +99,8 @@ class Exercise:
         except GraphlabError as error:
             return Result(self, "raises", str(error))
         expected = call_reference(self.reference, setup, self.steps)
-        rules = [no_late_flag, *self.rules] if self.compiles else self.rules
         compiled_before = graphs_compiled()
-        calls = call_step(step, setup, self.steps, self.compiles, within, rules)
+        calls = call_step(step, setup, self.steps, self.compiles, within, self.rules)
 
         def objection(ours: Call, theirs: Call) -> str | None:
             if self.compiles and graphs_compiled() == compiled_before:
@@ -110,11 +108,13 @@ class Exercise:
             return _wrong_return_value(ours.run.returned, theirs.run.returned)
 
         try:
-            comparison, _ = judge(calls, expected, objection)
+            comparison, right_calls = judge(calls, expected, objection)
         except NothingMatches:
             return Result(self, "wrong-gradient", "the step trains none of the given networks.")
         headline = self._error_headline(comparison.error, setup) if comparison.error else None
-        return Result(self, comparison.verdict, comparison.summary, comparison, headline)
+        return Result(
+            self, comparison.verdict, comparison.summary, comparison, headline, right_calls
+        )
 
     def _error_headline(self, error: str, setup: Callable[[], Arguments]) -> str:
         """Only the error that the exercise is about is one that the step still raises."""
@@ -146,6 +146,7 @@ class Result:
     summary: str
     comparison: Comparison | None = None
     headline: str | None = None  # in place of the verdict's own
+    right_calls: int = 0  # how many calls in a row were right
 
     def __bool__(self) -> bool:
         return self.verdict == "correct"
@@ -173,7 +174,7 @@ class Result:
 def _wrong_return_value(actual: object, expected: object) -> str | None:
     if not isinstance(expected, torch.Tensor):
         return None
-    got = "nothing" if actual is None else f"a {type(actual).__name__}"
+    got = "nothing" if actual is None else f"an object of type {type(actual).__name__}"
     if isinstance(actual, (torch.Tensor, float, int)):
         value = torch.as_tensor(actual, dtype=expected.dtype, device="cpu")
         if value.shape == expected.shape and torch.allclose(value, expected, rtol=1e-6):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,27 +11,11 @@ from torch import Tensor, nn
 
 from graphlab.lessons._arguments import Arguments
 from graphlab.lessons._calls import Rule
+from graphlab.lessons._compiled_backwards import after_compiled_backwards
 from graphlab.recorder.intercept import steps
-from graphlab.recorder.intercept.patching import replace
 from graphlab.recorder.torch_internals import autograd, compiler
 
 Report = Callable[[str], None]
-
-
-@contextmanager
-def no_late_flag(arguments: Arguments, report: Report) -> Iterator[None]:
-    """Every exercise that compiles has this rule: `aot_eager` would hide what breaking it does."""
-
-    def check(node: Any) -> None:
-        if not compiler.donation_flag() and compiler.donated_positions(compiler.function_of(node)):
-            report(
-                "donated_buffer is switched off after the model was compiled with donation. That "
-                "removes torch's check and not the overwriting, so under Inductor the gradients "
-                "can be silently wrong."
-            )
-
-    with _after_compiled_backwards(check):
-        yield
 
 
 @contextmanager
@@ -41,7 +25,7 @@ def flag_left_alone(arguments: Arguments, report: Report) -> Iterator[None]:
         if compiled_without or not compiler.donation_flag():
             report("the step switches donated_buffer off, and the task says to leave it alone.")
 
-    with _after_compiled_backwards(check):
+    with after_compiled_backwards(check):
         yield
     check()
 
@@ -57,7 +41,7 @@ def patched_dynamic_compile(arguments: Arguments, report: Report) -> Iterator[No
         elif compiler.donated_positions(function) is not None:
             report("the model is still compiled with donation on. Make the patch cover that.")
 
-    with _after_compiled_backwards(check):
+    with after_compiled_backwards(check):
         yield
     if not compiler.donation_flag():
         report("donated_buffer stays off for every other model too. Use the patch.")
@@ -90,7 +74,7 @@ def stays_compiled(what: str, choose: Callable[[Arguments], nn.Module]) -> Rule:
 
         with ExitStack() as on_exit:
             on_exit.callback(steps.watch(lambda step: step.on_end.append(check)))
-            on_exit.enter_context(_after_compiled_backwards(note))
+            on_exit.enter_context(after_compiled_backwards(note))
             yield
         if not step_count:  # The update was written by hand.
             check()
@@ -131,37 +115,3 @@ def changes_only_in_the_step(name: str) -> Rule:
         check()
 
     return rule
-
-
-@contextmanager
-def _after_compiled_backwards(check: Callable[[Any], None]) -> Iterator[None]:
-    """Pass on each compiled node that a backward has run, on the thread that called it."""
-    engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
-
-    @compiler.never_compile
-    def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        ran: list[Any] = []
-        with ExitStack() as on_exit:
-            for node in _compiled_nodes(outputs):
-                on_exit.callback(node.register_prehook(lambda _, n=node: ran.append(n)).remove)
-            results = engine(outputs, *args, **kwargs)
-        for node in ran:
-            check(node)
-        return results
-
-    undo = replace(torch.autograd, autograd.ENGINE_ENTRY, run_backward)
-    try:
-        yield
-    finally:
-        undo()
-
-
-def _compiled_nodes(outputs: Iterable[Any]) -> list[Any]:
-    waiting = [each.grad_fn if isinstance(each, Tensor) else each.node for each in outputs]
-    seen = set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            waiting += [parent for parent, _ in node.next_functions]
-    custom = filter(autograd.is_custom, seen)
-    return [node for node in custom if compiler.is_compiled_graph(compiler.function_of(node))]

@@ -13,6 +13,7 @@ from torch import Tensor
 from graphlab.gradients.capture import Run, capture, capture_reference
 from graphlab.gradients.updates import cpu_copy
 from graphlab.lessons._arguments import Arguments, Step, bind, optimizers_in, weights_in
+from graphlab.lessons._compiled_backwards import no_late_flag
 from graphlab.lessons._steps import isolated
 from graphlab.recorder.intercept import steps
 from graphlab.recorder.torch_internals.autograd import functions_disabled
@@ -47,6 +48,7 @@ def call_step(
 ) -> list[Call]:
     """Run a step on new arguments until it raises, with ``within`` around the first call alone."""
     calls: list[Call] = []
+    rules = [no_late_flag, *rules] if compiles else rules
     with isolated(compiles):
         for arguments in _repeated(setup(), times):
             with _observed(arguments, rules) as call:

@@ -44,7 +44,7 @@ def _step_not_called(ours: Call, theirs: Call, pairs: dict[Consumed, Consumed]) 
             continue
         if any(optimizer == own.optimizer for own in ours.run.parameters):
             continue
-        if any(any(stretches) for stretches in ours.arrivals.values()):
+        if _any_backward(ours):
             return f"{optimizer}.step() is never called, so {network} is not updated."
         return f"neither backward() nor {optimizer}.step() ran, so {network} got no gradient."
     return None
@@ -69,6 +69,8 @@ def _step_found_nothing(ours: Call, given: dict[str, tuple[Consumed, Consumed]])
             sums = over_calls(own.calls(step), wanted.calls(step))
             if sums.actual or not sums.expected:
                 continue
+            if not _any_backward(ours):
+                return f"no backward() reaches any weight, so {own.name.network} got no gradient."
             if before and _is_close(before[-1], wanted, step):
                 return (
                     f"the gradient of {own.name.network} is right, but it is zeroed before "
@@ -94,6 +96,12 @@ def _not_zeroed(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str 
                     f"{zero} first."
                 )
     return None
+
+
+def _any_backward(call: Call) -> bool:
+    """Whether any weight got a gradient, from ``backward`` or by assignment."""
+    consumed = (each for weight in call.run.parameters for step in weight.steps for each in step)
+    return any(map(any, call.arrivals.values())) or any(each is not None for each in consumed)
 
 
 def _is_close(gradient: Tensor | None, wanted: Consumed, step: int) -> bool:

@@ -32,8 +32,9 @@ def judge(
     for index, (ours, theirs) in enumerate(zip(calls, expected, strict=False)):
         comparison = measure(ours.run, theirs.run)
         if comparison.verdict == "wrong-gradient":
-            notes = (*comparison.notes, *(f"Also, {rule}" for rule in ours.broken_rules[:1]))
             cause = cause_of_wrong_gradients(ours, theirs)
+            notes = () if cause else comparison.notes
+            notes += tuple(f"Also, {rule}" for rule in ours.broken_rules[:1])
             comparison = replace(comparison, cause=cause, notes=notes)
         elif comparison:
             fault = next(iter(ours.broken_rules), None) or _wrong_weights(ours, theirs)

@@ -59,9 +59,9 @@ class Measurement:
     """What happened when a step ran. It is true only when the verdict is "correct".
 
     ``verdict`` is "raises", "wrong-gradient", "correct", "skipped", or "incomplete" for right
-    gradients that leave wrong weights. ``expected`` is the taught verdict, or None for your own
-    step. ``scheme`` names the nearest reference. ``error`` is the exception as text, or the reason
-    for a skip, in which case ``comparison`` is None.
+    gradients from a step that is wrong in another way. ``expected`` is the taught verdict, or None
+    for your own step. ``scheme`` names the nearest reference. ``error`` is the exception as text,
+    or the reason for a skip, in which case ``comparison`` is None.
     """
 
     variant: str

@@ -73,10 +73,11 @@ def _snapshot(config: str) -> dict[str, tuple[object, object, object]]:
 
 
 def _restore(config: str, snapshot: dict[str, tuple[object, object, object]]) -> None:
+    entries, unset = config_entries(config), no_override()
     for name, (default, forced, override) in snapshot.items():
-        entry = config_entries(config)[name]
+        entry = entries[name]
         entry.default, entry.env_value_force = default, forced
         # Torch makes its own copy of a container on first read, and registers things in it.
-        is_torchs_copy = override is no_override() and isinstance(default, (list, set, dict))
+        is_torchs_copy = override is unset and isinstance(default, (list, set, dict))
         if override_of(entry) is not override and not is_torchs_copy:
             _set_override(config, name, override)

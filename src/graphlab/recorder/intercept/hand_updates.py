@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from types import FrameType
 from typing import Any
 
 import torch
@@ -41,16 +40,8 @@ class HandUpdates:
         self._under_way: dict[Tensor, AfterWrite] = {}
 
     @compiler.never_compile
-    def note_read(self, tensor: object, reader: FrameType) -> None:
-        """Torch's own reads, as in `zero_grad`, lead to no update."""
-        if not reader.f_globals.get("__name__", "").startswith("torch."):
-            with autograd.functions_disabled():
-                if isinstance(tensor, Tensor) and tensor.is_leaf:
-                    self._note([tensor], [tensor.grad])
-
-    @compiler.never_compile
     def run(self, call: Call, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Make a call that may be a backward or a write."""
+        """Make a call that may be a backward, a read of `.grad` or a write."""
         with autograd.functions_disabled():
             leaves = self._written_by(call) if self._read else {}
             for leaf, gradient in leaves.items():
@@ -63,6 +54,9 @@ class HandUpdates:
                 self._under_way[leaf]()
             if call.kind is Kind.BACKWARD:
                 self._after_backward(call, result)
+            # Torch's own reads, as in `zero_grad`, lead to no update.
+            elif call.kind is Kind.GRAD_READ and not _is_torchs(call):
+                self._note(args[:1], [result])
         return result
 
     def _after_backward(self, call: Call, result: Any) -> None:
@@ -99,3 +93,7 @@ class HandUpdates:
             if any(memory_of(leaf) in sources for leaf in self.stepped):
                 return {}
         return written
+
+
+def _is_torchs(call: Call) -> bool:
+    return call.frame.f_globals.get("__name__", "").startswith("torch.")

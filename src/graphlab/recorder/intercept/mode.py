@@ -61,9 +61,6 @@ class Mode(TorchFunctionMode):
             action, kind = self._sorted[func]
         except (KeyError, TypeError):  # a callable object need not be hashable
             action, kind = self._sort(func)
-        if self.hand_updates and action == "grad":
-            for each in self.hand_updates:
-                each.note_read(args[0], sys._getframe(1))
         if kind is _QUIET:
             return func(*args, **kwargs) if kwargs else func(*args)
         guard, call = self._guard, Call(func, action, kind, args, kwargs, sys._getframe(1))
