@@ -46,7 +46,7 @@ def test_a_new_file_is_a_new_kind(trial_rule, tmp_path):
         assert [warning.headline for warning in trace.warnings] == ["Heard 1 end."]
     assert trace.findings == []
     assert "Warning (trial): Heard 1 end." in str(trace)
-    assert cell_options("--expect trial") == (None, "trial")
+    assert cell_options("--expect trial").expected == "trial"
     trace.save(tmp_path / "trace.json")
     (banner,) = build_scene(timeline_of(graphlab.load(tmp_path / "trace.json")))["findings"]
     assert (banner["kind"], banner["silent"]) == ("trial", True)
