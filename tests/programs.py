@@ -39,6 +39,19 @@ class Outcome:
         assert (self.error is None) == (kind == "silent-overwrite")
         return finding
 
+    def warning(self, kind):
+        """The one warning, which must be of `kind` and blame the marked line."""
+        self.assert_healthy()
+        assert [each.kind for each in self.trace.warnings] == [kind], str(self.trace)
+        (warning,) = self.trace.warnings
+        reported, marked = reported_lines(warning.to_dict()), marked_lines(self.path)
+        assert reported == marked, f"{reported} is not {marked}\n{self.trace}"
+        return warning
+
+    def assert_no_warning(self):
+        self.assert_healthy()
+        assert self.trace.warnings == [], str(self.trace)
+
     def assert_healthy(self):
         assert self.error is None, self.error
         assert self.trace.findings == [], str(self.trace)

@@ -11,7 +11,7 @@ STALE, SILENT = "modified-in-place", "silent-overwrite"
 
 
 def both_ways(run, program, kind, name):
-    run(program.replace("FAULT", "False")).assert_healthy()
+    run(program.replace("FAULT", "False")).assert_no_warning()
     finding = run(program.replace("FAULT", "True")).finding(kind)
     assert finding.tensor.name == name
     return finding

@@ -53,7 +53,7 @@ class GradientLeak(Rule):
     is_warning = True
     sign = "One network's loss was applied by another network's step"
     blames = "The backward that leaked"
-    rules_out = "no loss leaked into another optimizer's step"
+    rules_out = "leaked losses"
     needs_steps = True
 
     def __init__(self) -> None:
@@ -167,6 +167,14 @@ def _sign(
             return (
                 "The output of {into} only weighs that loss, as a baseline does, and was not"
                 " detached for it."
+            )
+    has_own_backward = any(each not in shared for each in applied)
+    for term in paths.terms if has_own_backward else ():
+        layers = [layer for layer, _ in term.passes]
+        if any(layer & trained for layer in layers) and any(layer & theirs for layer in layers):
+            return (
+                "{into} has a loss and a backward of its own. Its output serves this loss as a"
+                " target, and was not detached for it."
             )
     return None
 

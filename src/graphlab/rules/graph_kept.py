@@ -13,7 +13,7 @@ class GraphKept(Rule):
     is_warning = True
     sign = "Finished graphs pile up, step after step"
     blames = "The line that keeps them"
-    rules_out = "no finished graphs piled up"
+    rules_out = "graphs that pile up"
     needs_steps = True
 
     def __init__(self) -> None:
@@ -28,7 +28,21 @@ class GraphKept(Rule):
             causes = {pile.holder, pile.keeping.key if pile.keeping else pile}
             if not pile.is_harmless and told.isdisjoint(causes):
                 told |= causes
-                self.report(self._warning(pile))
+                self.report(self._warning(pile) if pile.holder else self._unexplained(pile))
+
+    def _unexplained(self, pile: GraphsPiled) -> Finding:
+        return warning(
+            self.kind,
+            None,
+            f"The graphs of {counted(pile.most, 'step')} were alive at once.",
+            ["Each step adds one. No variable leads to them, so what keeps them is unknown."],
+            [Beat("finished", pile.place, pile.time, "is done with the graph")],
+            [
+                "Pass .item() or .detach() to whatever logs or stores a result. In a custom"
+                " Function, keep tensors with ctx.save_for_backward rather than as attributes."
+            ],
+            count=pile.most,
+        )
 
     def _warning(self, pile: GraphsPiled) -> Finding:
         growth = counted(pile.nodes, "node")

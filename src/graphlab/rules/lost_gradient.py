@@ -37,7 +37,7 @@ class LostGradient(Rule):
     is_warning = True
     sign = "A backward's whole gradient was cleared before any step used it"
     blames = "The `zero_grad`"
-    rules_out = "none was cleared before its step"
+    rules_out = "lost gradients"
     needs_steps = True
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class LostGradient(Rule):
         if losses.empty_step:
             # A network that only waits its turn is also cleared of another's leftovers.
             return not (backward.was_applied and is_trained)
-        if not is_trained or (backward.paths and parameters <= backward.paths.in_eval_mode):
+        if backward.was_read or not is_trained or _trains_nothing_here(losses.share):
             return False
         if losses.measured == losses.calls < backward.loss.calls / 2:
             return False  # a program may skip a step whose gradient is too large
@@ -130,3 +130,14 @@ class LostGradient(Rule):
             parameters,
             count,
         )
+
+
+def _trains_nothing_here(share: Share) -> bool:
+    """It probes a network in eval mode, or it is cut off from the one that it should train."""
+    paths = share.backward.paths
+    if paths is None:
+        return False
+    kept_out = (parameter for _, behind in paths.cuts for parameter in behind)
+    return share.parameters <= paths.in_eval_mode or any(
+        each.optimizers and not (each.was_fed or each.was_updated) for each in kept_out
+    )

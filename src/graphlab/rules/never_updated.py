@@ -20,8 +20,10 @@ from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import (
     BackwardRan,
     FinitenessChanged,
+    GradientsCleared,
     Optimizer,
     Parameter,
+    Paths,
     RunEnded,
     StepTaken,
 )
@@ -36,6 +38,7 @@ class _Gradients:
     first_at: int  # how many steps had been taken
     last_at: int = 0
     calls: int = 0
+    clearings: int = 0
 
     def is_lasting(self) -> bool:
         """It went on while the rest of the program took two steps."""
@@ -47,7 +50,7 @@ class NeverUpdated(Rule):
     is_warning = True
     sign = "A parameter keeps getting gradients, and nothing applies them"
     blames = "The line that made it, or that built the optimizer without it"
-    rules_out = "no gradient kept arriving where no step applies it"
+    rules_out = "parameters that are never updated"
     needs_steps = True
 
     def __init__(self) -> None:
@@ -65,6 +68,13 @@ class NeverUpdated(Rule):
                 gradients.calls += 1
                 gradients.last_at = self._steps
 
+    def on_zero_grad(self, event: GradientsCleared) -> None:
+        for share in event.shares if self._unapplied else ():
+            for parameter in (
+                () if share.backward.was_read else self._unapplied.keys() & share.parameters
+            ):
+                self._unapplied[parameter].clearings += 1
+
     def on_step(self, event: StepTaken) -> None:
         self._steps += 1
         remember(self._last_steps, event.optimizer, event)
@@ -78,7 +88,7 @@ class NeverUpdated(Rule):
         trained = {each for step in self._last_steps.values() for each in step.applied}
         for parameter, gradients in self._unapplied.items():
             paths = gradients.first.paths
-            if parameter.was_updated or (paths and parameter in paths.in_eval_mode):
+            if parameter.was_updated or (paths and _is_at_rest(parameter, paths, trained)):
                 continue
             if parameter.optimizers:
                 if all(each.is_in_use and not each.steps for each in parameter.optimizers):
@@ -96,7 +106,11 @@ class NeverUpdated(Rule):
 
     def _is_never_stepped(self, parameters: list[Parameter]) -> bool:
         gradients = self._unapplied[parameters[0]]
-        is_overdue = gradients.is_lasting() or gradients.calls >= _LONG_ACCUMULATION
+        is_overdue = (
+            gradients.is_lasting()
+            or gradients.clearings >= 3
+            or gradients.calls >= _LONG_ACCUMULATION
+        )
         return not self._has_overflowed and is_overdue
 
     def _not_stepped(self, optimizer: Optimizer, parameters: list[Parameter]) -> Finding:
@@ -118,7 +132,7 @@ class NeverUpdated(Rule):
 
     def _left_out(self, parameters: list[Parameter]) -> Finding | None:
         steps = list(self._last_steps.values())
-        idle = [each for step in steps for each in step.idle if not each.was_fed]
+        idle = [each for step in steps for each in step.idle]
         replaced = were_replaced(idle, parameters)
         lasting = [each for each in parameters if self._unapplied[each].is_lasting()]
         fresh = [
@@ -127,7 +141,7 @@ class NeverUpdated(Rule):
         is_afresh = (
             not lasting and len({self._unapplied[p].first_at for p in fresh}) >= _MADE_AFRESH
         )
-        if not (lasting or is_afresh or (replaced and fresh)):
+        if not (lasting or is_afresh or (fresh and any(not each.was_fed for each in replaced))):
             return None
         parameters = lasting or fresh
         first = self._unapplied[parameters[0]].first
@@ -136,7 +150,7 @@ class NeverUpdated(Rule):
         made = made_at(parameters, held - {*replaced})
         optimizer = _meant_for(steps, first, replaced)
         name = optimizer_name(optimizer) if optimizer else "the optimizer"
-        what = parts_name(parameters)
+        what = parts_name(parameters, held - {*replaced})
         is_registered = all(
             each.node.module and "[" not in (each.node.name or "") for each in parameters
         )
@@ -179,6 +193,11 @@ class NeverUpdated(Rule):
 
 def _root(parameter: Parameter) -> str:
     return (parameter.node.name or "").partition(".")[0].partition("[")[0].strip("0123456789")
+
+
+def _is_at_rest(parameter: Parameter, paths: Paths, trained: set[Parameter]) -> bool:
+    """Eval mode is how a teacher or a perceptual network is set aside, unless all are in it."""
+    return parameter in paths.in_eval_mode and trained.isdisjoint(paths.in_eval_mode)
 
 
 def _is_in_a_model(tensor: Parameter, trained: set[Parameter]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graphlab.rules.no_grad_path import cut_advice, cut_beat
@@ -27,6 +28,7 @@ from graphlab.trace.light_events import (
     StepTaken,
 )
 
+_NO_GRAD = ("no_grad", "inference")
 _STEPS_TO_CALL_IT_UNUSED = 3
 _STEPS_TO_CALL_IT_CUT_OFF = 8  # in a row, for a parameter that did get gradients before
 
@@ -43,6 +45,7 @@ class _Idleness:
 
 @dataclass(slots=True)
 class _Steps:
+    first: StepTaken
     count: int = 0
     idle: dict[Parameter, _Idleness] = field(default_factory=dict)
 
@@ -52,22 +55,24 @@ class NoGradient(Rule):
     is_warning = True
     sign = "An optimizer's unfrozen parameter gets no gradient"
     blames = "The line that cut the graph; if nothing used the parameter, the line that made it"
-    rules_out = "no parameter was cut off from its loss"
+    rules_out = "parameters with no gradient"
     needs_steps = True
 
     def __init__(self) -> None:
         self._optimizers: dict[Optimizer, _Steps] = {}
         self._backwards: dict[Paths | None, BackwardRan] = {}  # the first of each
+        self._latest: dict[Paths | None, int] = {}  # the time of the last
 
     def on_backward(self, event: BackwardRan) -> None:
         if event.paths not in self._backwards:
             remember(self._backwards, event.paths, event)
+        remember(self._latest, event.paths, event.time)
 
     def on_step(self, event: StepTaken) -> None:
         if event.optimizer is None:
             return
         if event.optimizer not in self._optimizers:
-            remember(self._optimizers, event.optimizer, _Steps())
+            remember(self._optimizers, event.optimizer, _Steps(event))
         steps = self._optimizers[event.optimizer]
         steps.count += 1
         for parameter in event.idle:
@@ -88,9 +93,9 @@ class NoGradient(Rule):
             unused = []
             for parameter, idle in steps.idle.items():
                 is_never = not (parameter.was_fed or parameter.was_updated)
-                cut = (
-                    idle.cut_off[0] if idle.cut_off else self._cut(parameter) if is_never else None
-                )
+                cut = idle.cut_off[0] if idle.cut_off else None
+                if is_never or self._is_left_behind(parameter, steps):
+                    cut = self._cut(parameter, is_never)
                 if cut is not None:
                     by_cut.setdefault(id(cut.place), (cut, []))[1].append(parameter)
                 elif is_never and idle.steps >= _STEPS_TO_CALL_IT_UNUSED:
@@ -100,17 +105,58 @@ class NoGradient(Rule):
             explained = {*were_replaced(unused, strays), *_waiting_experts(unused, steps)}
             if unused := [each for each in unused if each not in explained]:
                 self.report(self._warning(optimizer, unused, None))
+            for cut, parameters in self._flattened(optimizer):
+                self.report(self._flat_warning(optimizer, parameters, cut))
 
-    def _cut(self, parameter: Parameter) -> Cut | None:
+    def _is_left_behind(self, parameter: Parameter, steps: _Steps) -> bool:
+        """It was trained in an earlier stage, and has had no gradient in this one."""
+        times = (
+            self._latest.get(paths, 0)
+            for paths, each in self._backwards.items()
+            if parameter in each.fed
+        )
+        is_always_idle = steps.idle[parameter].steps == steps.count >= _STEPS_TO_CALL_IT_UNUSED
+        return is_always_idle and 0 < max(times, default=0) < steps.first.time
+
+    def _flattened(self, optimizer: Optimizer) -> Iterator[tuple[Cut, list[Parameter]]]:
+        """The parameters to which every loss gave a gradient of zeros, by the line that does it."""
+        flats = [pair for paths in self._backwards if paths for pair in paths.flats]
+        told: set[Parameter] = set()
+        for paths, backward in self._backwards.items() if flats else ():
+            told |= backward.fed.difference(
+                *(behind for _, behind in (paths.flats if paths else ()))
+            )
+        for cut, behind in flats:
+            if parameters := [*(behind & optimizer.parameters - told)]:
+                told |= behind
+                yield cut, parameters
+
+    def _flat_warning(self, optimizer: Optimizer, parameters: list[Parameter], cut: Cut) -> Finding:
+        steps = self._optimizers[optimizer]
+        return warning(
+            self.kind,
+            cut.place,
+            f"{parts_name(parameters)} got only zero gradients in {counted(steps.count, 'step')}.",
+            [f"Every path from it to the loss goes through {cut.action}, whose slope is zero."],
+            [
+                beat("cut", cut, f"{cut.action} passes on zeros"),
+                beat("stepped", steps.first, "had only zeros for it"),
+            ],
+            [f"To let the gradient through, write x + (x.{cut.action}() - x).detach()."],
+            parameters,
+            steps.count,
+        )
+
+    def _cut(self, parameter: Parameter, may_be_no_grad: bool) -> Cut | None:
         cuts = [
             cut
             for paths in self._backwards
             if paths
             for cut, behind in paths.cuts
-            if parameter in behind
+            if parameter in behind and (may_be_no_grad or cut.how not in _NO_GRAD)
         ]
         # A second pass under no_grad is usually meant, as for a target.
-        return min(cuts, key=lambda cut: cut.how in ("no_grad", "inference"), default=None)
+        return min(cuts, key=lambda cut: cut.how in _NO_GRAD, default=None)
 
     def _late_cut(self, parameter: Parameter, step: StepTaken) -> Cut | None:
         """A cut that now keeps from `parameter` a loss which used to train it."""

@@ -50,7 +50,7 @@ class NonFinite(Rule):
     is_urgent = True
     sign = "A NaN or an infinity reached a loss or a gradient"
     blames = "Where it was born, or where it entered with the data"
-    rules_out = "every loss and gradient that was used was finite"
+    rules_out = "NaN and infinity"
 
     def __init__(self) -> None:
         self._open: tuple[Loss, Finding] | None = None  # until that loss is finite again
@@ -86,7 +86,8 @@ class NonFinite(Rule):
 
     def _warning(self, event: FinitenessChanged) -> Finding:
         birth, name = event.birth, loss_name(event.loss)
-        reached = f"the gradients of {parts_name(event.spoiled)}" if event.spoiled else ""
+        spoiled = [each for each in event.spoiled if each.is_weight] or event.spoiled
+        reached = f"the gradients of {parts_name(spoiled)}" if spoiled else ""
         if event.value is None:
             headline = f"In step {event.step:,}, {reached} stopped being finite."
             arrival = f"{name} itself was finite"
@@ -99,7 +100,7 @@ class NonFinite(Rule):
             origin, note, advice = _origin(birth, event)
             story.insert(0, origin)
         culprit = story[0].place if birth else None
-        return warning(self.kind, culprit, headline, [note], story, [advice], event.spoiled)
+        return warning(self.kind, culprit, headline, [note], story, [advice], spoiled)
 
 
 def _origin(birth: Birth, event: FinitenessChanged) -> tuple[Beat, str, str]:

@@ -23,7 +23,7 @@ class StaleGradient(Rule):
     is_warning = True
     sign = "A step applied a gradient that an earlier step had applied"
     blames = "The backward that added to it, or the step"
-    rules_out = "no gradient was applied twice"
+    rules_out = "stale gradients"
     needs_steps = True
 
     def __init__(self) -> None:
@@ -50,7 +50,8 @@ class StaleGradient(Rule):
         optimizer, count = step.optimizer, self._counts[step.optimizer]
         name, is_whole = optimizer_name(optimizer), step.again == step.applied
         what = network_name(step.again) if is_whole else parts_name(step.again)
-        adding = next((each.backward for each in step.shares if each.parameters & step.again), None)
+        added = [each.backward for each in step.shares if each.parameters & step.again]
+        adding = added[-1] if added else None
         story = [beat("applied", step.earlier, f"applied the gradient of {what}")]
         if adding is not None:
             story.append(beat("added", adding, "added to it, since nothing had cleared it"))

@@ -60,6 +60,8 @@ class Paths:
     terms: tuple[Term, ...]
     cuts: tuple[tuple[Cut, Parameters], ...]  # each with the parameters that it keeps out of reach
     in_eval_mode: Parameters
+    # Like the cuts, for parameters that it reaches only through `round` or `sign`, with slope 0.
+    flats: tuple[tuple[Cut, Parameters], ...]
     # Earlier losses on the same forward that pull the network's output the other way.
     rivals: list[Paths] = field(default_factory=list)
 

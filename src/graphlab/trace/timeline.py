@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
+from graphlab.trace.anchoring import anchor
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.flows import Flow
@@ -26,7 +27,7 @@ class Timeline:
         self.findings: list[Finding] = []
         self.warnings: list[Finding] = []  # training that runs, but likely not as meant
         self.silenced: list[str] = []  # the kinds of the warnings that the user has silenced
-        self.ruled_out: list[str] = []  # what an all-clear may claim, as clauses
+        self.ruled_out: list[str] = []  # what an all-clear may say was checked for
         self.flows: list[Flow] = []
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences
@@ -117,6 +118,7 @@ class Timeline:
                 return known
         if len(self.warnings) < MAX_FINDINGS:
             self._add_particulars(warning)
+            anchor(warning, self.events)
             self.warnings.append(warning)
             self._pin_window(warning)
         return warning

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from html import escape
 
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
-from graphlab.view import text
+from graphlab.view import flows, text
 
 _BOX = "border-left:4px solid {};padding:.4em .9em;margin:.5em 0;text-align:left"
 _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
@@ -15,19 +16,23 @@ _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
 
 def explanation_html(timeline: Timeline) -> str:
     """`tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths."""
-    parts = [_finding(finding) for finding in timeline.faults]
+    parts = [_finding(finding, "#d0453c") for finding in timeline.findings]
+    parts += [_finding(warning, "#c98a00") for warning in timeline.warnings]
     if not parts:
         parts = [f'<div style="{_BOX.format("#888")}">{escape(text.summary(timeline))}</div>']
+    if flows.is_worth_showing(timeline):
+        rows = "".join(_table_row(map(escape, row)) for row in flows.rows(timeline))
+        parts.append(f"<p><strong>{flows.TITLE}</strong></p><table>{rows}</table>")
     parts += [f"<p><em>{escape(notice)}</em></p>" for notice in timeline.notices]
     return f'<div class="graphlab-explanation tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _finding(finding: Finding) -> str:
+def _finding(finding: Finding, colour: str) -> str:
     notes = escape(" ".join((*finding.notes, *text.repeats(finding))))
     story = "".join(_row(beat, finding) for beat in finding.story)
     advice = "".join(f'<p style="margin:.3em 0">{_coded(line)}</p>' for line in finding.advice)
     return (
-        f'<div style="{_BOX.format("#d0453c")}">'
+        f'<div style="{_BOX.format(colour)}">'
         f'<p style="margin:.3em 0"><strong>{escape(finding.headline)}</strong><br>{notes}</p>'
         f'<table style="margin:.5em 0;table-layout:auto">{story}</table>'
         f"{advice}</div>"
@@ -47,5 +52,9 @@ def _row(beat: Beat, finding: Finding) -> str:
         code,
         escape(beat.note),
     )
+    return _table_row(cells)
+
+
+def _table_row(cells: Iterable[str]) -> str:
     row = "".join(f'<td style="{_CELL}">{cell}</td>' for cell in cells)
     return f'<tr style="background:none">{row}</tr>'

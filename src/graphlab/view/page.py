@@ -40,7 +40,7 @@ body {{ max-width: 1400px; margin: 12px auto; padding: 0 12px; font-family: sans
 
 def page_html(timeline: Timeline) -> str:
     """A whole page. It needs neither torch nor Graphviz to be written."""
-    title = timeline.findings[0].headline if timeline.findings else "Autograd explorer"
+    title = timeline.faults[0].headline if timeline.faults else "Autograd explorer"
     body = _embedded(build_scene(timeline), explanation_html(timeline))
     return _PAGE.format(title=html.escape(f"graphlab: {title}"), body=body)
 

@@ -42,12 +42,12 @@ class _SceneBuilder:
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.all_sheets = split_into_sheets(timeline)
-        self.sheets = choose_sheets(self.all_sheets, timeline.findings)
+        self.sheets = choose_sheets(self.all_sheets, timeline.faults)
         self.steps = Steps(timeline, self.sheets)
         self.places = Places()
         self.tensors = Tensors(self.steps)
         self.look = next((event for event in timeline.events[::-1] if type(event) is Look), None)
-        wanted = {use.saved for finding in timeline.findings for use in finding.uses}
+        wanted = {use.saved for finding in timeline.faults for use in finding.uses}
         self.values = ValueTable(timeline.values) if timeline.values else None
         self.items = Items(
             self.steps, self.places, self.tensors, self.values, None if self.look else wanted
@@ -55,7 +55,7 @@ class _SceneBuilder:
 
     def build(self) -> Scene:
         timeline, look = self.timeline, self.look
-        anchors = {node for finding in timeline.findings if (node := _node_at_fault(finding))}
+        anchors = {node for finding in timeline.faults if (node := _node_at_fault(finding))}
         anchors.update(_first_obstacle(look) if look else ())
         sheets = [self.items.add_sheet(sheet, anchors) for sheet in self.sheets]
         findings = [self._finding(finding) for finding in timeline.faults]
@@ -135,7 +135,11 @@ class _SceneBuilder:
         events = self.steps.stops[step].events
         event = events[-1] if events else None
         node = _node_at_fault(finding)
+        if finding in self.timeline.warnings:
+            event = _backward_through(node, finding, self.timeline) or event
         buffers = _buffers_at_fault(finding, event)
+        path = self._numbers(_way_to_fault(event, node, buffers))
+        at_fault = self._numbers([node] if node else [])  # a leaf has a copy on each sheet
         return {
             "kind": finding.kind,
             "headline": finding.headline,
@@ -144,9 +148,9 @@ class _SceneBuilder:
             "silent": not finding.raised and finding.failed is None,
             "count": finding.count,
             "step": step,
-            "item": next(iter(self._numbers([node] if node else [])), None),
+            "item": next(iter([n for n in at_fault if n in path] or at_fault), None),
             "saved": _slot_at_fault(finding, node),
-            "path": self._numbers(_way_to_fault(event, node, buffers)),
+            "path": path,
             "lanes": [self.tensors.number(buffer) for buffer in buffers[:LANES_AT_FIRST]],
             "story": [
                 {
@@ -187,7 +191,7 @@ class _SceneBuilder:
         shown = sum(isinstance(event, Backward) and not event.nested for event in events)
         backwards = self.timeline.backward_count - shown
         among = f", {backwards:,} of them backward" if backwards else ""
-        kept = "around the finding" if self.timeline.findings else "that were kept last"
+        kept = "around the finding" if self.timeline.faults else "that were kept last"
         return [f"This shows the steps {kept}. Left out: {counted(calls, 'call')}{among}."]
 
 
@@ -199,6 +203,15 @@ def _kind(stop: Stop) -> str:
 
 def _node_at_fault(finding: Finding) -> Node | None:
     return finding.node or (finding.uses[0].node if finding.uses else None)
+
+
+def _backward_through(node: Node | None, warning: Finding, timeline: Timeline) -> Backward | None:
+    """The backward in a warning's story whose way to `node` is marked; best, its culprit."""
+    times = {beat.time for beat in warning.story}
+    calls = [
+        e for e in timeline.events if type(e) is Backward and e.time in times and node in e.nodes
+    ]
+    return max(calls, key=lambda call: call.place == warning.culprit, default=None)
 
 
 def _slot_at_fault(finding: Finding, node: Node | None) -> int | None:

@@ -30,7 +30,7 @@ def split_into_sheets(timeline: Timeline) -> list[Sheet]:
     """Give every kept event, and every node that one leads to, a sheet."""
     events = timeline.events
     wholes = [(event.time, _graph_of(event)) for event in events if type(event) in (Backward, Look)]
-    wholes += [(finding.time, _nodes_of(finding)) for finding in timeline.findings]
+    wholes += [(finding.time, _nodes_of(finding)) for finding in timeline.faults]
     sheets = _merged_spans(wholes)
     sheets.append(Sheet(sheets[-1].end if sheets else 0, float("inf")))
     ends = [sheet.end for sheet in sheets]

@@ -88,8 +88,8 @@ def _continues(stop: Stop, event: Event, sheet: int, alone: Mapping[int, Call]) 
 
 
 def _story_times(timeline: Timeline) -> list[int]:
-    beats = [beat.time for finding in timeline.findings for beat in finding.story]
-    return [time for time in beats if time is not None] + [f.time for f in timeline.findings]
+    beats = [beat.time for finding in timeline.faults for beat in finding.story]
+    return [time for time in beats if time is not None] + [f.time for f in timeline.faults]
 
 
 def _thinned(stops: list[Stop], timeline: Timeline) -> list[Stop]:
@@ -112,7 +112,7 @@ def _with_story_lines(stops: list[Stop], timeline: Timeline) -> list[Stop]:
     """Add a stop for each line of a story that has no event here, so a jump can land on it."""
     ends = [stop.end for stop in stops]
     added: dict[int, Stop] = {}
-    for finding in timeline.findings:
+    for finding in timeline.faults:
         for beat in finding.story:
             if beat.time is None or beat.place is None:
                 continue

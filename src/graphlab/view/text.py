@@ -35,13 +35,15 @@ def summary(timeline: Timeline) -> str:
 
 def what_was_checked(timeline: Timeline) -> str:
     calls, steps = counted(timeline.backward_count, "backward call"), timeline.step_count
-    if not (timeline.ruled_out or timeline.silenced):
-        return f"No saved tensor was spoiled in {calls}."
-    *first, last = "no saved tensor was spoiled", *timeline.ruled_out
-    span = f"{calls} and {counted(steps, 'step')}" if steps else calls
-    sentences = [f"In {span}, {', '.join(first)}{', and ' if first else ''}{last}."]
-    if not steps:
-        sentences.append("Nothing was stepped, so what training does with them was not checked.")
+    sentences = [f"No saved tensor was spoiled in {calls}."]
+    if timeline.ruled_out:
+        *first, last = timeline.ruled_out
+        kinds = f"{', '.join(first)}, and {last}" if first else last
+        sentences.append(
+            f"Over {counted(steps, 'step')}, graphlab also checked for {kinds}."
+            if steps
+            else f"No step was taken, so the only other check was for {kinds}."
+        )
     if timeline.silenced:
         sentences.append(f"Silenced: {', '.join(timeline.silenced)}.")
     return " ".join(sentences)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 from typing import NamedTuple
 
+from graphlab.api.kinds import warnings_named
 from graphlab.errors import GraphlabError
 from graphlab.rules import all_rules
 
@@ -12,12 +13,13 @@ from graphlab.rules import all_rules
 class Options(NamedTuple):
     name: str | None  # of the variable that takes the trace
     values: bool
+    ignore: set[str]
     expected: str | None = None
 
 
 def cell_options(line: str) -> Options:
-    words = _words(line.replace("--expect=", "--expect "))
-    expected = None
+    words = _words(line)
+    ignore, expected = _take_ignored(words), None
     if "--expect" in words:
         at = words.index("--expect")
         expected = "".join(words[at + 1 : at + 2])
@@ -25,13 +27,23 @@ def cell_options(line: str) -> Options:
             given = f", not {expected!r}" if expected else ""
             raise GraphlabError(f"--expect takes one of {', '.join(all_rules())}{given}.")
         del words[at : at + 2]
-    usage = "%%graphlab [--values] [--expect KIND] [NAME]"
-    return Options(_trace_name(words, usage), "--values" in words, expected)
+    usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND] [NAME]"
+    return Options(_trace_name(words, usage), "--values" in words, ignore, expected)
 
 
 def on_options(line: str) -> Options:
     words = _words(line)
-    return Options(_trace_name(words, "%graphlab on [--values] [NAME]"), "--values" in words)
+    ignore, usage = _take_ignored(words), "%graphlab on [--values] [--ignore KINDS] [NAME]"
+    return Options(_trace_name(words, usage), "--values" in words, ignore)
+
+
+def _take_ignored(words: list[str]) -> set[str]:
+    given = []
+    while "--ignore" in words:
+        at = words.index("--ignore")
+        given.append("".join(words[at + 1 : at + 2]))
+        del words[at : at + 2]
+    return warnings_named(given, "--ignore")
 
 
 def _trace_name(words: list[str], usage: str) -> str | None:
@@ -46,4 +58,9 @@ def _trace_name(words: list[str], usage: str) -> str | None:
 
 
 def _words(text: str) -> list[str]:
-    return text.partition("#")[0].split()
+    return (
+        text.partition("#")[0]
+        .replace("--expect=", "--expect ")
+        .replace("--ignore=", "--ignore ")
+        .split()
+    )

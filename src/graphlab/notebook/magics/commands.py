@@ -53,8 +53,8 @@ class Commands:
 
     @contextmanager
     def _recorded(self, options: arguments.Options) -> Iterator[None]:
-        name, values, expected = options
-        recording = Recording(values=values)
+        name, expected = options.name, options.expected
+        recording = Recording(options.ignore, announces=True, values=options.values)
         trace = recording.trace
         recording.start()
         try:
@@ -131,7 +131,7 @@ class Commands:
     def _on(self, options: arguments.Options) -> None:
         if self._ambient is not None:
             raise GraphlabError("graphlab is already on; %graphlab off ends that recording.")
-        recording = Recording(values=options.values)
+        recording = Recording(options.ignore, announces=True, values=options.values)
         recording.start()
         self._ambient = AcrossCells(recording)
         self._bind(options.name, recording.trace)

@@ -32,7 +32,7 @@ class Column:
             self._replace_explorer()
         else:
             title = f"The run of “{self._lesson[variant].title}”."
-            if measurement.verdict == "wrong-gradient" and not recording.trace.findings:
+            if measurement.verdict == "wrong-gradient" and not recording.timeline.faults:
                 title += " It breaks no rule of autograd: only the measurement shows it is wrong."
             caption = widgets.HTML(markup.paragraphs(title))
             self._replace_explorer(caption, explorer(recording.timeline))

@@ -33,7 +33,7 @@ class Attributes:
     ledger: Ledger
 
     def read_grad(self, call: Call) -> None:
-        self.ledger.read(call.args[0], call.frame.f_globals.get("__name__", ""))
+        self.ledger.read(call.args[0], call.frame)
 
     def before(self, call: Call) -> Callable[[], None] | None:
         """Observe what must be seen first, and return what is left to do if the call succeeds."""

@@ -145,6 +145,23 @@ def destination(code: CodeType, offset: int) -> str | None:
     return _stored(instruction)[0] if instruction.opname.startswith(_STORES) else None
 
 
+@lru_cache(maxsize=1024)
+def takes_values(code: CodeType, offset: int) -> bool:
+    """False if the tensor loaded at `offset` is only tested for None, or changed in place.
+
+    That is so for `p.grad is None` and `p.grad.data.zero_()`, and not for `p.grad.norm()`.
+    """
+    instructions = _instructions(code)
+    following = bisect_right(instructions, offset, key=lambda instruction: instruction.offset)
+    for instruction in instructions[following:]:
+        name, value = instruction.opname, instruction.argval
+        if name not in ("LOAD_ATTR", "LOAD_METHOD"):
+            return not (name.endswith("_NONE") or (name == "LOAD_CONST" and value is None))
+        if value != "data":
+            return not value.endswith("_")
+    return True
+
+
 @lru_cache(maxsize=256)
 def loop_variables(code: CodeType) -> frozenset[str]:
     names: set[str] = set()

@@ -30,6 +30,7 @@ _FULL_CONTAINERS = 80  # a search gives up after as many objects as these would 
 _WANTED = (Tensor, nn.Module, torch.optim.Optimizer)
 _BARREN = (str, bytes, int, float, type, type(None), ModuleType, FunctionType, MethodType)
 _SEQUENCES: tuple[Any, ...] = (list, tuple, deque)
+_LATEST = 8  # of a long list, these last items are read too
 _PLAIN_KEYS = (str, int, float, bool, type(None))
 _SHELL_NAMES = {"In", "Out", "exit", "quit"}
 _mro, _namespace = vars(type)["__mro__"].__get__, vars(type)["__dict__"].__get__
@@ -75,7 +76,7 @@ def reachable(
 ) -> list[Found]:
     """What lies within a few attributes or indices of `variables`, nearest first.
 
-    Of each list or dictionary, only the first `breadth` items are read.
+    Of each list or dictionary, the first `breadth` items are read, and of a list its last few.
     """
     queue, found, limit = deque(variables), [], breadth * _FULL_CONTAINERS
     for _ in range(limit):
@@ -136,8 +137,14 @@ def _contents(name: str, value: Any, breadth: int) -> Iterator[tuple[str, Any, b
     if issubclass(kind, (*_BARREN, Tensor, torch.optim.Optimizer)):
         return
     if issubclass(kind, _SEQUENCES):
-        items = next(each for each in _SEQUENCES if issubclass(kind, each)).__iter__(value)
-        for index, item in enumerate(list(islice(items, breadth))):
+        base = next(each for each in _SEQUENCES if issubclass(kind, each))
+        size = base.__len__(value)
+        indices = (*range(min(size, breadth)), *range(max(breadth, size - _LATEST), size))
+        for index in indices:
+            try:
+                item = base.__getitem__(value, index)
+            except IndexError:  # another thread has shortened it
+                break
             yield f"{name}[{index}]", item, False
     elif issubclass(kind, dict):
         for index, (key, item) in enumerate(list(islice(dict.items(value), breadth))):

@@ -212,7 +212,9 @@ class Graph:
             _describe_output(node, fn)
             at_hand = origin.outputs if origin and origin.outputs else at_hand
             watches = self.saves.read(fn, node, False, True, at_hand)
-        tag = metadata[TAG] = Tag(node, self._owner, origin.cuts if origin else (), self.round)
+        tag = metadata[TAG] = Tag(
+            node, self._owner, origin.cuts if origin else (), (earlier or self).round
+        )
         if watches:
             self.hold(tag, watches)
         if node.kind == "CompiledFunctionBackward":

@@ -31,7 +31,7 @@ class Rule:
     sign: ClassVar[str] = ""  # what torch says, or what was seen
     blames: ClassVar[str] = ""  # which line is the culprit
 
-    # A warning's clause in the all-clear, as in "no gradient was applied twice".
+    # What the all-clear says was checked for, as in "stale gradients".
     rules_out: ClassVar[str] = ""
     needs_steps: ClassVar[bool] = False  # it checks nothing in a run with no step
     is_urgent: ClassVar[bool] = False  # its reports are printed at once

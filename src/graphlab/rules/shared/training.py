@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import takewhile
 from typing import Any, TypeVar
 
+from graphlab.rules.shared.networks import group_of
 from graphlab.rules.shared.phrases import named
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Loss, Optimizer, Parameter
@@ -50,7 +51,7 @@ def warning(
 
 def remember(table: dict[Key, Any], key: Key, value: Any) -> None:
     """Add to a table that forgets its oldest half when full, so that memory stays flat."""
-    if len(table) >= _MAX_REMEMBERED:
+    if len(table) >= _MAX_REMEMBERED and key not in table:
         for old in list(table)[: _MAX_REMEMBERED // 2]:
             del table[old]
     table[key] = value
@@ -96,20 +97,17 @@ def network_name(parameters: Collection[Parameter]) -> str:
     return listed(names) or _unnamed(parameters)
 
 
-def parts_name(parameters: Collection[Parameter]) -> str:
+def parts_name(parameters: Collection[Parameter], others: Collection[Parameter] = ()) -> str:
     """Like `network_name`, for some parameters of a network whose others are not meant."""
-    layers: dict[str, list[Parameter]] = {}
-    for parameter in in_order(parameters):
-        if name := parameter.node.name:
-            layers.setdefault(name.rpartition(".")[0] or name, []).append(parameter)
-    if len(layers) > _LISTED + 1:
+    siblings = {p.node for each in parameters for held in each.optimizers for p in held.parameters}
+    group = group_of((each.node for each in parameters), siblings | {each.node for each in others})
+    if (siblings or others) and (label := group.label("")):
+        return label
+    if len(parameters) > _LISTED:
         return f"{counted(len(parameters), 'parameter')} of {network_name(parameters)}"
-    names = (
-        layer if len(members) > 1 and re.search(r"\.(weight|bias)", name[len(layer) :]) else name
-        for layer, members in layers.items()
-        for name in (each.node.name or "" for each in members)
+    return listed(filter(None, (each.node.name for each in in_order(parameters)))) or _unnamed(
+        parameters
     )
-    return listed(names) or _unnamed(parameters)
 
 
 def made_at(parameters: Collection[Parameter], others: Iterable[Parameter]) -> Place | None:

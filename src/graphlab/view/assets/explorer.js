@@ -7,7 +7,7 @@ import { Lanes } from "./lanes.js";
 import { legend } from "./legend.js";
 import { SourcePane } from "./source.js";
 import { Store } from "./store.js";
-import { advicePane, storyPane } from "./story.js";
+import { advicePane, flowsPane, storyPane } from "./story.js";
 import { followTheme } from "./theme.js";
 import { stepByKey, transport } from "./transport.js";
 import { walkPane } from "./walk.js";
@@ -35,7 +35,7 @@ export function mountExplorer(element, scene) {
     storyPane(store),
     html("div", { class: "panes" },
       html("div", { class: "side" }, source.element, detailsPane(store)), graph.element),
-    transport(store), walkPane(store), lanes.element, advicePane(store), legend(scene));
+    transport(store), walkPane(store), lanes.element, advicePane(store), flowsPane(scene), legend(scene));
   frame.classList.toggle("one-moment", scene.steps.length === 1);
 
   // A shadow root keeps the page's styles out, and several explorers apart.

@@ -105,6 +105,16 @@ function withCode(text) {
   return text.split("`").map((part, index) => (index % 2 ? html("code", {}, part) : part));
 }
 
+/** Who trains whom, for the whole run. It starts closed only beside an error. @param {Scene} scene */
+export function flowsPane({ flows, findings }) {
+  if (!flows.length) return null;
+  const open = findings.every((finding) => finding.silent) && "open";
+  return html("details", { class: "flows", open }, html("summary", {}, "Who trains whom"),
+    html("table", {},
+      html("tr", {}, ["Loss", "Backward", "Reaches", "Its gradient there was (calls)"].map((title) => html("th", {}, title))),
+      flows.map((row) => html("tr", {}, row.map((cell) => html("td", {}, cell))))));
+}
+
 /** @param {Store} store */
 export function advicePane(store) {
   const element = html("section", { class: "advice", "aria-label": "What to do" });

@@ -12,6 +12,7 @@ from torch import Tensor
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.values import is_readable
+from graphlab.recorder.source.frames import takes_values
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import Memory, memory_of, tick
@@ -29,6 +30,7 @@ from graphlab.trace.places import Moment, Place
 _MERGE_ABOVE = 16  # waiting backward calls
 _MAX_WAITING = 256
 _CLIPPING, _SCALING = "torch.nn.utils.clip_grad", "torch.amp.grad_scaler"
+_NOT_THE_PROGRAM = ("torch.", "graphlab.gradients.", "graphlab.recorder.")
 _NONE: Parameters = frozenset()
 
 
@@ -108,23 +110,25 @@ class Ledger:
         place = self._sites.here(frame)[0].place
         self._step(record, place, applied, unfrozen - applied)
 
-    def read(self, tensor: Tensor, module: str) -> None:
-        """Code in the Python module of this name has asked for `tensor.grad`."""
-        if module.startswith("torch."):
+    def read(self, tensor: Tensor, frame: FrameType) -> None:
+        """`frame` has asked for `tensor.grad`."""
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_NOT_THE_PROGRAM):
             for backward in self._waiting:
                 backward.was_measured |= module == _CLIPPING
                 backward.was_read |= module == _SCALING  # it skips a step that would overflow
             return
         leaf = self._leaves.known(tensor)
         parameter = leaf.parameter if leaf else None
-        if parameter is None:
-            if self.latest is not None:
-                self.latest.was_read = True  # an activation's gradient, as for a saliency map
-        elif parameter not in self._read:
+        if parameter is not None and parameter not in self._read:
             self._read[parameter] = memory_of(tensor), tick()
-            if parameter in self._filled:
-                parameter.was_read = True
-                self._mark_read(parameter)
+        if not takes_values(frame.f_code, frame.f_lasti):
+            return
+        if parameter is not None and parameter in self._filled:
+            parameter.was_read = True
+            self._mark_read(parameter)
+        elif parameter is None and self.latest is not None:
+            self.latest.was_read = True  # an activation's gradient, as for a saliency map
 
     def assigned(self, tensor: Tensor, gradient: Tensor | None, frame: FrameType) -> None:
         """The program is about to set `tensor.grad`."""
@@ -218,6 +222,8 @@ class Ledger:
         record.last_step = Moment(event.time, place, event.action)
         record.steps += 1
         self.steps += 1
+        if self.steps > 2 and self.steps.bit_count() == 1:
+            self._registry.note_values()
         self.longest = max(self.longest, record.steps)
         self._looked_at = event.time
         self._listeners.take_light(event)

@@ -9,8 +9,10 @@ from types import FrameType
 import torch
 from torch import Tensor
 
+from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.leaves import Leaf, Leaves
 from graphlab.recorder.state.storages import Memory, memory_of, tick
 from graphlab.recorder.state.weak_table import WeakTable
@@ -27,13 +29,21 @@ class Held:
     identities: list[int] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class _Unchanged:
+    memory: Memory | None
+    version: int
+    time: int
+    values: Fingerprint | None = None
+
+
 class Registry:
     def __init__(self, sites: Sites, names: Names, leaves: Leaves) -> None:
         self._sites, self._names, self._leaves = sites, names, leaves
         self._optimizers: WeakTable[Held] = WeakTable()
         self._origins: WeakTable[tuple[Place | None, bool]] = WeakTable()
         # How each parameter stood when training first met it, for as long as nothing updates it.
-        self._unchanged: dict[Parameter, tuple[Memory | None, int, int]] = {}
+        self._unchanged: dict[Parameter, _Unchanged] = {}
         self._next_review = 256
 
     def parameter(self, leaf: Leaf) -> Parameter:
@@ -95,9 +105,22 @@ class Registry:
             if parameter.was_updated or parameter in self._unchanged:
                 continue
             if (tensor := self.tensor(parameter)) is not None:
-                self._unchanged[parameter] = memory_of(tensor), tensor._version, tick()
+                self._unchanged[parameter] = _Unchanged(memory_of(tensor), tensor._version, tick())
         if len(self._unchanged) > self._next_review:
             self._find_updates()
+
+    def note_values(self) -> None:
+        """Of those that the first steps left alone. Restoring a checkpoint is no update."""
+        self._find_updates()
+        for parameter, unchanged in self._unchanged.items():
+            tensor = self.tensor(parameter)
+            if (
+                unchanged.values is None
+                and parameter.is_weight
+                and is_readable(tensor)
+                and tensor.is_cpu
+            ):
+                unchanged.values = fingerprint(tensor)
 
     def review(self) -> None:
         self._find_updates()
@@ -113,13 +136,16 @@ class Registry:
                 self.held_by(optimizer)[0].record.is_in_use = False
 
     def _find_updates(self) -> None:
-        for parameter, (memory, version, time) in list(self._unchanged.items()):
-            tensor = self.tensor(parameter)
+        for parameter, unchanged in list(self._unchanged.items()):
+            tensor, memory = self.tensor(parameter), unchanged.memory
             write = memory.last_write if memory else None
-            if (write is not None and write.time > time) or (
-                tensor is not None and tensor._version != version
-            ):
-                parameter.was_updated = True
+            is_written = write is not None and write.time > unchanged.time
+            if tensor is None or unchanged.values is None:
+                parameter.was_updated |= is_written or (
+                    tensor is not None and tensor._version != unchanged.version
+                )
+            elif is_written or tensor._version != unchanged.version:
+                parameter.was_updated |= differ(unchanged.values, fingerprint(tensor))
             if parameter.was_updated or tensor is None:
                 del self._unchanged[parameter]
         self._next_review = 2 * len(self._unchanged) + 256

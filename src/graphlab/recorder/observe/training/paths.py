@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -23,6 +23,7 @@ from graphlab.trace.light_events import Parameter, Parameters, Paths, Term
 Item = TypeVar("Item")
 _SUMS = {"Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "ToCopy", "View", "Squeeze"}
 _SCALINGS = {"Mul", "Div"}
+_FLAT = {"Round", "Floor", "Ceil", "Trunc", "Sign"}
 _PRODUCTS = {"Addmm", "Mm", "Bmm", "Mv", "Addmv", "Linear", "Matmul", "Convolution"}
 _WHOLE_LAYERS = ("Embedding", "Compiled", "Checkpoint", "MkldnnRnn", "CudnnRnn")
 
@@ -35,6 +36,7 @@ class _Behind:
     runs_a_layer: bool = False
     passes: int = 0
     weighs: int = 0
+    sloped: int = 0  # the parameters that a gradient other than zero can reach
 
 
 class Survey:
@@ -52,7 +54,8 @@ class Survey:
                 self._behind[node] = self._joined(node)
                 continue
             parameter = registry.parameter(graph.leaves.of(node.variable))
-            self._behind[node] = _Behind(1 << len(self._parameters), not parameter.is_weight)
+            bit = 1 << len(self._parameters)
+            self._behind[node] = _Behind(bit, not parameter.is_weight, sloped=bit)
             self._parameters.append(parameter)
 
     def output_layers(self) -> list[AutogradNode]:
@@ -72,11 +75,20 @@ class Survey:
             for reach, runs, passes, weighs in distinct
         )
 
+    def flats(self) -> Iterator[tuple[AutogradNode, Parameters]]:
+        sloped = 0
+        for root in self._roots:
+            sloped |= self._behind[root].sloped
+        for node in self.nodes:
+            if kind_of(node) in _FLAT and (mask := self._behind[node].parameters & ~sloped):
+                yield node, frozenset(_members(mask, self._parameters))
+
     def _joined(self, node: AutogradNode) -> _Behind:
         parents, kind = parents_of(node), kind_of(node)
         joined, weights, upstream = _Behind(), 0, 0
         for each in (self._behind[parent] for parent in parents if parent is not None):
             joined.parameters |= each.parameters
+            joined.sloped |= 0 if kind in _FLAT else each.sloped
             joined.passes |= each.passes
             joined.weighs |= each.weighs
             joined.runs_a_layer |= each.runs_a_layer
@@ -112,9 +124,13 @@ class PathFinder:
     ) -> Paths:
         resting = self.names.modules_in_eval_mode()
         in_eval_mode = frozenset(each for each in reached if each.node.module in resting)
-        return Paths(
-            survey.terms(), tuple(self._cuts(survey, event, outputs, reached)), in_eval_mode
-        )
+        flats = [
+            (Cut(tag.node.time, tag.node.place, kind_of(node).lower(), "discrete"), parameters)
+            for node, parameters in survey.flats()
+            if (tag := self.graph.tag_of(node))
+        ]
+        cuts = tuple(self._cuts(survey, event, outputs, reached))
+        return Paths(survey.terms(), cuts, in_eval_mode, tuple(flats))
 
     def _cuts(
         self, survey: Survey, event: Backward, outputs: Sequence[Tensor], reached: Parameters

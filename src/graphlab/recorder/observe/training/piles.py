@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import sys
 import weakref
@@ -24,6 +25,7 @@ from graphlab.recorder.torch_internals.compiler import never_compile
 from graphlab.trace.light_events import GraphsPiled, Loss
 
 _A_PILE = 5  # graphs of one loss, each from another step
+_A_PILE_ANYWHERE = 320  # if no variable leads to them
 _LARGEST_WINDOW = 100
 _DEPTH = 6  # `trainer.agent.memory.items[3][0]`
 _MAX_LOSSES = 1000
@@ -82,7 +84,11 @@ class Piles:
             key: len({r for n in names for r in held[n][1]}) for key, names in holders.items()
         }
         holder = max(counts, key=lambda key: (counts[key], key.count("["), -len(key)), default=None)
-        if holder is None or counts[holder] < _A_PILE - 2 or holder in self._needed:
+        if holder is None or counts[holder] < _A_PILE - 2:
+            del rounds, held
+            self._look_without_holder(loss, pile)
+            return
+        if holder in self._needed:
             return
         self._fast_path.catch_up()  # so that the nodes know their lines
         roots = [held[name][0] for name in holders[holder]]
@@ -108,8 +114,17 @@ class Piles:
             event.is_harmless = True
             self._needed.add(holder)
 
-        roots[0].register_prehook(needed)
+        if not any(self._graph.capture(node).first_run for node in nodes):
+            roots[0].register_prehook(needed)
         self._listeners.take_light(event)
+
+    def _look_without_holder(self, loss: Loss, pile: _Pile) -> None:
+        """A closure, a library or a cycle through a custom Function's `ctx` may keep them."""
+        if len(pile.rounds) >= _A_PILE_ANYWHERE:
+            gc.collect()  # cycles of Python objects would go in the end
+        if (size := len(pile.rounds)) >= _A_PILE_ANYWHERE:
+            pile.event = GraphsPiled(tick(), loss.place, None, loss, None, None, False, 0, 0, size)
+            self._listeners.take_light(pile.event)
 
     def _tensors(self) -> Iterator[tuple[str, AutogradNode]]:
         """The node of each tensor with a history that the program's variables lead to."""

@@ -59,7 +59,11 @@ class PostMortem:
             best = self._born_outside_graphs(since) or best
         if best is None and traces:
             with_nan = (birth for _, birth in traces if has_nan(birth.value))
-            best = next(with_nan, traces[-1][1])
+            # An infinity that was meant, as in a mask, did harm at the last call that met it.
+            carriers = [
+                _told(p) for p in self._probes(True, False) if not present.isdisjoint(p.nodes)
+            ]
+            best = next(with_nan, max([traces[-1][1], *carriers], key=lambda birth: birth.time))
         best = best or next(map(_told, self._probes(True, False, since)), None)
         return self._with_variable(best)
 

@@ -1,0 +1,27 @@
+"""Tying a warning's story to the events that a trace has kept.
+
+A warning comes from light events, which no trace keeps, and its own round may have been dropped. So
+each of its lines is shown at the nearest moment at which that line ran and was kept.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlab.trace.events import Event, Op
+from graphlab.trace.findings import Finding
+
+
+def anchor(warning: Finding, events: Sequence[Event]) -> None:
+    """Move the story's times, and mark the culprit's node if it made one."""
+    when = warning.time
+    for beat in warning.story:
+        if beat.place is None:
+            continue
+        place, time = beat.place, beat.time or when
+        runs = [event for event in events if event.place and event.place.key == place.key]
+        event = min(runs, key=lambda e: (e.place is not place, abs(e.time - time)), default=None)
+        beat.time = event.time if event else None
+        if place is warning.culprit and isinstance(event, Op) and event.nodes:
+            warning.node = max(event.nodes, key=lambda node: node.sequence)
+    warning.time = max((beat.time for beat in warning.story if beat.time), default=when)

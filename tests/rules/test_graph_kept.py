@@ -1,0 +1,210 @@
+"""Finished graphs that pile up, and graphs that are kept for a reason."""
+
+from training_programs import each, program_of
+
+BROKEN = {
+    "a list of losses": """
+        losses, scores = [], []
+        opt = sgd(net)
+        for step in range(8):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            scores.append(loss.item())
+            losses.append(loss)  # culprit
+    """,
+    "a long list of numbers that then takes tensors": """
+        opt, losses = sgd(net), [0.0] * 5000
+        for step in range(8):
+            loss = net(x).mean()
+            loss.backward(); opt.step(); opt.zero_grad()
+            losses.append(loss)  # culprit
+    """,
+    "a history by name": """
+        history = collections.defaultdict(list)
+        opt = sgd(net)
+        for step in range(8):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            history["step"].append(step)
+            history["loss"].append(loss)  # culprit
+    """,
+    "outputs by step": """
+        outputs = {}
+        opt = sgd(net)
+        for step in range(8):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            outputs[step] = out.cpu()  # culprit
+    """,
+    "a meter": """
+        class Meter:
+            total = count = 0
+            def update(self, value):
+                self.total += value * 16  # culprit
+                self.count += 16
+                self.average = self.total / self.count
+        meter = Meter()
+        opt = sgd(net)
+        for step in range(8):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            meter.update(loss)
+    """,
+    "a running average that starts late and is reset": """
+        average = 0
+        opt = sgd(net)
+        for step in range(50):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            average = 0.9 * average + 0.1 * loss if 30 < step < 40 else 0  # culprit
+    """,
+    "a bank of features": """
+        bank = torch.zeros(8, 16, 1)
+        opt = sgd(net)
+        for step in range(8):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            bank[step] = out  # culprit
+    """,
+    "a replay buffer of values that have had no backward": """
+        Move = collections.namedtuple("Move", "state value")
+        class Agent:
+            def __init__(self):
+                self.memory = collections.deque(maxlen=1000)
+            def remember(self, *move):
+                self.memory.append(Move(*move))  # culprit
+        agent = Agent()
+        opt = sgd(net)
+        for step in range(30):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            agent.remember(x, net(x).max())
+    """,
+    "a hook that stores activations": """
+        seen = []
+        net[1].register_forward_hook(lambda module, inputs, output: seen.append(output))  # culprit
+        opt = sgd(net)
+        for step in range(8):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+    """,
+    "a sum whose old terms every backward runs again": """
+        net, total = nn.Linear(4, 1), 0
+        opt = sgd(net)
+        for step in range(8):
+            total = total + net(x).square().mean()  # culprit
+            opt.zero_grad(); total.backward(retain_graph=True); opt.step()
+    """,
+}
+
+HEALTHY = {
+    "numbers and detached tensors": """
+        losses, total = [], 0
+        opt = sgd(net)
+        for step in range(30):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            losses.append((loss.item(), out.detach()))
+            total += loss.detach()
+    """,
+    "the best and the last": """
+        best = None
+        opt = sgd(net)
+        for step in range(30):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            best, last = min(best or loss, loss), loss
+    """,
+    "a short window": """
+        recent = collections.deque(maxlen=6)
+        opt = sgd(net)
+        for step in range(30):
+            out = net(x)
+            loss = F.mse_loss(out, y)
+            (loss / 2).backward(); opt.step(); opt.zero_grad()
+            recent.append(loss)
+    """,
+    "a sum over the batches of one step": """
+        opt = sgd(net)
+        for step in range(6):
+            total = 0
+            for row in x:
+                loss = net(row).mean()
+                loss.backward()
+                total += loss
+            opt.step(); opt.zero_grad()
+    """,
+    "log-probabilities that wait while a critic learns": """
+        actor = mlp(4, 2)
+        opt_a, opt_c = sgd(actor), sgd(net)
+        for episode in range(3):
+            log_probabilities = []
+            for row in x[: 12 if episode < 2 else 7]:
+                log_probabilities.append(actor(row).log_softmax(0)[0])
+                opt_c.zero_grad(); net(row).square().mean().backward(); opt_c.step()
+            if episode < 2:
+                opt_a.zero_grad(); sum(log_probabilities).backward(); opt_a.step()
+    """,
+    "truncated backpropagation through time": """
+        cell, state = nn.GRUCell(4, 4), torch.zeros(16, 4)
+        opt = sgd(cell)
+        for step in range(20):
+            state = state.detach()
+            for _ in range(3):
+                state = cell(x, state)
+            opt.zero_grad(); state.mean().backward(); opt.step()
+    """,
+    "a long rollout in eval mode that is then trained on": """
+        net.eval()
+        opt = sgd(net)
+        for step in range(2):
+            total = 0
+            for row in x:
+                total += net(row).square().mean()
+            opt.zero_grad(); total.backward(); opt.step()
+    """,
+}
+
+
+@each(BROKEN)
+def test_broken(run, program):
+    run(program).warning("graph-kept")
+
+
+@each(HEALTHY)
+def test_healthy(run, program):
+    run(program).assert_no_warning()
+
+
+def test_it_says_how_much_the_pile_grows(run):
+    source = """
+        opt, kept = sgd(net), []
+        for step in range(20):
+            loss = net(x).exp().sum()
+            loss.backward(retain_graph=True); opt.step(); opt.zero_grad()
+            kept.append(loss)  # culprit
+    """
+    warning = run(program_of(source)).warning("graph-kept")
+    assert warning.headline == "kept kept the graphs of 20 steps alive at once."
+    # The results of tanh and exp, and a fifth of x, which all five graphs that were measured share.
+    assert f"adds 7 nodes and {4 * (16 * 8 + 16) + 4 * 16 * 4 // 4} bytes" in warning.message
+
+
+def test_a_pile_that_no_variable_leads_to(run):
+    source = """
+        opt, keep = sgd(net), [].append
+        for step in range(321):
+            loss = net[0](x).mean() + net[2].weight.sum() + net[2].bias.sum()
+            loss.backward(); opt.step(); opt.zero_grad(); keep(loss)
+    """
+    assert run(program_of(source)).warning("graph-kept").count == 321

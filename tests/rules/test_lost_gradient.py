@@ -1,0 +1,160 @@
+"""A gradient that is cleared before any step uses it."""
+
+from training_programs import each
+
+BROKEN = {
+    "between the backward and the step": """
+        opt = sgd(net)
+        net(x).mean().backward()
+        opt.zero_grad()  # culprit
+        opt.step()
+    """,
+    "zeroed by the module, between the two": """
+        opt = sgd(net)
+        for step in range(4):
+            net(x).mean().backward()
+            net.zero_grad(set_to_none=False)  # culprit
+            opt.step()
+    """,
+    "in each batch of an accumulation that clips": """
+        opt = sgd(net)
+        for step in range(8):
+            net.zero_grad()  # culprit
+            net(x).mean().backward()
+            nn.utils.clip_grad_norm_(net.parameters(), 1)
+            if step % 2:
+                opt.step()
+    """,
+    "between a discriminator's two halves": """
+        opt = sgd(net)
+        for step in range(4):
+            opt.zero_grad()
+            net(x).mean().backward()
+            opt.zero_grad()  # culprit
+            (-net(x + 1)).mean().backward()
+            opt.step()
+    """,
+    "the generator's, while its leftovers are cleared elsewhere": """
+        generator = mlp(4, 4)
+        opt_g, opt_d = sgd(generator), sgd(net)
+        for step in range(4):
+            opt_d.zero_grad(); (net(generator(x).detach()) - net(x)).mean().backward(); opt_d.step()
+            (-net(generator(x)).mean()).backward()
+            opt_g.zero_grad()  # culprit
+            opt_g.step()
+    """,
+    "one task after another, with one step for all": """
+        heads = nn.ModuleList(mlp(1, 1) for _ in range(3))
+        opt = sgd(net, heads)
+        for step in range(4):
+            for head in heads:
+                opt.zero_grad()  # culprit
+                head(net(x)).mean().backward()
+            opt.step()
+    """,
+    "by hand, before the update": """
+        w = torch.zeros(4, 1, requires_grad=True)
+        for step in range(3):
+            F.mse_loss(x @ w, y).backward()
+            with torch.no_grad():
+                w.grad.zero_()  # culprit
+                w -= 0.1 * w.grad
+    """,
+    "an accumulation that zeroes by hand": """
+        opt = sgd(net)
+        for step in range(8):
+            for p in net.parameters():
+                if p.grad is not None:
+                    p.grad.zero_()  # culprit
+            net(x).mean().backward()
+            if step % 2:
+                opt.step()
+    """,
+    "once, late in the run": """
+        opt = sgd(net)
+        for step in range(40):
+            net(x).mean().backward()
+            if step == 30:
+                opt.zero_grad()  # culprit
+            opt.step(); opt.zero_grad()
+    """,
+}
+
+HEALTHY = {
+    "adversarial examples": """
+        opt = sgd(net)
+        for step in range(4):
+            noisy = x.clone().requires_grad_()
+            net(noisy).mean().backward()
+            opt.zero_grad()
+            loss = net(x + 0.1 * noisy.grad.sign()).mean()
+            loss.backward(); opt.step(); opt.zero_grad()
+    """,
+    "a Fisher matrix after each epoch": """
+        opt = sgd(net)
+        for step in range(4):
+            for row in x[:3]:
+                net(row).sum().backward()
+                fisher = [p.grad.square() for p in net.parameters()]
+                net.zero_grad()
+            loss = net(x).mean()
+            loss.backward(); opt.step(); opt.zero_grad()
+    """,
+    "a class activation map in eval mode": """
+        maps = []
+        net[1].register_full_backward_hook(lambda module, into, out: maps.append(out[0]))
+        opt = sgd(net)
+        for step in range(4):
+            net.eval(); net(x).sum().backward(); net.zero_grad(); net.train()
+            loss = net(x).mean()
+            loss.backward(); opt.step(); opt.zero_grad()
+    """,
+    "sharpness-aware steps": """
+        opt = sgd(net)
+        for step in range(4):
+            net(x).mean().backward()
+            with torch.no_grad():
+                climbs = [0.05 * p.grad for p in net.parameters()]
+                for p, climb in zip(net.parameters(), climbs):
+                    p.add_(climb)
+            opt.zero_grad()
+            net(x).mean().backward()
+            with torch.no_grad():
+                for p, climb in zip(net.parameters(), climbs):
+                    if p.grad is not None:
+                        p.sub_(climb)
+            opt.step(); opt.zero_grad()
+    """,
+    "a spike that is skipped": """
+        opt = sgd(net)
+        for step in range(9):
+            opt.zero_grad()
+            (net(x).mean() * (1e3 if step % 4 == 3 else 1)).backward()
+            if nn.utils.clip_grad_norm_(net.parameters(), 1) < 100:
+                opt.step()
+    """,
+    "a warm-up before the training": """
+        opt = sgd(net)
+        for _ in range(3):
+            net(x).mean().backward(); opt.zero_grad()
+        for step in range(3):
+            net(x).mean().backward(); opt.step(); opt.zero_grad()
+    """,
+    "a last batch that the run ends on": """
+        opt = sgd(net)
+        for step in range(70):
+            net(x).mean().backward()
+            if step % 32 == 31:
+                opt.step(); opt.zero_grad()
+    """,
+}
+
+
+@each(BROKEN)
+def test_broken(run, program):
+    run(program).warning("lost-gradient")
+
+
+@each(HEALTHY)
+def test_healthy(run, program):
+    run(program).assert_no_warning()
