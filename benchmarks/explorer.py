@@ -1,17 +1,20 @@
 """How fast and how large the explorer is, in real JupyterLab: python benchmarks/explorer.py"""
 
+import argparse
 import os
 import platform
 import statistics
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
 
-from browser_support import PATIENCE_MS, Tab, launch_chromium, serve_lab
+from browser_support import PATIENCE_MS, Lab, Tab, launch_chromium, serve_lab  # noqa: E402
 
-REPEATS = 5
+RUNS = 6
 SETUP = """%load_ext graphlab
 import time, torch
 from pathlib import Path
@@ -88,44 +91,67 @@ TIME_STEPS = """async (slider) => {
 }"""
 
 
+class Notebook:
+    """The programs in a tab and a kernel of their own, with graphlab taken from `source`."""
+
+    def __init__(self, lab: Lab, tab: Tab, name: str, source: Path, options: str = "") -> None:
+        self.lab, self.page = lab, tab.page
+        cells = [f"import sys; sys.path.insert(0, {str(source)!r})\n{SETUP}"]
+        for own, body in PROGRAMS.values():
+            cell = CELL.format(options=f"{options} {own}", body=body)
+            cells += [cell, 'trace.to_html("page.html")']
+        self.page.set_default_timeout(PATIENCE_MS)
+        lab.write_notebook(name, cells)
+        lab.open(self.page, name)
+        self._run(0)
+
+    def seconds_to_draw(self, program: int) -> float:
+        self.page.bring_to_front()
+        painted = self.page.evaluate(RUN_UNTIL_PAINTED, 1 + 2 * program)
+        return painted - float((self.lab.root / "ended").read_text())
+
+    def slowest_step(self) -> float:
+        self.page.bring_to_front()
+        return max(self.page.locator(".explorer").last.get_by_role("slider").evaluate(TIME_STEPS))
+
+    def page_bytes(self, program: int) -> int:
+        self._run(2 + 2 * program)
+        return (self.lab.root / "page.html").stat().st_size
+
+    def _run(self, index: int) -> None:
+        self.page.evaluate(
+            "(n) => { jupyterapp.shell.currentWidget.content.activeCellIndex = n }", index
+        )
+        self.lab.command(self.page, "notebook:run-cell")
+
+
 def main() -> None:
-    cells = [SETUP]
-    for options, body in PROGRAMS.values():
-        cells += [CELL.format(options=options, body=body), 'trace.to_html("page.html")']
-    with (
-        tempfile.TemporaryDirectory() as directory,
-        serve_lab(Path(directory)) as lab,
-        launch_chromium() as browser,
-        Tab(browser, width=1400, height=1100) as tab,
-    ):
-        page = tab.page
-        page.set_default_timeout(PATIENCE_MS)
-        lab.write_notebook("benchmark.ipynb", cells)
-        lab.open(page, "benchmark.ipynb")
-
-        def run(index: int) -> None:
-            page.evaluate(
-                "(n) => { jupyterapp.shell.currentWidget.content.activeCellIndex = n }", index
-            )
-            lab.command(page, "notebook:run-cell")
-
-        run(0)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", type=Path, metavar="SRC", help="another checkout's src folder")
+    against = parser.parse_args().against
+    variants = {"values off": (ROOT / "src", ""), "values on": (ROOT / "src", "--values")}
+    if against:
+        variants["the other checkout"] = (against.resolve(), "")
+    with ExitStack() as stack:
+        directory = stack.enter_context(tempfile.TemporaryDirectory())
+        lab = stack.enter_context(serve_lab(Path(directory)))
+        browser = stack.enter_context(launch_chromium())
+        notebooks = [
+            Notebook(lab, stack.enter_context(Tab(browser, 1400, 1100)), f"{n}.ipynb", *variant)
+            for n, variant in enumerate(variants.values())
+        ]
         print(f"{platform.machine()}, {os.cpu_count()} cores, Chromium {browser.version}\n")
         print("| Trace | On screen, first run | Median of next runs | Page | Slowest step |")
         print("|---|---|---|---|---|")
-        for number, name in enumerate(PROGRAMS):
-            index = 1 + 2 * number
-            first, *later = (
-                page.evaluate(RUN_UNTIL_PAINTED, index) - float((lab.root / "ended").read_text())
-                for _ in range(1 + REPEATS)
-            )
-            steps = page.locator(".explorer").last.get_by_role("slider").evaluate(TIME_STEPS)
-            run(index + 1)
-            size = (lab.root / "page.html").stat().st_size
-            print(
-                f"| {name} | {first:.2f} s | {statistics.median(later):.2f} s "
-                f"| {size / 1000:.0f} kB | {max(steps):.0f} ms |"
-            )
+        for program, name in enumerate(PROGRAMS):
+            # The notebooks take turns, so that a busy moment slows all of them alike.
+            turns = [[each.seconds_to_draw(program) for each in notebooks] for _ in range(RUNS)]
+            for variant, notebook, first, *later in zip(variants, notebooks, *turns, strict=True):
+                step, size = notebook.slowest_step(), notebook.page_bytes(program)
+                print(
+                    f"| {name}, {variant} | {first:.2f} s | {statistics.median(later):.2f} s "
+                    f"| {size / 1000:.0f} kB | {step:.0f} ms |"
+                )
 
 
 if __name__ == "__main__":

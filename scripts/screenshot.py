@@ -14,12 +14,13 @@ SETUP = """%load_ext graphlab
 import torch
 from torch import nn
 
+torch.manual_seed(0)
 generator = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
 critic = nn.Sequential(nn.Linear(2, 5), nn.ReLU(), nn.Linear(5, 1))
 opt_gen = torch.optim.Adam(generator.parameters())
 opt_critic = torch.optim.Adam(critic.parameters())
 real, noise = torch.randn(16, 2), torch.randn(16, 4)"""
-STEP = """%%graphlab --expect modified-in-place
+STEP = """%%graphlab --values --expect modified-in-place
 fake = generator(noise)
 real_score = critic(real).mean()
 fake_score = critic(fake).mean()
