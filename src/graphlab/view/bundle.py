@@ -8,6 +8,8 @@ from functools import cache
 from importlib.resources import files
 
 STYLES = ("theme.css", "frame.css", "graph.css", "lanes.css", "values.css")
+# The other scripts call these only for a scene that has values, so other pages go without.
+_FOR_VALUES = ("values.js", "walk.js", "values.css")
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
 # Every output carries the scripts, so their comments, types and indentation stay behind.
@@ -15,14 +17,15 @@ _COMMENT = re.compile(r"/\*[* ].*?\*/|^ *// [^\n]*", re.MULTILINE | re.DOTALL)
 
 
 @cache
-def explorer_script() -> str:
+def explorer_script(with_values: bool = True) -> str:
     """Source that defines `mountExplorer(element, scene)`, which returns a clean-up function.
 
     The scripts share one scope once joined, so their top-level names must differ.
     """
-    scripts: dict[str, str] = {}
+    scripts = dict.fromkeys(() if with_values else _FOR_VALUES, "")
     _add_script("explorer.js", scripts)
-    style = "".join(map(_read, STYLES))
+    style = "".join(_read(name) for name in STYLES if name not in scripts)
+    style = re.sub(r"\s*([{};])\s*|(?<=[:,]) ", r"\1", style)
     return "\n".join([f"const STYLE = {json.dumps(style)};", *scripts.values()])
 
 

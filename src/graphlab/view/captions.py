@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from graphlab.trace.events import Backward, Look, Op, Step
-from graphlab.trace.graph import LEAF, Node, Write, in_engine_order, run_before
+from graphlab.trace.graph import LEAF, Node, Write
 from graphlab.trace.loops import Call
 from graphlab.view.steps import Stop
 from graphlab.view.wording import calls_text, counted, listed
@@ -18,7 +18,7 @@ def caption(stop: Stop, calls: Mapping[int, Call]) -> str:
         return stop.note or "Nothing was recorded."
     event = stop.events[-1]
     if isinstance(event, Backward):
-        return _backward(event)
+        return _backward(event, stop.ran)
     if isinstance(event, Step):
         return _optimizer_step(event)
     if isinstance(event, Look):
@@ -30,22 +30,9 @@ def caption(stop: Stop, calls: Mapping[int, Call]) -> str:
     return sentence
 
 
-def nodes_run(backward: Backward) -> list[Node]:
-    """The nodes that `backward` is known to have got through, in order."""
-    nodes = in_engine_order(backward.nodes)
-    if backward.error is not None:  # only the nodes that it freed are known to have run
-        freed = [node for node in nodes if node.freed and node.freed.time == backward.time]
-        return freed + list(backward.fed)
-    if backward.failure is None:
-        return nodes
-    stopped = backward.failure.node
-    inner = run_before(stopped, nodes) if stopped else []
-    return [node for node in inner if node.kind != LEAF] + list(backward.fed)
-
-
-def _backward(event: Backward) -> str:
+def _backward(event: Backward, nodes: list[Node]) -> str:
     call = event.action or "backward"
-    ran = counted(sum(node.kind != LEAF for node in nodes_run(event)), "node")
+    ran = counted(sum(node.kind != LEAF for node in nodes), "node")
     if event.failure and event.failure.node:
         sentence = f"{call} ran {ran}, then raised at {event.failure.node.kind}."
     elif event.failure:

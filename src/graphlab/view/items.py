@@ -177,7 +177,7 @@ class Items:
         }
 
     def _output(self, node: Node) -> Item:
-        return {"shape": shape_text(node.shape), "dtype": node.dtype, "device": node.device}
+        return {"output": (shape_text(node.shape), node.dtype, node.device)}
 
     def _saved(self, node: Node, saved: Saved) -> SavedEntry:
         owner = saved.owner_shape or (
@@ -188,7 +188,7 @@ class Items:
             "name": saved.label,
             "shape": shape_text(saved.shape),
             "owner": shape_text(owner) if saved.view else None,
-            "dtype": saved.dtype,
+            "dtype": None if saved.buffer and saved.buffer.dtype == saved.dtype else saved.dtype,
             "version": saved.version,
             "tensor": self._tensors.number(saved.buffer),
             "states": self._states(node, saved),

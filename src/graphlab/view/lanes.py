@@ -9,7 +9,6 @@ from itertools import accumulate
 from graphlab.trace.events import Backward, Op, Step
 from graphlab.trace.graph import Buffer, Node, Saved, Write
 from graphlab.trace.state import history
-from graphlab.view.captions import nodes_run
 from graphlab.view.payload import FeedEntry, OptimizerEntry, TensorEntry
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
@@ -56,7 +55,7 @@ class Tensors:
         for stop in self._steps.stops:
             for event in stop.events:
                 if isinstance(event, Backward):
-                    self._mark_reads(event, item_of)
+                    self._mark_reads(event, stop.ran, item_of)
                 elif isinstance(event, Op | Step):
                     for write in event.writes:
                         self._mark_write(write)
@@ -99,8 +98,8 @@ class Tensors:
         else:
             self._mark(write.buffer, write.time, "write", write.after, None)
 
-    def _mark_reads(self, event: Backward, item_of: dict[Node, int]) -> None:
-        for node in nodes_run(event):
+    def _mark_reads(self, event: Backward, ran: list[Node], item_of: dict[Node, int]) -> None:
+        for node in ran:
             for saved in node.saved:
                 self._mark(saved.buffer, event.time, "read", saved.version, item_of.get(node))
         for use in event.silent_reads:

@@ -66,10 +66,11 @@ def static_html(timeline: Timeline, scene: Scene) -> str:
 
 def _embedded(scene: Scene, fallback: str) -> str:
     name = f"graphlab-{uuid.uuid4().hex}"
+    script = explorer_script(with_values=bool(scene["values"]))
     # One output can be on a page twice, as when its cell is copied, so this is a class, not an id.
     return (
         f'<div class="{name}">{fallback}</div>\n'
-        f'<script type="module">\n{explorer_script()}\n'
+        f'<script type="module">\n{script}\n'
         f"const scene = {scene_json(scene)};\n"
         f'for (const element of document.querySelectorAll(".{name}")) {{\n'
         f'  if (!element.querySelector(".graphlab-explorer")) mountExplorer(element, scene);\n'

@@ -21,7 +21,7 @@ class SavedEntry(TypedDict, total=False):
     name: str | None
     shape: str | None
     owner: str | None  # for a view, the shape of the tensor that it views
-    dtype: str | None
+    dtype: str | None  # where it is not its tensor's
     version: int | None
     tensor: int | None
     origin: int | None
@@ -53,9 +53,7 @@ class Item(TypedDict, total=False):
     module: str | None
     kind: str | None  # the module's class
     place: int | None
-    shape: str | None
-    dtype: str | None
-    device: str | None
+    output: tuple[str | None, str | None, str | None]  # its shape, dtype and device
     tensor: int | None
     saved: list[SavedEntry] | None
     region: RegionEntry | None

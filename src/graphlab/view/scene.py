@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -11,11 +12,11 @@ from graphlab.trace.findings import Finding
 from graphlab.trace.graph import LEAF, Buffer, Node, ancestry, in_engine_order
 from graphlab.trace.timeline import Timeline
 from graphlab.view import flows
-from graphlab.view.captions import caption, nodes_run
+from graphlab.view.captions import caption
 from graphlab.view.dot import scene_dot
 from graphlab.view.items import Items
 from graphlab.view.lanes import Tensors, bytes_held, gradient_lanes
-from graphlab.view.payload import FindingEntry, Scene, StepEntry
+from graphlab.view.payload import FindingEntry, Scene, StepEntry, without_none
 from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
@@ -28,7 +29,14 @@ VIEW_DEPTH = 3  # how far above a node the leaf that it saved a view of is looke
 
 
 def build_scene(timeline: Timeline) -> Scene:
-    scene = _SceneBuilder(timeline).build()
+    # A large trace makes so many small objects that collecting takes longer than all the rest.
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        scene = _SceneBuilder(timeline).build()
+    finally:
+        if collects:
+            gc.enable()
     scene["dot"] = scene_dot(scene, scene["findings"][0]["headline"] if scene["findings"] else "")
     return scene
 
@@ -66,7 +74,7 @@ class _SceneBuilder:
             "start": findings[0]["step"] if findings else self._last_backward(),
             "sheets": sheets,
             "items": self.items.table,
-            "tensors": self.tensors.table,
+            "tensors": list(map(without_none, self.tensors.table)),
             "lanes": self._busiest_lanes(),
             "optimizers": gradient_lanes(self.steps, self.places),
             "findings": findings,
@@ -95,15 +103,17 @@ class _SceneBuilder:
                 "text": caption(stop, self.steps.calls),
                 "sheet": sheet,
                 "bytes": None if stop.sheet is None else size,  # what was left out held memory too
-                "more": more,
             }
-            steps.append(step | self._outcome(stop.events[-1]) if stop.events else step)
+            if more:
+                step["more"] = True
+            steps.append(step | self._outcome(stop) if stop.events else step)
         return steps[::-1]
 
-    def _outcome(self, event: Event) -> StepEntry:
+    def _outcome(self, stop: Stop) -> StepEntry:
+        event = stop.events[-1]
         outcome: StepEntry = {}
         if isinstance(event, Backward):
-            outcome["ran"] = self._numbers(nodes_run(event))
+            outcome["ran"] = self._numbers(stop.ran)
             outcome["misread"] = self._numbers(use.node for use in event.silent_reads)
             outcome["flags"] = list(dict.fromkeys((f.value, f.thread) for f in event.flags))
             tables = self.items.table, self.items.item_of, self.items.copies_of

@@ -6,7 +6,8 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from graphlab.trace.events import Event, Op, Step
+from graphlab.trace.events import Backward, Event, Op, Step
+from graphlab.trace.graph import LEAF, Node, in_engine_order, run_before
 from graphlab.trace.loops import Call, calls_by_time
 from graphlab.trace.places import Place
 from graphlab.trace.timeline import Timeline
@@ -25,6 +26,7 @@ class Stop:
     place: Place | None = None
     events: list[Event] = field(default_factory=list)
     sheet: int | None = None
+    ran: list[Node] = field(default_factory=list)  # by its backward, in order
     left_out: int = 0  # how many events it stands for, if it is a gap
     note: str = ""  # for a line of a finding's story whose own event is not here
 
@@ -66,9 +68,24 @@ def _by_line(timeline: Timeline, sheets: Sequence[Sheet], calls: Mapping[int, Ca
             stops.append(Stop(event.time, event.place, sheet=sheet_of[event]))
         stops[-1].events.append(event)
         stops[-1].end = event.time
+        if isinstance(event, Backward):
+            stops[-1].ran = _nodes_run(event)
     if timeline.event_count > expected:
         stops.append(Stop(float("inf"), left_out=timeline.event_count - expected))
     return stops
+
+
+def _nodes_run(backward: Backward) -> list[Node]:
+    """The nodes that `backward` is known to have got through, in order."""
+    nodes = in_engine_order(backward.nodes)
+    if backward.error is not None:  # only the nodes that it freed are known to have run
+        freed = [node for node in nodes if node.freed and node.freed.time == backward.time]
+        return freed + list(backward.fed)
+    if backward.failure is None:
+        return nodes
+    stopped = backward.failure.node
+    inner = run_before(stopped, nodes) if stopped else []
+    return [node for node in inner if node.kind != LEAF] + list(backward.fed)
 
 
 def _start_of(event: Event) -> int:

@@ -85,7 +85,10 @@ export class Card {
       plain(how, why && region.donates ? "donated" : "");
       if (region.step != null) plain(why, "quiet");
     }
-    for (const saved of this.listed) rows.push(this.savedRow(saved, step), ...valueRows(this.scene, saved, step));
+    for (const saved of this.listed) {
+      rows.push(this.savedRow(saved, step));
+      if (saved.before != null) rows.push(...valueRows(this.scene, saved, step));
+    }
     const rest = this.saved.filter((saved) => !this.listed.includes(saved));
     if (rest.length) {
       const left = tallyAt(rest, step).map(([state, count], index) =>

@@ -24,7 +24,7 @@ export function detailsPane(store) {
       html("dl", {}, factsOf(store, item).map(([term, value]) =>
         [html("dt", {}, term), html("dd", {}, value ?? "unknown")])),
       item.type === "node" && (item.saved ?? []).map((saved) =>
-        [savedFacts(store, item, saved), savedFigures(store.scene, saved, store.step)]),
+        [savedFacts(store, item, saved), store.scene.values.length > 0 && savedFigures(store.scene, saved, store.step)]),
       move && [html("p", { class: "saved" }, html("b", {}, "In this backward")), moveFigures(store.scene, move)]);
   });
   return element;
@@ -38,9 +38,8 @@ function factsOf({ scene, step, now, selected }, item) {
     return [["holds", counted(nodes.length, "node")], ...(item.kind ? [["module", item.kind]] : [])];
   }
   const tensor = scene.tensors[item.tensor];
-  /** @param {"shape" | "dtype" | "device"} fact */
-  const known = (fact) => item[fact] ?? tensor?.[fact] ?? `${fact} unknown`;
-  const output = `${known("shape")} · ${known("dtype")} · ${known("device")}`;
+  const output = /** @type {const} */ (["shape", "dtype", "device"])
+    .map((fact, index) => item.output[index] ?? tensor?.[fact] ?? `${fact} unknown`).join(" · ");
   if (item.type === "leaf") {
     const version = versionAt(scene, item.tensor, step);
     return [["leaf", `${tensor?.role ?? "tensor"}; backward adds to its .grad`], ["tensor", output],
@@ -70,7 +69,7 @@ function savedFacts({ scene, step }, { region }, saved) {
   const facts = [
     saved.name && `kept as ${saved.slot}`,
     saved.shape ?? "shape unknown",
-    saved.dtype,
+    saved.dtype ?? tensor?.dtype,
     tensor?.device,
     tensor && bytesText(tensor.bytes),
     saved.view && `a view${saved.owner ? ` of ${saved.owner}` : ""}, sharing its counter`,

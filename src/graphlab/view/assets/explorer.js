@@ -35,7 +35,8 @@ export function mountExplorer(element, scene) {
     storyPane(store),
     html("div", { class: "panes" },
       html("div", { class: "side" }, source.element, detailsPane(store)), graph.element),
-    transport(store), walkPane(store), lanes.element, advicePane(store), flowsPane(scene), legend(scene));
+    transport(store), scene.values.length > 0 && walkPane(store), lanes.element,
+    advicePane(store), flowsPane(scene), legend(scene));
   frame.classList.toggle("one-moment", scene.steps.length === 1);
 
   // A shadow root keeps the page's styles out, and several explorers apart.

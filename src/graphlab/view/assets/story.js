@@ -16,7 +16,7 @@ export function storyPane(store) {
     const { finding, step, line } = store;
     if (change.finding) {
       jumps = finding?.story.map((beat) => jumpButton(store, beat)) ?? [];
-      setChildren(body, finding ? [findingWords(finding, jumps), sideBySide(scene, finding)].flat()
+      setChildren(body, finding ? [findingWords(finding, jumps), scene.values.length > 0 && sideBySide(scene, finding)].flat()
         : !scene.forecast?.text && allClear(scene));
     }
     finding?.story.forEach((beat, index) => {

@@ -24,7 +24,7 @@ export function briefValues({ shape, whole, parts }) {
  */
 export function valueRows(scene, saved, step) {
   const before = scene.values[saved.before];
-  if (!before?.whole || before.parts.length > BRIEF_NUMBERS) return [];
+  if (!before.whole || before.parts.length > BRIEF_NUMBERS) return [];
   const left = [[stateAt(saved, step) ? `  = ${briefValues(before)}` : "", "quiet"]];
   const change = changeBy(saved, step);
   if (change && saved.after != null) {
