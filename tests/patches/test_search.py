@@ -1,6 +1,7 @@
 """Every patch that is offered must train as a mend that was written by hand does."""
 
 import runpy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from graphlab.patches.files import Files
 from graphlab.patches.search import find_patches
 from graphlab.programs import Script
 
-FILES = ("in_place", "second_backward", "refused")
+FILES = ("in_place", "second_backward", "warnings", "refused")
 
 
 def leaves_in(value, seen):
@@ -66,3 +67,72 @@ def test_every_meaning_is_found_and_no_patch_has_another(sample, tmp_path):
         found |= matches
     assert found == set(range(len(meanings))), outcome.rejected
     assert script.read_text("utf-8") == sample.broken
+
+
+LIBRARY = """\
+import torch
+from torch import nn
+
+def shifted(x):
+    x += 1
+    return x
+
+def network():
+    return nn.Sequential(nn.Linear(2, 2), nn.Tanh(), Activation())
+
+class Activation(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.relu = nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        return self.relu(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "advice", "edit"),
+    [
+        (
+            "h = torch.ones(2, requires_grad=True).exp()\nvendor.shifted(h).sum().backward()",
+            "Pass a .clone() of h at train.py:4",
+            "vendor.shifted(h.clone())",
+        ),
+        (
+            "net = vendor.network()\nnet(torch.ones(2)).sum().backward()",
+            "set net[2].relu.inplace = False",
+            "net[2].relu.inplace = False",
+        ),
+    ],
+)
+def test_an_installed_library_is_left_as_it_is(write_program, tmp_path, program, advice, edit):
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    (installed / "vendor.py").write_text(LIBRARY)
+    script = write_program(
+        f"\nimport sys; sys.path.append({str(installed)!r}); import vendor\n{program}\n"
+    )
+    outcome = find_patches(Script(script), Files().read)
+    assert advice in outcome.fault.advice[0]
+    (patch,) = outcome.patches
+    assert list(patch.sources) == [str(script)] and edit in patch.sources[str(script)]
+    assert patch.diff.verdict == "same"
+
+
+def test_a_candidate_that_hangs_is_stopped(write_program, monkeypatch):
+    script = write_program("""
+        h = torch.ones(2, requires_grad=True).exp()
+        h += 1
+        h.sum().backward()
+        import time; time.sleep(600)
+    """)
+
+    run = Script.run
+
+    def run_impatiently(self, settings):
+        return run(self, replace(settings, timeout=1) if self.sources else settings)
+
+    monkeypatch.setattr(Script, "run", run_impatiently)
+    outcome = find_patches(Script(script), Files().read)
+    assert outcome.patches == []
+    assert "was stopped after" in outcome.rejected["Make the write out of place"]

@@ -29,6 +29,9 @@ def main(argv: list[str] | None = None) -> int:
     except GraphlabError as error:
         print(f"graphlab: {error}", file=sys.stderr)
         return 2
+    except KeyboardInterrupt:
+        print("graphlab: stopped.", file=sys.stderr)
+        return 130
     return command if isinstance(command, int) else command()
 
 

@@ -25,6 +25,11 @@ class Change:
     is_removed: bool = False
 
 
+def constant(node: cst.CSTNode) -> Callable[[Any], cst.CSTNode]:
+    """For a node that becomes `node`, whatever it was."""
+    return lambda _: node
+
+
 def rewritten(changes: Iterable[Change]) -> dict[str, str]:
     """The new text of each file that `changes` really alter."""
     by_source: dict[Source, list[Change]] = defaultdict(list)

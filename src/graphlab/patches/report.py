@@ -38,7 +38,8 @@ def why_none(outcome: Outcome) -> str:
 def _patch(number: int, patch: Patch) -> str:
     lines = [_wrapped(patch.title, f"{number}. "), "", patch.unified(short_path)]
     figures = [
-        f"{network.name}: {network.sentence}. {network.figures}" for network in patch.diff.networks
+        " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes)).strip()
+        for each in patch.diff.networks
     ]
     if figures:
         steps = f"{patch.diff.steps} step{'s' * (patch.diff.steps != 1)}"

@@ -19,6 +19,7 @@ from graphlab.patches.syntax import (
     statement,
     targets,
 )
+from graphlab.trace.graph import as_code
 from graphlab.trace.places import Line
 
 
@@ -27,7 +28,7 @@ def expression_for(sources: Sources, name: str, chain: Sequence[Line]) -> str | 
 
     `chain` is a line and its callers. A name is recorded as the outermost function has it.
     """
-    name = re.sub(r"\.(\d+)\b", r"[\1]", name)
+    name = as_code(name)
     source, here = sources.at(chain[0])
     scope = source.scope(here)
     if isinstance(scope, cst.FunctionDef) and chain[1:]:

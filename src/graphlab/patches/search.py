@@ -133,9 +133,8 @@ class _Search:
         diff = self.baseline.diff(edited, run)
         if diff.lost:
             return f"It runs, but {', '.join(diff.lost[:3])} no longer gets a gradient."
-        allowed = {"same", *(change for remedy in attempt.remedies for change in remedy.allows)}
         for network in diff.networks:
-            if allowed.isdisjoint(_descriptions(network)):
+            if not any(_allows(remedy, network) for remedy in attempt.remedies):
                 return (
                     f"It runs, but changes more than it should. {network.name}: {network.sentence}."
                 )
@@ -155,7 +154,7 @@ class _Search:
         is_disguised = (fault.kind, following.kind) == ("graph-freed", "modified-in-place") and any(
             edit.how == "retain" for edit in attempt.remedies[-1].edits
         )
-        if is_back or is_disguised:
+        if is_back or is_disguised or not attempt.remedies[-1].may_go_on:
             return reason
         for remedy in _in_keeping(_remedies(following), attempt.remedies):
             if isinstance(result := self._follow(attempt, following, remedy), Patch):
@@ -174,13 +173,15 @@ class _Search:
         return fault.kind, fault.tensor and fault.tensor.name, *lines, frozenset(layers)
 
 
-def _descriptions(network: NetworkChange) -> Iterator[str]:
-    """The words in a remedy's `allows` that cover a change."""
-    yield network.change
+def _allows(remedy: Remedy, network: NetworkChange) -> bool:
+    words = {network.change}
     if network.step and network.step > 1:
-        yield "later"
+        words.add("later")
     if SHIFTED_STREAM in network.causes:
-        yield "random"
+        words.add("random")
+    scope = [f"{name}." for name in remedy.changes_only] or [""]
+    is_meant = f"{network.name}.".startswith(tuple(scope))
+    return network.change == "same" or (is_meant and not words.isdisjoint(remedy.allows))
 
 
 def _faults(run: Run) -> list[Finding]:

@@ -14,6 +14,7 @@ from graphlab.rules.shared.phrases import beat, quoted
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
     counted,
+    group_among,
     loss_name,
     network_name,
     optimizer_name,
@@ -30,6 +31,9 @@ from graphlab.trace.light_events import (
     StepTaken,
     Term,
 )
+from graphlab.trace.remedies import Edit, Remedy
+
+_WAYS_TO_SPLIT = 6  # all that a sum of three terms has
 
 
 @dataclass(slots=True)
@@ -96,6 +100,7 @@ class GradientLeak(Rule):
             advice = (
                 f"Aim each backward at its own network with inputs=: give"
                 f" {quoted(backward.place, 'this one')} only the parameters of {meant_for}."
+                f" Keep {loss_name(others[0].loss)} to those of {into} in the same way."
             )
         else:
             subject = "a part of the summed loss"
@@ -112,7 +117,37 @@ class GradientLeak(Rule):
             [advice],
             leak.into,
             count,
+            _remedies(backward, step, other, advice),
         )
+
+
+def _remedies(leaking: BackwardRan, step: StepTaken, other: Optimizer, advice: str) -> list[Remedy]:
+    assert step.optimizer is not None
+    known = step.optimizer.parameters | other.parameters
+    ours, theirs = (group_among(each.parameters, known) for each in (step.optimizer, other))
+    own = {each.backward.loss: each.backward for each in step.shares}
+    own.pop(leaking.loss, None)
+    if leaking.place is None:
+        return []
+    if own:
+        strays = [each for each in own.values() if each.fed & other.parameters - step.applied]
+        edits = (theirs.aim(leaking.place), *(ours.aim(e.place) for e in strays if e.place))
+        return [Remedy("Aim each backward at its own network", advice, edits, ("dropped",))]
+    # Nothing recorded says which term is whose. Only the right split leaves `theirs` as it was.
+    return [
+        Remedy(
+            "Give each loss a backward of its own",
+            "" if way else advice,
+            (
+                Edit("split_off", leaking.place, theirs.tensors, theirs.networks, action=str(way)),
+                ours.aim(leaking.place),
+            ),
+            ("dropped", "other"),
+            is_fallback=way > 0,
+            changes_only=(*ours.networks, *ours.tensors, step.optimizer.name or ""),
+        )
+        for way in range(_WAYS_TO_SPLIT)
+    ]
 
 
 def _leak(

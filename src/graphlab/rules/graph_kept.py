@@ -6,6 +6,7 @@ from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import counted, remember, warning
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import GraphsPiled, RunEnded
+from graphlab.trace.remedies import Edit, Remedy
 
 
 class GraphKept(Rule):
@@ -57,6 +58,7 @@ class GraphKept(Rule):
         else:
             note = f"puts a tensor with its graph into {pile.holder}"
             advice = "Store only the value: .item() for a number, and .detach() for a tensor."
+        edits = (Edit("detach_kept", pile.keeping),) if pile.keeping else ()
         return warning(
             self.kind,
             pile.keeping,
@@ -68,6 +70,7 @@ class GraphKept(Rule):
             ],
             [advice],
             count=pile.most,
+            remedies=[Remedy("Keep the value without its graph", advice, edits)],
         )
 
 

@@ -16,6 +16,7 @@ from graphlab.rules.shared.training import (
 )
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import GradientsCleared, Loss, RunEnded, Share, StepTaken
+from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
 
 
 @dataclass
@@ -129,6 +130,7 @@ class LostGradient(Rule):
             [advice],
             parameters,
             count,
+            _remedies(losses, advice),
         )
 
 
@@ -141,3 +143,20 @@ def _trains_nothing_here(share: Share) -> bool:
     return share.parameters <= paths.in_eval_mode or any(
         each.optimizers and not (each.was_fed or each.was_updated) for each in kept_out
     )
+
+
+def _remedies(losses: _Losses, advice: str) -> list[Remedy]:
+    """Another line may clear the gradients at the right time already. If not, this one moves."""
+    (backward, parameters, calls), cleared = losses.share, losses.cleared.place
+    steps = [each.last_step for one in parameters for each in one.optimizers if each.last_step]
+    if not (cleared and backward.place and steps and steps[0].place):
+        return []
+    remove = Edit("remove", cleared, action="zero_grad")
+    moves: list[tuple[Edit, ...]] = [(remove, Edit("zero_after", steps[0].place))]
+    if losses.empty_step and calls == 1:
+        moves.insert(0, (Edit("move_before", cleared, others=(backward.place,)),))
+    title = "Clear the gradients only once they have been applied"
+    return [
+        Remedy(title, advice, (remove,), ANY_CHANGE, may_go_on=False),
+        *(Remedy(title, "", edits, ANY_CHANGE, is_fallback=True) for edits in moves),
+    ]

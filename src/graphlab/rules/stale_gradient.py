@@ -8,6 +8,7 @@ from graphlab.rules.shared.phrases import beat, quoted
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
     counted,
+    group_among,
     network_name,
     optimizer_name,
     parts_name,
@@ -16,6 +17,8 @@ from graphlab.rules.shared.training import (
 )
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import Optimizer, RunEnded, StepTaken
+from graphlab.trace.places import Place
+from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
 
 
 class StaleGradient(Rule):
@@ -52,6 +55,7 @@ class StaleGradient(Rule):
         what = network_name(step.again) if is_whole else parts_name(step.again)
         added = [each.backward for each in step.shares if each.parameters & step.again]
         adding = added[-1] if added else None
+        first = _first_of_its_own(step)
         story = [beat("applied", step.earlier, f"applied the gradient of {what}")]
         if adding is not None:
             story.append(beat("added", adding, "added to it, since nothing had cleared it"))
@@ -61,7 +65,8 @@ class StaleGradient(Rule):
                 if optimizer and optimizer.name
                 else "Clear the gradients"
             )
-            advice = f"{clear} before {quoted(adding.place, 'the backward')}, once for each step."
+            when = f"before {quoted(first, 'the backward')}" if first else "right after the step"
+            advice = f"{clear} {when}, once for each step."
             if not is_whole:
                 advice += f" The other gradients are cleared, but not those of {what}."
         else:
@@ -82,4 +87,32 @@ class StaleGradient(Rule):
             [advice],
             step.again,
             count,
+            _remedies(step, advice),
         )
+
+
+def _first_of_its_own(step: StepTaken) -> Place | None:
+    """The backward before which to clear. None if it runs several times for one step.
+
+    What another network's loss left behind comes earlier still, and is to be cleared too.
+    """
+    shares = [each for each in step.shares if each.parameters & step.again]
+    own = [each for each in shares if each.backward.fed <= step.applied] or shares[-1:]
+    calls = sum(each.calls for each in shares if own and each.backward.loss is own[0].backward.loss)
+    return own[0].backward.place if calls == 1 else None
+
+
+def _remedies(step: StepTaken, advice: str) -> list[Remedy]:
+    if not (step.place and any(each.parameters & step.again for each in step.shares)):
+        return []
+    ways = [Edit("zero_after", step.place)] if step.optimizer else []
+    if first := _first_of_its_own(step):
+        stale = group_among(step.again, step.applied)
+        ways.insert(0, Edit("zero_before", first, stale.tensors, stale.networks))
+        if step.optimizer and step.optimizer.name:
+            ways.insert(0, Edit("zero_before", first, networks=(step.optimizer.name,)))
+    title = "Clear the gradients once for each step"
+    return [
+        Remedy(title, "" if index else advice, (edit,), ANY_CHANGE, is_fallback=index > 0)
+        for index, edit in enumerate(ways)
+    ]

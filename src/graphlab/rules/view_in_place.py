@@ -16,6 +16,7 @@ from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.graph import Write
 from graphlab.trace.messages import blames_earlier_write
+from graphlab.trace.remedies import Edit, Remedy
 
 _EITHER = (
     "Make the operation out of place (inplace=False, or a = a + b for a += b),"
@@ -69,10 +70,12 @@ def _advice(write: Write | Op | Backward | None, failure: Failure) -> Advice:
         remedies.append(in_place.under_no_grad(write.place, is_fallback=True))
     if "multiple views" not in failure.message or isinstance(write, Write):
         return Advice(remedies)
-    whole = (
-        "If the tensor that it was split from should change too, join the pieces with torch.cat."
+    advice = (
+        "If the tensor that it was split from should change too, take the pieces by slicing or"
+        " with tensor_split, whose views may be written to."
     )
-    return Advice(remedies, whole)
+    edits = (Edit("split_into_slices", write.place),)
+    return Advice([*remedies, Remedy("Split it into slices", advice, edits, is_fallback=True)])
 
 
 def _origin(message: str) -> str:

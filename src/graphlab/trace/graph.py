@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -118,6 +119,11 @@ class Node:
     buffer: Buffer | None = None  # a leaf's memory
     region: Region | None = None  # for a compiled call, and for the backward of one
     opaque: bool = False  # torch does not show what it saves
+
+
+def as_code(path: str) -> str:
+    """`net[2].weight` for the recorded name `net.2.weight`."""
+    return re.sub(r"\.(\d+)\b", r"[\1]", path)
 
 
 def ancestry(roots: Iterable[Node]) -> list[Node]:

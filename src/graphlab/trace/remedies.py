@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from graphlab.trace.graph import Module
 from graphlab.trace.places import Place
 
+ANY_CHANGE = ("newer-weights", "dropped", "added", "other")
+
 
 @dataclass(slots=True, eq=False)
 class Edit:
@@ -35,3 +37,5 @@ class Remedy:
     # change after the first step; or "random", for any change where the random stream has shifted.
     allows: tuple[str, ...] = ()
     is_fallback: bool = False  # to be tried only if none of the remedies before it holds
+    changes_only: tuple[str, ...] = ()  # the networks that `allows` is for, if not for all
+    may_go_on: bool = True  # a fault that it leaves may have been hidden, and is mended next

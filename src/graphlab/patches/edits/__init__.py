@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import islice
 
 from graphlab.patches.changes import Change, rewritten
-from graphlab.patches.edits import backward, copies, forward, history, order, writes
+from graphlab.patches.edits import backward, copies, forward, history, order, views, writes
 from graphlab.patches.source import Read, Sources, Unfit
 from graphlab.trace.remedies import Edit, Remedy
 
@@ -20,8 +20,9 @@ EDITS: dict[str, Callable[[Sources, Edit], Iterator[list[Change]]]] = {
     function.__name__: function
     for function in (
         *(writes.out_of_place, writes.switch_off_inplace, writes.write_to_clone),
-        *(writes.under_no_grad, copies.read_clone, copies.call_on_clones),
-        *(backward.retain, backward.stop_retaining, backward.aim),
+        *(writes.under_no_grad, views.split_into_slices),
+        *(copies.read_clone, copies.call_on_clones),
+        *(backward.retain, backward.stop_retaining, backward.aim, backward.split_off),
         *(backward.zero_before, backward.zero_after),
         *(order.move_after, order.move_before, order.remove),
         *(forward.recompute, forward.without_graph, forward.call_without_graph),

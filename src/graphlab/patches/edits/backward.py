@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import combinations
 
 import libcst as cst
 
 from graphlab.patches import scopes, syntax
-from graphlab.patches.changes import Change
+from graphlab.patches.changes import Change, constant
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, parts, sole, with_keyword
-from graphlab.trace.places import Place
+from graphlab.trace.places import Line, Place
 from graphlab.trace.remedies import Edit
 
 
@@ -50,12 +52,9 @@ def aim(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
 
 def parameter_lists(sources: Sources, edit: Edit, source: Source, here: Statement) -> Iterator[str]:
     """Ways to spell the tensors `names` together with the parameters of `networks`."""
-    networks, tensors = (
-        [scopes.expression_for(sources, name, edit.at.chain) for name in names]
-        for names in (edit.networks, edit.names)
-    )
-    if (networks or tensors) and all(networks + tensors):
-        items = [*(f"*{each}.parameters()" for each in networks), *map(str, tensors)]
+    if found := _in_scope(sources, edit, edit.at.chain):
+        networks, tensors = found
+        items = [*(f"*{each}.parameters()" for each in networks), *tensors]
         is_one_network = len(networks) == 1 and not tensors
         listed = items[0][1:] if is_one_network else f"[{', '.join(items)}]"
         yield f"list({listed})" if is_one_network else listed
@@ -78,12 +77,65 @@ def stepped_by(statement: Statement) -> str | None:
     return None
 
 
+def split_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Give some terms of a summed loss a backward of their own, aimed as by `aim`.
+
+    `action` is the number of the choice of terms; the choices with the fewest come first.
+    """
+    source, here, call = backward_call(sources, edit.at)
+    total = syntax.receiver(call)
+    if total is None or syntax.last_name(call.func) != "backward":
+        return
+    made = scopes.definition(source, code(total), here)
+    line = sole(made) if made else None
+    terms = _terms(line.value if isinstance(line, cst.Assign) else total)
+    choices = [
+        chosen
+        for count in range(1, len(terms))
+        for chosen in combinations(range(len(terms)), count)
+    ]
+    for chosen in choices[int(edit.action or 0) :][:1]:
+        own = _sum([terms[index] for index in chosen])
+        rest = _sum([term for index, term in enumerate(terms) if index not in chosen])
+        for inputs in parameter_lists(sources, edit, source, here):
+            first = syntax.statement(f"{code(own)}.backward(retain_graph=True, inputs={inputs})")
+            yield [Change(source, here, before=[first]), Change(source, total, constant(rest))]
+
+
+def _terms(node: syntax.Expression) -> list[str]:
+    """`["+ a", "- 0.5 * b"]` for `a - 0.5 * b`."""
+    if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Add | cst.Subtract):
+        return [*_terms(node.left), f"{code(node.operator).strip()} {code(node.right)}"]
+    return [f"+ {code(node)}"]
+
+
+def _sum(terms: list[str]) -> syntax.Expression:
+    text = re.sub(r"^- ", "-", " ".join(terms).removeprefix("+ "))
+    return syntax.bracketed(cst.parse_expression(text))
+
+
 def zero_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Clear the gradients of the optimizers or modules in `networks`, just before `at`."""
-    source, here = sources.at(edit.at)
-    owners = [scopes.expression_for(sources, name, edit.at.chain) for name in edit.networks]
-    if owners and all(owners):
-        yield [Change(source, here, before=[_zero_grad(owner) for owner in owners])]
+    """Just before `at`, clear the gradients of `networks` and of the tensors in `names`."""
+    for depth, line in enumerate(edit.at.chain):
+        source, here = sources.at(line)
+        if found := _in_scope(sources, edit, edit.at.chain[depth:]):
+            owners, tensors = found
+            lines = [
+                *map(_zero_grad, owners),
+                *(syntax.statement(f"{t}.grad = None") for t in tensors),
+            ]
+            yield [Change(source, here, before=lines)]
+            return
+
+
+def _in_scope(
+    sources: Sources, edit: Edit, chain: Sequence[Line]
+) -> tuple[list[str], list[str]] | None:
+    """What `networks` and `names` are called at a line, if it can name them all."""
+    names = (*edit.networks, *edit.names)
+    found = list(filter(None, (scopes.expression_for(sources, name, chain) for name in names)))
+    count = len(edit.networks)
+    return (found[:count], found[count:]) if 0 < len(found) == len(names) else None
 
 
 def zero_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
@@ -93,5 +145,5 @@ def zero_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         yield [Change(source, here, after=[_zero_grad(optimizer)])]
 
 
-def _zero_grad(owner: str | None) -> Statement:
+def _zero_grad(owner: str) -> Statement:
     return syntax.statement(f"{owner}.zero_grad()")

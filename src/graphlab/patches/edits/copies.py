@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import libcst as cst
 
 from graphlab.patches import scopes, syntax
-from graphlab.patches.changes import Change
+from graphlab.patches.changes import Change, constant
 from graphlab.patches.edits.writes import spelled_out, written_in
 from graphlab.patches.source import Source, Sources
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
@@ -118,6 +118,6 @@ def call_on_clones(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             new = cst.parse_expression(f"torch.func.functional_call({network}, clones, {given})")
             yield [
                 Change(source, here, before=[syntax.statement(f"clones = {copies}")]),
-                Change(source, call, lambda _, new=new: new),  # type: ignore[misc]
+                Change(source, call, constant(new)),
                 *scopes.importing_torch(source),
             ]

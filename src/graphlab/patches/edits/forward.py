@@ -8,7 +8,7 @@ from contextlib import suppress
 import libcst as cst
 
 from graphlab.patches import scopes, syntax
-from graphlab.patches.changes import Change, changed, without_gap
+from graphlab.patches.changes import Change, changed, constant, without_gap
 from graphlab.patches.edits.history import detaching, is_initial_value
 from graphlab.patches.edits.writes import wrapped_in_no_grad
 from graphlab.patches.source import Source, Sources, Unfit
@@ -36,7 +36,8 @@ def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         part = _part(changed(line, detaching(source, line, edit)), needed)
         results = _results(part)
         below = [each for each in readers if source.line_of(each) > source.line_of(line)]
-        if any(results & _own_reads(each) for each in below):
+        # A call such as `self.forward()` leaves its results where they cannot be followed.
+        if not results or any(results & _own_reads(each) for each in below):
             readers.append(line)
             part = part.with_changes(leading_lines=[])
         elif others := _results(line) - results:
@@ -154,7 +155,7 @@ def call_without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
                 yield [*wrapped_in_no_grad(source, [here]), *imports]
             name = cst.Name(f"{syntax.last_name(call.func)}_output")
             block = syntax.statement(f"with torch.no_grad():\n    {name.value} = {code(call)}")
-            hoisted = Change(source, call, lambda _, new=name: new)  # type: ignore[misc]
+            hoisted = Change(source, call, constant(name))
             yield [Change(source, here, before=[block]), hoisted, *imports]
 
 
@@ -181,7 +182,7 @@ def wrap_in_parameter(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         first, *rest = parameter.args
         inner = value.deep_replace(parameter, syntax.bracketed(first.value))
         wrapped = parameter.with_changes(args=[first.with_changes(value=inner), *rest])
-        yield [Change(source, value, lambda _, new=wrapped: new)]  # type: ignore[misc]
+        yield [Change(source, value, constant(wrapped))]
 
 
 def _stored_by_constructor(

@@ -94,6 +94,10 @@ class NewNodes:
         for item in sorted(carrying, key=outermost_first, reverse=True):
             # An LSTM's state is `hidden`, not `hidden[0]`.
             carriers[id(item.value)].name = item.name.removesuffix("[0]").removesuffix("[1]")
+        for tensor in tensors_in(call.values):
+            memory = memory_of(tensor) if id(tensor) in carriers else None
+            if memory and memory.buffer.role == "buffer":  # no variable leads to these
+                carriers[id(tensor)].name = memory.buffer.name
 
 
 def _reads_own_target(call: Call) -> bool:

@@ -7,12 +7,11 @@ import re
 from graphlab.rules.shared.phrases import same_line, where
 from graphlab.rules.shared.routes import descendants, places_of
 from graphlab.rules.shared.situation import Situation
+from graphlab.trace.events import Op
 from graphlab.trace.graph import LEAF, Node, ancestry
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
 
-# The program as written describes a longer history than the mended one has.
-_SHORTER = ("other", "dropped", "added", "newer-weights")
 _SUMS = re.compile(r"(Add|Sub|Neg|Sum|Mean|Stack|Cat|Unsqueeze|View|Squeeze|ToCopy)Backward")
 _SCALINGS = re.compile(r"(Mul|Div)Backward")
 _COMPARISONS = re.compile(r"(Sub|Div|MseLoss|SmoothL1Loss|HuberLoss)Backward")
@@ -34,25 +33,19 @@ class Links:
         self.users: dict[Node, Node] = {}  # for each link, the first new node that builds on it
         for node in sorted(self.new, key=lambda each: each.time, reverse=True):
             self.users |= {parent: node for parent in node.parents if parent and parent in used}
+        for op in situation.since:
+            # A tensor that is written to in place has moved on to a newer node.
+            if isinstance(op, Op) and op.writes:
+                for link in self.users.keys() & op.nodes:
+                    link.name = link.name or op.writes[0].buffer.name
         to_fault = descendants([fault], nodes).intersection(self.users)
         self.main = max(to_fault, key=lambda n: (n.name is not None, n.sequence), default=None)
 
     def is_remade(self, link: Node) -> bool:
         """Whether the loop makes such a tensor every time."""
-        situation = self._situation
-        if any(same_line(node.place, link.place) for node in self.new) or self.recurs(link):
-            return True
-        return any(
-            each.time < link.time and same_line(each.place, situation.event.place)
-            for each in situation.backwards
-        ) and any(
-            same_line(node.place, link.place)
-            and node.time < link.time - 1
-            and node not in self.users
-            for each in situation.backwards
-            if each.time < link.time
-            for node in each.nodes
-        )
+        later = [each for each in self._situation.since if each.time > self._since]
+        is_again = any(same_line(each.place, link.place) for each in (*self.new, *later))
+        return is_again or self.recurs(link)
 
     def recurs(self, link: Node) -> bool:
         """Whether its successor is computed from it, as in `state = cell(x, state)`."""
@@ -118,39 +111,43 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
             f"{name} still holds the terms of the earlier backward. Reset it after each backward;"
             " to keep a running total for logging, add loss.item()."
         )
-        return [Remedy("Start the sum afresh for each backward", advice, edits("reset"), _SHORTER)]
+        return [
+            Remedy("Start the sum afresh for each backward", advice, edits("reset"), ANY_CHANGE)
+        ]
     cause = f"{name} carries the last iteration's graph into this one."
     if not links.recurs(main):
+        if links.only_behind(alike) == situation.leaves:
+            advice = (
+                f"{cause} This loss has no other graph, so compute it afresh in each iteration."
+            )
+            return [Remedy("Compute it in each iteration", advice)]
         advice = f"{cause} If it is a memory of old values, detach them when you store them."
-        stored = edits("detach_stored", main.place or at)
-        emptied = "If it collects the terms of one backward, empty it after each."
+        title, gradual = "Detach what is kept for later", ("dropped", "later")
+        remedies = [
+            Remedy(title, advice, edits("detach_state"), ANY_CHANGE),
+            Remedy(title, "", edits("detach_stored", main.place or at), gradual, True),
+            Remedy(title, "", edits("detach_uses", lines[-1] if lines else at), gradual, True),
+        ]
         # Emptying a replay buffer would stop the error too, so the loss must be made of it alone.
         twins = [n for n in links.new if any(same_line(n.place, link.place) for link in alike)]
-        is_all = links.only_behind([*alike, *twins]) == situation.leaves
-        return [
-            Remedy("Detach what is kept for later", advice, edits("detach_state"), _SHORTER),
-            Remedy(
-                "Detach what is kept for later", "", stored, ("dropped", "later"), is_fallback=True
-            ),
-            Remedy(
-                "Empty the list after each backward",
-                emptied,
-                edits("reset") * is_all,
-                _SHORTER,
-                True,
-            ),
-        ]
+        if links.only_behind([*alike, *twins]) == situation.leaves:
+            advice = "If it collects the terms of one backward, empty it after each."
+            title = "Empty the list after each backward"
+            remedies.append(Remedy(title, advice, edits("reset"), ANY_CHANGE, is_fallback=True))
+        return remedies
     if start := _learned_start(situation, links, alike):
         advice = (
             f"{cause} Reset it for each backward, so that it starts from {start} again."
             f" Detaching it would stop {start} from learning."
         )
-        return [Remedy("Reset the state for each backward", advice, edits("reset"), _SHORTER)]
+        return [Remedy("Reset the state for each backward", advice, edits("reset"), ANY_CHANGE)]
     advice = (
         f"{cause} Detach it between iterations (each of its tensors, if it is a tuple), so that"
         " backward stops there."
     )
-    return [Remedy("Detach the state between iterations", advice, edits("detach_state"), _SHORTER)]
+    return [
+        Remedy("Detach the state between iterations", advice, edits("detach_state"), ANY_CHANGE)
+    ]
 
 
 def _learned_start(situation: Situation, links: Links, state: list[Node]) -> str | None:
@@ -171,7 +168,10 @@ def for_computed_once(situation: Situation, links: Links, main: Node) -> list[Re
 
     is_trained = not behind.isdisjoint(situation.stepped) or any(map(situation.is_held, behind))
     is_constant = _is_snapshot(situation, links, main) if is_trained else bool(situation.updates)
-    alike = [link for link in links.users if not behind.isdisjoint(ancestry([link]))]
+    # A mere view of the same leaf saves nothing, and may serve every backward.
+    saving = descendants((node for node in situation.nodes if node.saved), situation.nodes)
+    from_same = descendants(behind, situation.nodes)
+    alike = [link for link in links.users if link is main or (link in saving and link in from_same)]
     at = min((links.users[link] for link in alike), key=lambda node: node.time).place
     if at is None or situation.event.place is None:
         return [Remedy("Compute it inside the loop", f"{cause} Compute it inside the loop.")]
@@ -181,16 +181,16 @@ def for_computed_once(situation: Situation, links: Links, main: Node) -> list[Re
             f"{cause} Compute it inside the loop, or detach it if it is meant to be a constant."
         )
         again = Edit("recompute", at, others=places_of(ancestry(alike)))
-        return [Remedy("Compute it inside the loop", advice, (again, *tidy), _SHORTER)]
+        return [Remedy("Compute it inside the loop", advice, (again, *tidy), ANY_CHANGE)]
     why = "The loop compares new outputs with it" if is_trained else "No step trains what made it"
     advice = f"{cause} {why}, so compute it under torch.no_grad(), or detach it."
     title = "Compute the constant without a graph"
     detaches = [Edit("detach_result", n.place, (n.name,)) for n in alike if n.place and n.name]
     return [
         Remedy(
-            title, advice, (Edit("without_graph", at, others=places_of(alike)), *tidy), _SHORTER
+            title, advice, (Edit("without_graph", at, others=places_of(alike)), *tidy), ANY_CHANGE
         ),
-        Remedy(title, "", (*detaches, *tidy) if detaches else (), _SHORTER, is_fallback=True),
+        Remedy(title, "", (*detaches, *tidy) if detaches else (), ANY_CHANGE, is_fallback=True),
     ]
 
 
@@ -213,7 +213,7 @@ def _for_constructor(situation: Situation, link: Node, at: Place, cause: str) ->
     old = ancestry([link])
     if any(leaf.module or situation.is_held(leaf) for leaf in old if leaf.kind == LEAF):
         advice = f"{cause} Compute it on each use, in forward or in a property."
-        return Remedy("Compute it on each use", advice, (Edit("compute_on_use", at),), _SHORTER)
+        return Remedy("Compute it on each use", advice, (Edit("compute_on_use", at),), ANY_CHANGE)
     cause += " The leaf behind it is registered nowhere, so no optimizer can train it."
     if all(_SUMS.match(node.kind) or _is_scaling(node) for node in old if node.parents):
         advice = f"{cause} Put the whole expression inside nn.Parameter(…)."
@@ -224,4 +224,4 @@ def _for_constructor(situation: Situation, link: Node, at: Place, cause: str) ->
             f" {link.name or 'the result'} from it on each use, in forward or in a property."
         )
         edit = Edit("compute_on_use", at)
-    return Remedy("Register the parameter", advice, (edit,), _SHORTER)
+    return Remedy("Register the parameter", advice, (edit,), ANY_CHANGE)

@@ -7,6 +7,7 @@ from graphlab.rules.shared.phrases import Advice, quoted, where
 from graphlab.rules.shared.routes import beside, places_of
 from graphlab.rules.shared.situation import Situation
 from graphlab.trace.events import Use
+from graphlab.trace.graph import ancestry
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit, Remedy
 
@@ -41,7 +42,8 @@ def advice_for(situation: Situation, at: Place) -> Advice:
     is_updated = bool(situation.write or not situation.leaves.isdisjoint(situation.stepped))
     if situation.is_loop and links.main:
         remedies = carried.for_computed_once(situation, links, links.main)
-        if situation.updates:
+        # Steps that come later would leave a retained graph on the first weights for good.
+        if situation.updates or any(map(situation.is_held, ancestry([links.main]))):
             return Advice(remedies, in_loop)
         return Advice([*remedies, _retained_in_loop(at)])
     if situation.is_loop:

@@ -7,7 +7,7 @@ from graphlab.rules.shared.overwritten import saved_place
 from graphlab.rules.shared.phrases import quoted, same_line, where
 from graphlab.rules.shared.routes import beside, calls_of, shared_depth
 from graphlab.trace.events import Backward, Use
-from graphlab.trace.graph import Module, Write
+from graphlab.trace.graph import Module, Write, as_code
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit, Remedy
 
@@ -44,7 +44,7 @@ def out_of_place(at: Place, action: str | None, module: Module | None) -> Remedy
     """The same operation, with a new tensor for its result."""
     operation = operation_of(action)
     if (is_activation(action) and not (action or "").endswith("_")) or _is_layer(action, module):
-        layer = f"set {module.path}.inplace = False" if module and module.path else None
+        layer = f"set {as_code(module.path)}.inplace = False" if module and module.path else None
         advice = (layer if at.library else None) or f"inplace=False, or {operation}(…)"
         edit = Edit("switch_off_inplace", at, action=action, module=module)
         advice = f"Make the activation at {at} out of place: {advice}."

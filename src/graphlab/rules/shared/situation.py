@@ -31,8 +31,8 @@ class Situation:
         self.nodes = ancestry(event.roots)
         self.leaves = {node for node in event.nodes if node.kind == LEAF}
         self.backwards = [each for each in events if isinstance(each, Backward) and not each.nested]
-        since = [each for each in events if fault.time < each.time < event.time]
-        self.updates = self._updates(since)
+        self.since = [each for each in events if fault.time <= each.time < event.time]
+        self.updates = self._updates(self.since)
         self.stepped = {leaf for update in self.updates for leaf in update.leaves}
 
         first_run = (
@@ -120,12 +120,18 @@ class Situation:
                     update = Update(event.time, event.place, set(), is_step=False)
                     key = turn, event.place and event.place.key
                     updates.setdefault(key, update).leaves |= leaves
-        # The steps of a long episode may have left the timeline, and the weights still know them.
-        oldest = events[0].time if events else self.event.time
+        # A step may still be running, or have left the timeline, and the weights know of it.
+        known = {leaf for update in updates.values() for leaf in update.leaves}
         for write in self.event.failure.updates if self.event.failure else ():
-            if write.via == "optimizer" and self.fault.time < write.time < oldest:
-                update = updates.setdefault(write.time, Update(write.time, write.place, set()))
-                update.leaves.update(filter(None, [by_buffer.get(write.buffer)]))
+            leaf = by_buffer.get(write.buffer)
+            if (
+                write.via == "optimizer"
+                and self.fault.time < write.time
+                and leaf
+                and leaf not in known
+            ):
+                line = write.place and write.place.key
+                updates.setdefault(line, Update(write.time, write.place, set())).leaves.add(leaf)
         return sorted(updates.values(), key=lambda update: update.time)
 
     def _held_with(self, step: Step) -> set[Node]:

@@ -8,7 +8,7 @@ from graphlab.rules.shared.routes import beside, calls_of, descendants, places_o
 from graphlab.rules.shared.situation import Situation
 from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
 
 LEAK = "Just moving both steps to the end lets each loss leak into the other network's gradient."
 # Mending a leak drops a loss from a step.
@@ -41,14 +41,14 @@ def for_one_network(situation: Situation, at: Place) -> list[Remedy]:
     if situation.earlier is None and update:
         advice = f"Move {step} after {quoted(at, 'the backward')}."
         edits = (Edit("move_after", update, others=(at,)),)
-        return [Remedy("Step after the backward", advice, edits, ("other", "added", *_NEWER))]
+        return [Remedy("Step after the backward", advice, edits, ANY_CHANGE)]
     outdated = descendants(situation.stepped, situation.nodes)
     return [
         Remedy(
             "Run the forward again after the step",
             f"If this loss should see the new weights, run {forward} again after {step}.",
             (Edit("recompute", at, others=places_of(outdated)), *_no_retain(situation)),
-            _NEWER,
+            _NEWER if all(each.is_step for each in updates) else (*_NEWER, "other"),
         ),
         Remedy(
             "Take one step for both losses",

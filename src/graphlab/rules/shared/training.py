@@ -7,11 +7,12 @@ from collections.abc import Collection, Iterable
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from graphlab.rules.shared.networks import group_of
+from graphlab.rules.shared.networks import Group, group_of
 from graphlab.rules.shared.phrases import named
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Loss, Optimizer, Parameter
 from graphlab.trace.places import Line, Place
+from graphlab.trace.remedies import Remedy
 
 Key = TypeVar("Key")
 _MAX_REMEMBERED = 4096
@@ -29,6 +30,7 @@ def warning(
     advice: Iterable[str],
     parameters: Iterable[Parameter] = (),
     count: int = 1,
+    remedies: Iterable[Remedy] = (),
 ) -> Finding:
     """A warning whose tensor, and whose mark in the explorer, is the first of `parameters`."""
     node = next((each.node for each in in_order(parameters)), None)
@@ -46,6 +48,7 @@ def warning(
         count=count,
         time=max((beat.time or 0 for beat in beats), default=0),
         node=node,
+        remedies=tuple(remedies),
     )
 
 
@@ -108,6 +111,10 @@ def parts_name(parameters: Collection[Parameter], others: Collection[Parameter] 
     return listed(filter(None, (each.node.name for each in in_order(parameters)))) or _unnamed(
         parameters
     )
+
+
+def group_among(parameters: Iterable[Parameter], known: Iterable[Parameter]) -> Group:
+    return group_of((each.node for each in parameters), (each.node for each in known))
 
 
 def made_at(parameters: Collection[Parameter], others: Iterable[Parameter]) -> Place | None:
