@@ -6,9 +6,14 @@ import argparse
 import json
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from graphlab.cli.script import require_script
+from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
+
+if TYPE_CHECKING:
+    from graphlab.gradients.edits import Diff
 
 _EXIT_CODES = {"same": 0, "changed": 1, "raises": 1, "no-baseline": 2}
 _PATIENCE = 300  # seconds; an edit may have added a slow compile
@@ -27,8 +32,19 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     )
     parser.add_argument("before", metavar="BEFORE", help="the script as it was; it may raise")
     parser.add_argument("after", metavar="AFTER", help="the edited script")
-    parser.add_argument("args", metavar="ARGS", nargs="*", help="arguments for both, after --")
     parser.set_defaults(prepare=_prepare)
+    parse = parser.parse_known_args
+
+    def parse_up_to_dashes(words: list[str], namespace: Any) -> Any:
+        """argparse loses the words after `--` if an option stands between them and AFTER."""
+        end = words.index("--") if "--" in words else len(words)
+        options, unknown = parse(words[:end], namespace)
+        options.args = words[end + 1 :]
+        if unknown:
+            parser.error(f"{' '.join(unknown)}: the scripts' own arguments go after --")
+        return options, []
+
+    parser.parse_known_args = parse_up_to_dashes  # type: ignore[assignment,method-assign]
 
 
 def _prepare(options: argparse.Namespace) -> int:
@@ -37,14 +53,27 @@ def _prepare(options: argparse.Namespace) -> int:
     for script in (options.before, options.after):
         require_script(script)
         report = Outputs.checked(script, json=options.json).json
-    print("graphlab: running each script up to four times...", file=sys.stderr, flush=True)
-
-    from graphlab.gradients.edits import Baseline
-    from graphlab.programs import Script
-
-    baseline = Baseline(Script(options.before, options.args), options.steps, _PATIENCE)
-    result = baseline.diff(Script(options.after, options.args))
-    print(result)
+    if options.steps is not None and options.steps < 1:
+        raise GraphlabError(f"--steps takes at least one step, not {options.steps}.")
+    print("graphlab: Each script will run several times.", file=sys.stderr, flush=True)
+    try:
+        result = _measure(options)
+    except KeyboardInterrupt:
+        print("graphlab: Stopped.", file=sys.stderr)
+        return 130
     if report is not None:
         write_whole(report, json.dumps(result.to_dict(), indent=2) + "\n")
+    print(result)
     return _EXIT_CODES[result.verdict]
+
+
+def _measure(options: argparse.Namespace) -> Diff:
+    from graphlab.gradients.edits import Baseline
+    from graphlab.programs import Script
+    from graphlab.programs.checkouts import Checkout
+
+    before, after = (
+        Script(own, options.args, checkout=Checkout.of(own, other))
+        for own, other in ((options.before, options.after), (options.after, options.before))
+    )
+    return Baseline(before, options.steps, _PATIENCE).diff(after)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from types import FrameType
@@ -14,6 +15,8 @@ from graphlab.recorder.source.frames import variables_of_each
 from graphlab.recorder.source.variables import Found, named_modules, named_parameters, reachable
 
 _MAX_ITEMS = 200  # of one list or dictionary
+# A notebook binds these before any of the user's variables, and they lead to all of those.
+_THE_SHELLS = re.compile(r"In|Out|exit|quit|_+|_\d+|_oh|__builtins__")
 _NOT_THE_USERS = ("torch.", "graphlab.gradients", "graphlab.recorder", "graphlab.api.recording")
 
 
@@ -85,6 +88,7 @@ def _holdings(variables: list[tuple[str, object]]) -> list[tuple[str, Any]]:
     roots = (
         Found("" if name == "self" else name, value, position)
         for position, (name, value) in enumerate(variables)
+        if not _THE_SHELLS.fullmatch(name)
     )
     found = sorted(reachable(roots, _MAX_ITEMS), key=lambda item: item.scope)
     return [(f.name or type(f.value).__name__, f.value) for f in found if not f.is_child]

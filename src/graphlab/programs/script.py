@@ -11,6 +11,7 @@ from pathlib import Path
 from graphlab.cli.script import require_script
 from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.programs import launcher
+from graphlab.programs.checkouts import Checkout
 from graphlab.programs.checkpoints import scratch_folder
 from graphlab.trace import file
 
@@ -24,6 +25,7 @@ class Script:
     path: str | os.PathLike[str]
     args: Sequence[str] = ()
     sources: Mapping[str, str] = field(default_factory=dict)
+    checkout: Checkout | None = None
 
     def __post_init__(self) -> None:
         require_script(os.fspath(self.path))

@@ -37,6 +37,8 @@ def carry_out(folder: Path) -> None:
     os.environ.update(environment)
     path = os.fspath(script.path)
     interpreter.prepare(path, list(script.args), is_module=False)
+    if script.checkout is not None:
+        sys.meta_path.insert(0, script.checkout)
     source = edited_sources.install(script.sources, path)
 
     def execute() -> None:

@@ -74,6 +74,14 @@ def named(result, name):
         (MERGED, SIMULTANEOUS, "same", "dropped"),
         (SIMULTANEOUS, MERGED, "same", "added"),
         (ALTERNATING, SIMULTANEOUS, "other", "same"),
+        (
+            MERGED,
+            MERGED.replace("+ loss_a", "- critic(actions.detach()).mean()"),
+            "dropped",
+            "same",
+        ),
+        (MERGED, MERGED.replace("+ loss_a", "+ loss_a - actions.sum()"), "added", "same"),
+        (MERGED, MERGED.replace("+ loss_a", "+ 2 * loss_a"), "other", "other"),
         (ACTOR, SIMULTANEOUS, "same", "added"),
     ],
     ids=lambda value: value if value.replace("-", "").isalpha() else "",
@@ -124,6 +132,30 @@ def test_another_learning_rate_is_charged_to_its_own_network(diff):
     result = diff(loop(SIMULTANEOUS), loop(SIMULTANEOUS).replace("lr=0.1", "lr=0.3"))
     assert result.changes == {"actor": "same", "critic": "other"}
     assert "another update" in named(result, "critic").causes[0]
+
+
+def test_newer_weights_are_those_of_the_network_that_stepped(diff):
+    actor = named(diff(loop(BROKEN), loop(ALTERNATING)), "actor")
+    assert actor.sentence == "the same losses, computed after the step of critic"
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_is_forgiven_too(diff, reentrant):
+    call = f"torch.utils.checkpoint.checkpoint(critic, actions, use_reentrant={reentrant})"
+    before = loop(BROKEN).replace("-critic(actions)", f"-{call}")
+    assert diff(before, loop(SIMULTANEOUS)).verdict == "same"
+
+
+def test_the_rounding_of_autocast_is_no_change_and_hides_none(diff):
+    def halved(body):
+        return loop(body).replace(
+            "for round", "with torch.autocast('cpu', cache_enabled=False):\n  for round"
+        )
+
+    shared = "loss_c = critic(actions).square().mean()\n"
+    leaking = shared + LEAKING.replace("()", "(retain_graph=True)", 1)
+    assert diff(halved(leaking), halved(shared + MERGED)).verdict == "same"
+    assert diff(halved(BROKEN), halved(ALTERNATING)).changes["actor"] == "newer-weights"
 
 
 def test_hand_written_updates_are_steps(diff):

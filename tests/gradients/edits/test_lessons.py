@@ -23,8 +23,9 @@ CHANGES = {
     ("rae", "norms_at_output"): {"autoencoder": "other"},
     ("rae", "flag_after_crash"): {"autoencoder": "other"},
 }
+SLOW = (pytest.mark.inductor, pytest.mark.sweep)
 VARIANTS = [
-    pytest.param(name, each.name, marks=[pytest.mark.inductor] * each.needs_inductor)
+    pytest.param(name, each.name, marks=SLOW if each.needs_inductor else ())
     for name in lessons.NAMES
     for each in lessons.get(name).variants.values()
 ]

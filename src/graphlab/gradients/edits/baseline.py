@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -14,6 +14,7 @@ from graphlab.gradients.edits.runs import STEPS_PAST_A_FAULT, Program, Run, Sett
 
 _STEPS_PAST_A_GAP = 50
 _LARGEST_DRIFT = 0.1
+_FORGIVEN = "with its saved tensors copied and its graphs kept"
 
 Runner = Callable[[Settings], Run]
 
@@ -49,7 +50,7 @@ class Baseline:
             return Diff("raises", run, reason=f"{opening} {run.error}", place=run.error_place)
         intended = self._intended
         if intended.error is not None:
-            reason = f"BEFORE cannot run, even forgiven. {intended.error}"
+            reason = f"BEFORE cannot run, even forgiven ({_FORGIVEN}). {intended.error}"
             return _no_baseline(run, reason, intended)
         networks = pair(intended, run)
         if not networks:
@@ -74,15 +75,14 @@ class Baseline:
             trials = _Trials(self._before, cache(edited.run), settings)
             found, drift = _changes(networks, trials, run)
             if drift is not None:
-                steps = drift
-                notes.append(f"After step {drift}, rounding errors take the two runs apart.")
+                notes.append(f"From step {drift + 1} on, the two runs round differently.")
         return Diff(
             "changed" if found else "same",
             run,
             tuple(found.get(name) or NetworkChange(name, "same") for name in networks),
             steps,
             lost=tuple(each.full_name for network in networks.values() for each in network.lost()),
-            notes=(*notes, *self._notes(run, networks, bool(found))),
+            notes=(*notes, *self._notes(run, networks, found)),
         )
 
     @cached_property
@@ -99,17 +99,19 @@ class Baseline:
         gaps = _gaps(pair(self._intended, self._again(settings), steps))
         return min((gap.step for gap in gaps.values()), default=steps)
 
-    def _notes(self, run: Run, networks: dict[str, Network], has_changed: bool) -> Iterator[str]:
+    def _notes(
+        self, run: Run, networks: dict[str, Network], found: Container[str]
+    ) -> Iterator[str]:
         if self._is_broken:
             flaw = "raises" if self.run.error else f"has a {self.run.findings[0].kind}"
             yield (
-                f"BEFORE {flaw}, so it was run forgiven: its gradients are those of the values "
-                "that each forward used."
+                f"BEFORE {flaw}, so it was measured {_FORGIVEN}. That gives the gradients of the "
+                "values that each forward used."
             )
         if not run.updates and not self._intended.updates:
             yield "Nothing is updated, so each gradient was compared as its backward left it."
         for name, network in networks.items():
-            if not has_changed and network.first_other_update() is not None:
+            if name not in found and network.first_other_update() is not None:
                 yield f"From the same gradient, the step of {name} now makes another update."
         for fault in run.timeline.faults if run.timeline else ():
             where = f" at {fault.culprit}" if fault.culprit else ""
@@ -125,6 +127,10 @@ class _Trials:
     def nudged(self) -> dict[str, Network]:
         return pair(self._before(self._nudged), self._after(self._nudged))
 
+    @property
+    def has_autocast(self) -> bool:
+        return self._before(self._nudged).has_autocast or self._after(self._nudged).has_autocast
+
     @cached_property
     def frozen(self) -> dict[str, Network]:
         frozen = replace(self._nudged, weights="frozen")
@@ -139,17 +145,20 @@ def _changes(
     networks: dict[str, Network], trials: _Trials, run: Run
 ) -> tuple[dict[str, NetworkChange], int | None]:
     """The networks that changed; and, if none did, the step from which rounding took over."""
-    gaps = _gaps(networks)
-    found = {}
+    own = (changes.own_change(network, trials, run.findings) for network in networks.values())
+    found, gaps = {change.name: change for change in own if change}, _gaps(networks)
+    if found or not gaps:
+        return found, None
+    # The real gradients differ, and something must be said to have begun it.
     for name, network in networks.items():
-        if change := changes.own_change(network, trials, run.findings):
-            found[name] = change
-        elif gaps and (step := network.first_other_update()) is not None:
-            cause = f"From the same gradient, its step {step + 1} makes another update."
+        if (step := network.first_other_update()) is not None:
+            cause = f"It follows from step {step + 1}, where the same gradient gave another update."
             found[name] = changes.other(network, gaps.get(name) or network.gap_at(step), cause)
-    if gaps and not found:
+    if not found:
         name = min(gaps, key=lambda name: gaps[name].time)
-        if gaps[name].error < _LARGEST_DRIFT and _was_rounded(networks, gaps[name]):
+        agrees = name in trials.nudged and trials.nudged[name].steps > gaps[name].step
+        may_round = trials.has_autocast or _was_rounded(networks, gaps[name])
+        if agrees and may_round and gaps[name].error < _LARGEST_DRIFT:
             return {}, gaps[name].step
         found[name] = changes.change_in_training(networks[name], gaps[name], run.findings)
     return found, None

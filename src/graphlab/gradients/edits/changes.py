@@ -47,7 +47,8 @@ def own_change(network: Network, trials: Trials, findings: list[Finding]) -> Net
             trial, gap = frozen
             explanation = losses.explain(trial, gap.step)
         elif (lag := _forward_time(trial.after, gap) - _forward_time(trial.before, gap)) > 0:
-            return _change("newer-weights", network, _as_measured(network, gap))
+            change = _change("newer-weights", network, _as_measured(network, gap))
+            return replace(change, follows=_stepped_since(trial, gap, trials.nudged))
         elif lag < 0 and not _cuts_history(trial, gap):
             cause = "The losses are the same, but their forward now runs before a step, not after."
             return other(network, _as_measured(network, gap), cause)
@@ -61,6 +62,8 @@ def own_change(network: Network, trials: Trials, findings: list[Finding]) -> Net
         return other(network, gap, cause)
     if all(loss.is_stale for loss in explanation.losses):
         causes.insert(0, "That gradient is left over from an earlier step.")
+    if all(loss.is_term for loss in explanation.losses):
+        causes.insert(0, "It is a term of the sum that this backward is called on.")
     change = _change(explanation.change, network, gap)
     return replace(change, places=explanation.places, causes=tuple(causes))
 
@@ -102,6 +105,17 @@ def _backwards(side: Side, gap: Gap) -> set[losses.Backward]:
 def _forward_time(side: Side, gap: Gap) -> float:
     times = [backward.mean_forward for backward in _backwards(side, gap)]
     return sum(times) / len(times) if times else math.nan
+
+
+def _stepped_since(network: Network, gap: Gap, networks: dict[str, Network]) -> tuple[str, ...]:
+    """The other networks that have stepped between this one's last step and its backward."""
+    start = max((step.time for step in network.after.taken_at(gap.step - 1)), default=-1)
+    end = max(backward.time for backward in _backwards(network.after, gap))
+    return tuple(
+        name
+        for name, each in networks.items()
+        if any(start < step.time < end for p in each.after.parameters if p for step in p.steps)
+    )
 
 
 def _cuts_history(network: Network, gap: Gap) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils import checkpoint
 
 from graphlab.recorder.intercept.patching import replace
 from graphlab.recorder.torch_internals import autograd
@@ -39,8 +40,26 @@ def forgiven() -> Iterator[None]:
     with ExitStack() as on_exit:
         on_exit.callback(replace(torch.autograd, autograd.ENGINE_ENTRY, retaining))
         on_exit.callback(replace(torch.autograd.graph, refuse_hooks.__name__, without_copies))
+        for owner, name, plain in _without_checkpoints():
+            on_exit.callback(replace(owner, name, plain))
         with copying, torch.compiler.set_stance("force_eager"):
             yield
+
+
+def _without_checkpoints() -> Iterator[tuple[object, str, object]]:
+    """A checkpoint would run its forward again, with the weights that a step has left since."""
+    reentrant = checkpoint.CheckpointFunction.apply
+
+    def apply(function: Any, preserve_rng_state: bool, *args: Any) -> Any:
+        if any(isinstance(each, Tensor) and each.requires_grad for each in args):
+            return function(*args)
+        return reentrant(function, preserve_rng_state, *args)  # It gives no gradient at all.
+
+    def around_forward(*_: Any, **__: Any) -> Iterator[None]:
+        yield
+
+    yield checkpoint.CheckpointFunction, "apply", staticmethod(apply)
+    yield checkpoint, autograd.CHECKPOINT_GENERATOR, around_forward
 
 
 def _copy(tensor: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ class Loss:
     backward: Backward
     gradient: Vector
     is_stale: bool  # An earlier step had it too.
+    is_term: bool  # It is one term of the sum that the backward was called on.
 
 
 @dataclass
@@ -39,9 +40,13 @@ class Explanation:
 
 
 def explain(network: Network, step: int) -> Explanation | None:
+    return _explain(network, step, by_term=False) or _explain(network, step, by_term=True)
+
+
+def _explain(network: Network, step: int, by_term: bool) -> Explanation | None:
     sizes = _sizes(network, step)
-    before, before_spare = _losses(network.before, step, sizes)
-    after, after_spare = _losses(network.after, step, sizes)
+    before, before_spare = _losses(network.before, step, sizes, by_term)
+    after, after_spare = _losses(network.after, step, sizes, by_term)
     old, new = _total(before, sizes), _total(after, sizes)
     slack = network.tolerance * max(length(old), length(new)) / 2
     if not 0 < slack < math.inf:
@@ -72,21 +77,25 @@ def _sizes(network: Network, step: int) -> list[int]:
     ]
 
 
-def _losses(side: Side, step: int, sizes: list[int]) -> tuple[list[Loss], list[Loss]]:
+def _losses(
+    side: Side, step: int, sizes: list[int], by_term: bool
+) -> tuple[list[Loss], list[Loss]]:
     """The losses that a step took, and those around it that reach the network and no step took."""
     since = max((each.time for each in side.taken_at(step - 1)), default=-1)
     until = max((each.time for each in side.taken_at(step + 1)), default=math.inf)
     starts = np.cumsum([0, *sizes])
 
     def gather(shares_of_each: list[list[Share]]) -> list[Loss]:
-        losses: dict[Backward, Loss] = {}
+        losses: dict[tuple[Backward, int], Loss] = {}
         for start, size, shares in zip(starts, sizes, shares_of_each, strict=False):
             for share in shares:
-                backward, part = share.backward, refold(share.gradient, step)
-                if backward not in losses:
-                    losses[backward] = Loss(backward, np.zeros(starts[-1]), backward.time <= since)
-                if len(part) == size:
-                    losses[backward].gradient[start : start + size] += part
+                backward, terms = share.backward, share.terms if by_term else {}
+                for term, vector in (terms or {-1: share.gradient}).items():
+                    if (backward, term) not in losses:
+                        zeros, is_stale = np.zeros(starts[-1]), backward.time <= since
+                        losses[backward, term] = Loss(backward, zeros, is_stale, bool(terms))
+                    if len(part := refold(vector, step)) == size:
+                        losses[backward, term].gradient[start : start + size] += part
         return [loss for loss in losses.values() if loss.gradient.any()]
 
     spare = [

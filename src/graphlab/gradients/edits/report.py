@@ -29,13 +29,15 @@ class NetworkChange:
     step: int | None = None
     places: tuple[Place, ...] = ()
     causes: tuple[str, ...] = ()
+    follows: tuple[str, ...] = ()  # for "newer-weights", the networks that step before it
 
     @property
     def sentence(self) -> str:
         places = " and ".join(map(str, self.places)) or "an unknown line"
+        stepped = f"the step of {' and '.join(self.follows)}" if self.follows else "its last step"
         return {
             "same": "same gradient",
-            "newer-weights": "the same losses, at the weights that an earlier step left",
+            "newer-weights": f"the same losses, computed after {stepped}",
             "dropped": f"no longer takes a loss, from the backward at {places}",
             "added": f"takes a further loss, from the backward at {places}",
             "other": "another gradient",
@@ -109,12 +111,12 @@ class Diff:
         if self.place is not None:
             lines.append(f"  {self.place}  {self.place.text}")
         for network in self.networks:
-            lines += ["", f"{network.name}: {network.change}"] if self.verdict != "same" else []
+            lines += ["", f"{network.name}: {network.change}"]
             if network.change != "same":
                 words = network.sentence[0].upper() + network.sentence[1:]
-                lines.append(_wrapped(f"{words}. {network.figures}", "  "))
+                lines.append(_wrapped(f"{words}.", "  "))
                 lines += [f"    {place}  {place.text}" for place in network.places]
-                lines += [_wrapped(cause, "  ") for cause in network.causes]
+                lines += [_wrapped(cause, "  ") for cause in (*network.causes, network.figures)]
         return "\n".join([*lines, *[""] * bool(self.notes), *map(_wrapped, self.notes)])
 
     def _headline(self) -> str:
@@ -124,7 +126,7 @@ class Diff:
         changed = [each.name for each in self.networks if each.change != "same"]
         if changed:
             return f"the edit changes the gradient of {', '.join(changed)} ({steps} compared)."
-        return f"the gradient of {', '.join(self.changes)} is as before ({steps} compared)."
+        return f"every network takes the gradient that BEFORE describes ({steps} compared)."
 
 
 def _wrapped(text: str, indent: str = "") -> str:

@@ -51,6 +51,7 @@ class Share:
     backward: Backward
     gradient: Vector
     taken: bool = False  # by any step
+    terms: dict[int, Vector] = field(default_factory=dict)  # if the loss is a sum
 
 
 @dataclass
@@ -93,6 +94,7 @@ class Run:
 
     parameters: list[Parameter] = field(default_factory=list)
     updates: bool = False
+    has_autocast: bool = False  # known only of a nudged or frozen run, which switches it off
     stopped_at: int | None = None  # the number of steps after which it was cut short
     error: str | None = None
     error_place: Place | None = None

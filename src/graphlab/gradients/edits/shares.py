@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from graphlab.gradients.edits.runs import Backward, Share
-from graphlab.gradients.edits.sketch import sketch
+from graphlab.gradients.edits.sketch import Vector, sketch
+from graphlab.gradients.edits.terms import terms_of
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
@@ -33,7 +34,8 @@ class _Account:
 class Ledger:
     """Knows which backward calls each leaf's `.grad` is the sum of. It needs retained graphs."""
 
-    def __init__(self) -> None:
+    def __init__(self, splits_sums: bool) -> None:
+        self._splits_sums = splits_sums
         self._accounts: WeakTable[_Account] = WeakTable()
         self._updates: list[int] = []  # the sequence number of the next node, at each update
         self._running: Backward | None = None
@@ -69,14 +71,19 @@ class Ledger:
             return engine(outputs, *args, **options)
         backward = self._running = outer or self._describe(place, nodes)
         leaves = [node for node in nodes if type(node) is autograd.AccumulateGrad]
+        terms: dict[int, dict[int, Vector]] = {}
         try:
             if inputs and outer is None:
                 wanted = set(map(id, inputs))
                 others = [node.variable for node in leaves if id(node.variable) not in wanted]
-                self._offer_to(others, backward, partial(engine, outputs, gradients, True, False))
+                for leaf, gradient in _differentiate(engine, outputs, gradients, others):
+                    self._book(leaf, backward, gradient)
+            if self._splits_sums and accumulates and outer is None and len(outputs) == 1:
+                terms = self._split(engine, outputs[0], gradients[0], leaves)
             with ExitStack() as hooks:
                 for node in leaves if accumulates else ():
-                    book = partial(self._accumulate, node.variable, backward)
+                    leaf = node.variable
+                    book = partial(self._accumulate, leaf, backward, terms.get(id(leaf), {}))
                     hooks.enter_context(node.register_prehook(book))
                 results = engine(outputs, *args, **options)
             for leaf, gradient in () if accumulates else zip(inputs, results, strict=True):
@@ -94,23 +101,31 @@ class Ledger:
         ] or [len(self._updates)]
         return Backward(place, len(self._updates), min(times), sum(times) / len(times))
 
-    def _offer_to(self, leaves: list[Tensor], backward: Backward, differentiate: Engine) -> None:
-        """Book what `inputs=` keeps from the other leaves, where torch can work it out."""
-        if leaves:
-            with suppress(RuntimeError), torch.random.fork_rng(devices=[]):
-                gradients = differentiate(tuple(leaves), True, accumulate_grad=False)
-                for leaf, gradient in zip(leaves, gradients, strict=True):
-                    if gradient is not None:
-                        self._book(leaf, backward, gradient)
+    def _split(
+        self, engine: Engine, loss: Any, gradient: Tensor, nodes: list[AutogradNode]
+    ) -> dict[int, dict[int, Vector]]:
+        """What each term of a sum gives, by the leaf's id and the term's number."""
+        terms = terms_of(loss, gradient) if isinstance(loss, Tensor) else []
+        leaves = [node.variable for node in nodes]
+        given: dict[int, dict[int, Vector]] = {}
+        for number, (edge, start) in enumerate(terms if len(terms) > 1 else ()):
+            for leaf, part in _differentiate(engine, (edge,), (start,), leaves):
+                given.setdefault(id(leaf), {})[number] = sketch(part, self._account(leaf).steps)
+        return given
 
     def _accumulate(
-        self, leaf: Tensor, backward: Backward, gradients: Sequence[Tensor | None]
+        self,
+        leaf: Tensor,
+        backward: Backward,
+        terms: dict[int, Vector],
+        gradients: Sequence[Tensor | None],
     ) -> None:
         account = self._account(leaf)
         if is_cleared(leaf):
             account.in_grad = []
         if gradients[0] is not None:
             account.in_grad.append(self._book(leaf, backward, gradients[0]))
+            account.in_grad[-1].terms = terms
 
     def _book(self, leaf: Tensor, backward: Backward, gradient: Tensor) -> Share:
         account = self._account(leaf)
@@ -123,6 +138,19 @@ class Ledger:
         if account is None:
             self._accounts.put(leaf, account := _Account())
         return account
+
+
+def _differentiate(
+    engine: Engine, outputs: Any, gradients: Any, leaves: list[Tensor]
+) -> list[tuple[Tensor, Tensor]]:
+    """Gradients that the program did not ask for, where torch can work them out."""
+    with suppress(RuntimeError), torch.random.fork_rng(devices=[]):
+        if leaves:
+            found = engine(
+                outputs, gradients, True, False, tuple(leaves), True, accumulate_grad=False
+            )
+            return [pair for pair in zip(leaves, found, strict=True) if pair[1] is not None]
+    return []
 
 
 def is_cleared(leaf: Tensor) -> bool:

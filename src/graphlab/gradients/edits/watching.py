@@ -17,7 +17,7 @@ from graphlab.gradients.edits.runs import STEPS_PAST_A_FAULT, Run, Settings
 from graphlab.gradients.edits.shares import Ledger
 from graphlab.gradients.edits.steps import FinishedGradients, Updates
 from graphlab.gradients.updates import watch_updates
-from graphlab.recorder.intercept.patching import replace
+from graphlab.recorder.intercept.patching import Undo, replace
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd, compiler
@@ -47,6 +47,8 @@ def watch(
     with ExitStack() as on_exit:
         if settings.forgive:
             on_exit.enter_context(forgiven())
+        if settings.weights != "trained":
+            on_exit.callback(_switch_autocast_off(run))
         engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
         on_exit.callback(replace(torch.autograd, autograd.ENGINE_ENTRY, watcher.around(engine)))
         on_exit.enter_context(watch_updates(watcher.updates.before, watcher.updates.after))
@@ -73,7 +75,7 @@ class _Watcher:
 
     def __init__(self, settings: Settings, recording: Recording | None, top: FrameType) -> None:
         self.sites = Sites()
-        self._ledger = Ledger() if settings.keeps_shares else None
+        self._ledger = Ledger(settings.weights == "frozen") if settings.keeps_shares else None
         self.updates = Updates(settings, self._ledger, top)
         self.finished = FinishedGradients(settings, self._ledger, top)
         self._recording = recording
@@ -119,6 +121,17 @@ class _Watcher:
             steps.limit, steps.is_past_limit = steps.limit or steps.count, True
             return True
         return steps.is_past_limit and (is_late or steps is self.updates)
+
+
+def _switch_autocast_off(run: Run) -> Undo:
+    """Rounding to half precision would blur what nudged and frozen runs are to tell apart."""
+    switch: Any = torch.set_autocast_enabled
+
+    def stay_off(*args: Any) -> None:
+        run.has_autocast |= args[-1]
+        switch(*args[:-1], False)
+
+    return replace(torch, switch.__name__, stay_off)
 
 
 def _as_text(error: BaseException) -> str:

@@ -50,6 +50,7 @@ OPTIMIZER_STEP: CodeType = private_code("torch.optim.Optimizer.profile_hook_step
 SHOWS_RAW_SAVED = hasattr(private("torch._C._autograd.SavedTensor"), "data")
 _RAW = "_raw_saved_"
 _CHECKPOINTING = "torch.utils.checkpoint"
+CHECKPOINT_GENERATOR = "_checkpoint_without_reentrant_generator"  # in that module
 
 
 class Packed:
@@ -229,3 +230,19 @@ def has_step_hooks(optimizer: Any) -> bool:
         or module._global_optimizer_pre_hooks
         or module._global_optimizer_post_hooks
     )
+
+
+def keep_version_and_hooks(tensor: torch.Tensor) -> Callable[[], None]:
+    """Returns what puts a tensor's version counter and its hooks back as they are now."""
+    version = tensor._version
+    kinds = ("_backward_hooks", "_post_accumulate_grad_hooks")
+    kept = {kind: dict(getattr(tensor, kind) or {}) for kind in kinds}
+
+    def restore() -> None:
+        torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+        for kind, hooks in kept.items():
+            if (current := getattr(tensor, kind)) is not None:
+                current.clear()
+                current.update(hooks)
+
+    return restore
