@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from graphlab.patches.search import Outcome, Patch
 _WIDTH = 96
 
 
-def as_text(outcome: Outcome) -> str:
+def as_text(outcome: Outcome, label: Callable[[str], str] | None = None) -> str:
     fault, run = outcome.fault, outcome.run
     if fault is None:
         if run.error is None:
@@ -21,7 +22,10 @@ def as_text(outcome: Outcome) -> str:
         return f"The program fails{where}, but not in autograd:\n{textwrap.indent(run.error, '  ')}"
     at = fault.culprit or fault.failed or fault.saved
     parts = [_wrapped(f"{fault.kind}{f' at {at}' if at else ''}: {fault.headline}")]
-    parts += [_patch(number, patch) for number, patch in enumerate(outcome.patches, 1)]
+    parts += [
+        _patch(number, patch, label or short_path)
+        for number, patch in enumerate(outcome.patches, 1)
+    ]
     if not outcome.patches:
         parts.append(why_none(outcome))
     return "\n\n".join(parts)
@@ -35,8 +39,8 @@ def why_none(outcome: Outcome) -> str:
     return "\n".join((opening, *tried, "", "By hand:", *advice))
 
 
-def _patch(number: int, patch: Patch) -> str:
-    lines = [_wrapped(patch.title, f"{number}. "), "", patch.unified(short_path)]
+def _patch(number: int, patch: Patch, label: Callable[[str], str]) -> str:
+    lines = [_wrapped(patch.title, f"{number}. "), "", patch.unified(label)]
     figures = [
         " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes)).strip()
         for each in patch.diff.networks

@@ -30,6 +30,7 @@ def load(shell: Any) -> None:
         %%graphlab --values [NAME]        the same, with the numbers that tensors hold
         %graphlab on [--values] [NAME]    record across cells, until
         %graphlab off
+        %graphlab fix [--apply N]         find patches for the cell that just failed
         %graphlab show [--torchviz] EXPR  draw the graph behind a tensor
         %graphlab lesson NAME             try the fixes of a lesson
         """

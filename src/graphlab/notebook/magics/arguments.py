@@ -46,6 +46,14 @@ def _take_ignored(words: list[str]) -> set[str]:
     return warnings_named(given, "--ignore")
 
 
+def patch_number(line: str) -> int | None:
+    """The N of `fix [--apply N]`."""
+    words = _words(line.replace("--apply=", "--apply "))
+    if words and not (len(words) == 2 and words[0] == "--apply" and words[1].isdecimal()):
+        raise GraphlabError("The form is %graphlab fix [--apply N].")
+    return int(words[1]) if words else None
+
+
 def _trace_name(words: list[str], usage: str) -> str | None:
     words = [word for word in words if word != "--values"]
     for word in words:

@@ -16,9 +16,10 @@ from graphlab.errors import GraphlabError
 from graphlab.notebook.magics import arguments, output
 from graphlab.notebook.magics.across_cells import AcrossCells, hint_if_late
 from graphlab.notebook.magics.cell import Body, awaits, running_cell
+from graphlab.notebook.magics.failures import Failures
 from graphlab.recorder.source.tracebacks import hide_recorder
 
-_COMMANDS = "on, off, show or lesson"
+_COMMANDS = "on, off, fix, show or lesson"
 _UNRECORDED = (
     "To see the lines, run %graphlab on, and then run your cells again, starting with the forward."
     " If the forward is in this cell, %%graphlab on its first line is enough."
@@ -30,6 +31,7 @@ class Commands:
         self._shell = shell
         self._ambient: AcrossCells | None = None  # between `on` and `off`
         self._under_traceback: Trace | None = None
+        self._failures = Failures(shell)
 
     def cell(self, line: str, text: str, caller: FrameType) -> Awaitable[None] | None:
         options = arguments.cell_options(line)
@@ -67,6 +69,7 @@ class Commands:
                 recording.stop()
                 hint_if_late(recording.timeline)
                 self._bind(name, trace)
+                self._failures.add_kinds(kinds_found(trace))
         except BaseException as error:
             hide_recorder(error)
             traceback = output.cell_traceback(self._shell, error)
@@ -91,6 +94,8 @@ class Commands:
             self._on(arguments.on_options(rest))
         elif command == "off":
             self._off(rest)
+        elif command == "fix":
+            self._fix(arguments.patch_number(rest))
         elif command == "show":
             self._show(rest)
         elif command == "lesson":
@@ -111,6 +116,8 @@ class Commands:
         for trace in (recorded, news):
             if trace is not None:
                 output.show_explorer(trace)
+                self._failures.add_kinds(kinds_found(trace))
+        self._failures.after_cell(result)
         if not (recorded or news) and error is not None and not _has_explanation(error):
             unrecorded = explain_unrecorded(error)
             if unrecorded.findings:
@@ -134,6 +141,7 @@ class Commands:
         recording = Recording(options.ignore, announces=True, values=options.values)
         recording.start()
         self._ambient = AcrossCells(recording)
+        self._ambient_options = options
         self._bind(options.name, recording.trace)
 
     def _off(self, rest: str) -> None:
@@ -144,6 +152,22 @@ class Commands:
             raise GraphlabError("graphlab is not on; %graphlab on starts a recording.")
         ambient.recording.stop()
         output.show_explorer(ambient.whole())
+
+    def _fix(self, number: int | None) -> None:
+        if number is not None:
+            self._shell.set_next_input(self._failures.patched_cell(number))
+            return
+        from graphlab.notebook.fixing import show_fixes
+
+        failed = self._failures.last()
+        ambient, self._ambient = self._ambient, None
+        if ambient is not None:
+            ambient.recording.stop()  # The replays are no part of what the user is recording.
+        try:
+            self._failures.patched_cells = show_fixes(self._shell, failed)
+        finally:
+            if ambient is not None:
+                self._on(self._ambient_options)
 
     def _show(self, rest: str) -> None:
         words = rest.split()

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
 from IPython import get_ipython
 from IPython.display import display
 
 from graphlab import lessons
 from graphlab.errors import GraphlabError
+from graphlab.notebook.toggles.controls import has_widgets
 from graphlab.notebook.toggles.panel import LessonPanel
 from graphlab.notebook.toggles.progress import Progress
 from graphlab.notebook.toggles.verdicts import measure_all
@@ -22,7 +21,7 @@ def show_lesson(name: str) -> None:
     if not name:
         raise GraphlabError(f"Name a lesson; choose from {', '.join(lessons.NAMES)}.")
     lesson = lessons.get(name)
-    if os.environ.get("GRAPHLAB_STATIC") == "1" or not hasattr(get_ipython(), "kernel"):
+    if not has_widgets(get_ipython()):
         display(measure_all(lesson, with_inductor=True))
         return
     progress = Progress()

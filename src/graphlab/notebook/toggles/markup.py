@@ -39,15 +39,15 @@ def heading(lesson: Lesson) -> str:
 
 
 def paragraphs(*texts: str) -> str:
-    return _plain("".join(f"<p>{escape(text)}</p>" for text in texts))
+    return plain("".join(f"<p>{escape(text)}</p>" for text in texts))
 
 
 def outcome(lesson: Lesson, measurement: Measurement) -> str:
     """A variant's verdict, why it is so, and its code against the original's."""
     name = measurement.variant
-    return _plain(
+    return plain(
         f"<p><b>{escape(lesson[name].title)}</b> (<code>{escape(name)}</code>)</p>"
-        f"{_verdict(lesson, measurement)}{_diff(lesson.diff(name))}"
+        f"{_verdict(lesson, measurement)}{diff(lesson.diff(name))}"
     )
 
 
@@ -56,7 +56,7 @@ def folded(label: str, body: str) -> str:
 
 
 def fault(what: str, traceback: str) -> str:
-    return _plain(
+    return plain(
         f'<div role="alert"><p><b>graphlab could not {escape(what)}.</b></p>'
         f"<pre>{escape(traceback)}</pre></div>"
     )
@@ -68,24 +68,27 @@ def _verdict(lesson: Lesson, measurement: Measurement) -> str:
         headline += f", for {measurement.scheme} updates"
     comparison = measurement.comparison
     summary = measurement.error or "" if comparison is None else comparison.summary
-    parts = [f"<p><b>{escape(headline)}</b>: {escape(summary)}</p>"]
     remarks = [f"It warned: {warning}" for warning in dict.fromkeys(measurement.warnings)]
     if not measurement.as_taught:
         remarks.append(f"That is a surprise: the lesson expects {measurement.expected} here.")
-    parts.append(paragraphs(lesson[measurement.variant].note, *remarks))
+    body = paragraphs(lesson[measurement.variant].note, *remarks)
     if comparison is not None and comparison.networks:
-        parts.append(folded("The numbers", comparison.details_html()))
+        body += folded("The numbers", comparison.details_html())
+    return verdict_box(measurement.verdict, colour, headline, summary, body)
+
+
+def verdict_box(verdict: str, colour: str, headline: str, summary: str, body: str = "") -> str:
     return (
-        f'<div class="graphlab-verdict" data-verdict="{measurement.verdict}" '
-        f'style="border-color:{colour}">{"".join(parts)}</div>'
+        f'<div class="graphlab-verdict" data-verdict="{verdict}" style="border-color:{colour}">'
+        f"<p><b>{escape(headline)}</b>: {escape(summary)}</p>{body}</div>"
     )
 
 
-def _diff(lines: list[tuple[str, str]]) -> str:
+def diff(lines: list[tuple[str, str]]) -> str:
     rows = (f"<{_DIFF_TAGS[m]}>{m} {escape(line)}</{_DIFF_TAGS[m]}>" for m, line in lines)
     return f'<pre class="graphlab-diff">{"".join(rows)}</pre>'
 
 
-def _plain(html: str) -> str:
+def plain(html: str) -> str:
     """Keeps a `$` in code or in an error from becoming maths."""
     return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'

@@ -19,6 +19,10 @@ class Progress:
         self.bar.value = fraction
         self.widget.layout.visibility = "visible"
 
+    def advance(self, text: str) -> None:
+        """For work of unknown length: each call fills a quarter of what is left of the bar."""
+        self.report(text, self.bar.value + (1 - self.bar.value) / 4)
+
     def hide(self) -> None:
         self.widget.layout.visibility = "hidden"
         self.text.value = ""

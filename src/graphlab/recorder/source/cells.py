@@ -33,6 +33,11 @@ def label(file: str) -> str | None:
     return f"In[{numbers[-1]}]" if numbers else None
 
 
+def number_in(label: str | None) -> int | None:
+    found = re.fullmatch(r"In ?\[(\d+)\]", label or "")
+    return int(found[1]) if found else None
+
+
 def as_typed(text: str) -> str:
     """IPython keeps a line magic as the call that it was turned into."""
     text = text.rstrip("\r\n").removeprefix(MAGIC_COMMENT)

@@ -1,0 +1,130 @@
+"""Running cells again on the user's own objects, and leaving those as they were."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from IPython.utils.capture import capture_output
+
+from graphlab.errors import GraphlabError
+from graphlab.gradients.edits.runs import Run, Settings
+from graphlab.gradients.edits.shares import graph_of
+from graphlab.notebook.fixing.history import Cell
+from graphlab.notebook.fixing.snapshot import Snapshot, names_in
+from graphlab.programs import Function
+from graphlab.programs.edited_sources import show_as
+from graphlab.recorder.intercept import patching
+from graphlab.recorder.torch_internals import autograd
+
+
+class CannotReplay(GraphlabError):
+    def __init__(self, cell: Cell, reason: str) -> None:
+        super().__init__(f"{cell.label} cannot be replayed faithfully. {reason}")
+
+
+class _OldGraph(BaseException):
+    """Passes every handler of the cell, and of the watcher around it."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Cells as a program. Every run starts from the state that the notebook is in now."""
+
+    namespace: dict[str, Any]
+    cells: list[Cell]
+    snapshot: Snapshot
+    sources: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, namespace: dict[str, Any], cells: list[Cell]) -> Replay:
+        try:
+            needed = {
+                name
+                for index, cell in enumerate(cells)
+                for name in cell.needs.difference(*(each.binds for each in cells[:index]))
+            }
+        except SyntaxError as error:
+            raise CannotReplay(cells[-1], f"It is not plain Python: {error.msg}.") from None
+        others = {name for cell in cells for name in names_in(cell.code)} - needed
+        snapshot = Snapshot(namespace, [*sorted(needed), *others])
+        if name := next((name for name in snapshot.iterators if name in needed), None):
+            raise CannotReplay(
+                cells[-1],
+                f"It uses {name}, which is or holds an iterator or an open file, and that cannot"
+                " be rewound. Create it in the same cell, and run the cell again.",
+            )
+        return cls(namespace, cells, snapshot)
+
+    def read(self, file: str) -> str:
+        for cell in self.cells:
+            if cell.file == file:
+                return cell.source
+        raise OSError(f"{file} is not one of the cells.")
+
+    def edited(self, sources: Mapping[str, str]) -> Replay:
+        return replace(self, sources={**self.sources, **sources})
+
+    def texts(self) -> list[str]:
+        return [self.sources.get(cell.file, cell.source) for cell in self.cells]
+
+    def run(self, settings: Settings) -> Run:
+        with ExitStack() as on_exit:
+            on_exit.callback(self.snapshot.restore)
+            for cell, text in zip(self.cells, self.texts(), strict=True):
+                on_exit.callback(show_as, cell.file, cell.source)
+                show_as(cell.file, text)
+            on_exit.enter_context(_unseen())
+            try:
+                return Function(self._execute).run(settings)
+            except _OldGraph as found:
+                reason = (
+                    f"Its backward runs into the graph behind {found}, which an earlier cell or"
+                    " the failed run made, and a replay would use that graph up. Create"
+                    f" {found} in the same cell, and run the cell again."
+                )
+        if self.sources:
+            return Run(error=reason)
+        raise CannotReplay(self.cells[-1], reason)
+
+    def _execute(self) -> None:
+        warnings.simplefilter("ignore")
+        with self._old_graphs_guarded():
+            for cell, text in zip(self.cells, self.texts(), strict=True):
+                exec(compile(text, cell.file, "exec", dont_inherit=True), self.namespace)
+
+    @contextmanager
+    def _old_graphs_guarded(self) -> Iterator[None]:
+        engine, old = getattr(torch.autograd, autograd.ENGINE_ENTRY), self.snapshot.graphs
+
+        def run_backward(outputs: Any, *args: Any, **options: Any) -> Any:
+            for node in graph_of(outputs) if old else ():
+                if node in old:
+                    raise _OldGraph(old[node])
+            return engine(outputs, *args, **options)
+
+        with ExitStack() as on_exit:
+            on_exit.callback(patching.replace(torch.autograd, autograd.ENGINE_ENTRY, run_backward))
+            yield
+
+
+@contextmanager
+def _unseen() -> Iterator[None]:
+    """Keep what a replay prints, displays or plots off the page."""
+    figures = _open_figures()
+    try:
+        with capture_output():
+            yield
+    finally:
+        for number in _open_figures() - figures:
+            sys.modules["matplotlib.pyplot"].close(number)
+
+
+def _open_figures() -> set[int]:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    return set(pyplot.get_fignums()) if pyplot else set()

@@ -1,0 +1,183 @@
+"""`%graphlab fix` in a shell of this process."""
+
+import random
+import sys
+import textwrap
+
+import pytest
+import torch
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from graphlab import GraphlabError
+
+SETUP = """
+import torch
+from torch import nn
+torch.manual_seed(1)
+actor = nn.Linear(3, 2)
+critic = nn.Sequential(nn.Linear(2, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Linear(4, 1))
+opt_a = torch.optim.Adam(actor.parameters(), lr=0.01)
+opt_c = torch.optim.Adam(critic.parameters(), lr=0.01)
+schedule = torch.optim.lr_scheduler.ExponentialLR(opt_c, 0.5)
+history = []
+"""
+FAILING = """
+%xmode Plain
+for step in range(3):
+    actions = actor(torch.randn(8, 3))
+    loss_c = critic(actions.detach()).square().mean()
+    loss_a = -critic(actions).tanh().mean()
+    history.append(loss_c.item())
+    print("<training>")
+    opt_c.zero_grad()
+    loss_c.backward()
+    opt_c.step()
+    schedule.step()
+    opt_a.zero_grad()
+    loss_a.backward()
+    opt_a.step()
+"""
+FIX = "%graphlab fix"
+
+
+class Notebook:
+    def __init__(self, shell, capsys):
+        self.shell, self.names, self._capsys = shell, shell.user_ns, capsys
+
+    def run(self, *cells):
+        """The error of the last cell, and what it printed."""
+        for cell in cells:
+            self._capsys.readouterr()
+            result = self.shell.run_cell(textwrap.dedent(cell).strip("\n"), store_history=True)
+        return result.error_in_exec, self._capsys.readouterr().out
+
+    def new_cell(self, number):
+        assert self.run(f"{FIX} --apply {number}")[0] is None
+        return self.shell.rl_next_input
+
+    def refusal(self, *cells):
+        error, _ = self.run(*cells)
+        assert isinstance(error, GraphlabError), error
+        return str(error)
+
+
+@pytest.fixture
+def notebook(capsys, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
+    monkeypatch.delattr(sys, "last_value", raising=False)
+    config = Config({"HistoryManager": {"enabled": False}})
+    shell = InteractiveShell.instance(config=config, ipython_dir=str(tmp_path))
+    notebook = Notebook(shell, capsys)
+    notebook.run("%load_ext graphlab", SETUP)
+    yield notebook
+    notebook.run("%unload_ext graphlab")
+    InteractiveShell.clear_instance()
+
+
+def state(names):
+    parts = [names[name].state_dict() for name in ("actor", "critic", "opt_a", "opt_c", "schedule")]
+    weights = [*names["actor"].parameters(), *names["critic"].parameters()]
+    with torch._tensor_str.printoptions(precision=10):
+        return (
+            repr([parts, [(each.grad, each._version) for each in weights], names["history"]]),
+            [id(names[name]) for name in ("critic", "opt_c", "loss_a", "actions")],
+            torch.get_rng_state().tolist(),
+            random.getstate(),
+        )
+
+
+def test_patches_are_found_and_the_notebook_is_as_it_was(notebook):
+    assert isinstance(notebook.run(FAILING)[0], RuntimeError)
+    before = state(notebook.names)
+    error, shown = notebook.run(FIX)
+    assert error is None and state(notebook.names) == before
+    assert "simultaneous" in shown and "alternating" in shown and "In[3]" in shown
+    assert "<training>\n<training>" not in shown
+
+    patched = notebook.new_cell(1)
+    assert patched.startswith("%xmode Plain\nfor step in range(3):")
+    assert notebook.run(f"%%graphlab trace\n{patched}")[0] is None
+    assert notebook.names["trace"].findings == [] and len(notebook.names["history"]) == 4
+    assert "no patch 9" in notebook.refusal(f"{FIX} --apply 9")
+
+
+def test_a_silent_fault_of_a_recorded_cell(notebook):
+    cell = """
+    %%graphlab --expect silent-overwrite
+    x = torch.ones(4, 3)
+    loss = actor(x).sum()
+    x.data.add_(1)
+    loss.backward()
+    """
+    assert notebook.run(cell)[0] is notebook.run(FIX)[0] is None
+    patched = notebook.new_cell(1)
+    assert patched.startswith("%%graphlab\n")
+    notebook.run("actor.zero_grad()", patched)
+    assert notebook.names["actor"].weight.grad.unique().tolist() == [4]
+
+
+def test_a_fault_in_an_earlier_cell_repeats_the_cells_that_rest_on_it(notebook):
+    definition = """
+    class Net(nn.Linear):
+        def forward(self, x):
+            h = super().forward(x).sigmoid()
+            h += 1
+            return h
+    """
+    failing = "net(torch.ones(2)).sum().backward()\nopt.step()"
+    build = "net = Net(2, 2)\nopt = torch.optim.SGD(net.parameters())"
+    notebook.run(definition, "unrelated = 1", build, "size = net.weight.shape", failing)
+    net, kind = notebook.names["net"], notebook.names["Net"]
+    assert notebook.run(FIX)[0] is None
+    assert (notebook.names["net"], notebook.names["Net"]) == (net, kind)
+    patched = notebook.new_cell(1)
+    assert "h += 1" not in patched and patched.endswith(f"{build}\n\n{failing}")
+    assert "unrelated" not in patched and notebook.run(patched)[0] is None
+
+
+def test_the_replays_stay_out_of_a_recording_across_cells(notebook):
+    notebook.run("%graphlab on trace", FAILING)
+    assert notebook.run(FIX)[0] is None
+    assert notebook.names["trace"].backward_count == 0
+    assert notebook.run(notebook.new_cell(1), "%graphlab off")[0] is None
+    assert notebook.names["trace"].backward_count == 6
+
+
+def test_the_extension_may_be_loaded_after_the_failure(notebook):
+    notebook.run("%unload_ext graphlab", FAILING, "%load_ext graphlab")
+    assert "simultaneous" in notebook.run(FIX)[1]
+
+
+def test_a_graph_from_an_earlier_cell_is_not_used_up(notebook):
+    failing = "h = kept.exp()\nh += 1\nh.sum().backward()"
+    reason = notebook.refusal("kept = actor(torch.ones(3)).tanh()", failing, FIX)
+    assert "In[4] cannot be replayed faithfully" in reason and "graph behind kept" in reason
+    assert notebook.run("kept.sum().backward()")[0] is None
+
+
+def test_an_iterator_is_not_used_up(notebook):
+    failing = FAILING.replace("torch.randn(8, 3)", "next(batches)")
+    making = "batches = (each for each in torch.ones(9, 8, 3))"
+    assert "uses batches" in notebook.refusal(making, failing, FIX)
+    assert len(list(notebook.names["batches"])) == 8
+    assert "simultaneous" in notebook.run(making + failing, FIX)[1]
+
+
+def test_a_fault_that_does_not_come_back(notebook):
+    once = "h = actor(torch.ones(3)).exp()\nif not history: history.append(1); h += 1"
+    assert "present state it runs" in notebook.refusal(f"{once}\nh.sum().backward()", FIX)
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"),
+    [
+        ([FIX], "No cell has failed"),
+        (["1 / 0", FIX], "In[3] raised ZeroDivisionError"),
+        (["x = actor.bias.exp(); x += 1; x.sum().backward(); await x", FIX], "not plain Python"),
+        ([f"{FIX} now"], "The form is"),
+        ([f"{FIX} --apply 1"], "has found none yet"),
+    ],
+)
+def test_what_cannot_be_fixed_is_said_in_a_sentence(notebook, cells, words):
+    assert words in notebook.refusal(*cells)
