@@ -47,8 +47,15 @@ def test_a_choice_shows_its_diff_verdict_plot_and_own_trace():
     assert "points the wrong way" in column.outcome.value
     assert "<ins>+ " in column.outcome.value and "<del>- " in column.outcome.value
     assert "generator 20, value 0.045" in panel.errors.value
-    assert findings(column) == []
-    assert "only the measurement" in column.explorer.children[0].value
+    assert [each["kind"] for each in findings(column)] == ["gradient-leak"]
+    assert "only the measurement" not in column.explorer.children[0].value
+
+
+def test_a_wrong_gradient_with_no_finding_or_warning_is_left_to_the_measurement():
+    panel = panel_of("ganimator")
+    panel.choice.value = "all_backwards"
+    assert findings(panel.columns[0]) == []
+    assert "only the measurement" in panel.columns[0].explorer.children[0].value
 
 
 def test_two_variants_stand_side_by_side_until_one_is_dismissed():
