@@ -13,7 +13,8 @@ def interrupt_at(number, call):
     def profile(frame, event, _):
         # Python drops what is raised while it closes a generator.
         is_function = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-        if is_function and next(started) == number:
+        # The same goes for the callback that drops an import's lock.
+        if is_function and frame.f_code.co_name != "cb" and next(started) == number:
             raise KeyboardInterrupt
 
     gc.disable()  # Python also drops what is raised in a weak reference's callback

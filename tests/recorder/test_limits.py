@@ -5,6 +5,7 @@ import traceback
 import warnings
 import weakref
 
+import numpy as np
 import pytest
 import torch
 
@@ -105,6 +106,8 @@ def findings_of(path):
 @pytest.mark.parametrize("name", UNSEEN)
 def test_what_is_not_seen(write_program, name):
     program, kind = UNSEEN[name]
+    if name == "dlpack" and not np.from_dlpack(torch.ones(1)).flags.writeable:
+        pytest.skip("this NumPy cannot write through DLPack")
     findings, variables = findings_of(write_program(f"{START}{program}\n        loss.backward()"))
     assert findings == ([(kind, None)] if kind else [])
     if kind is NOTHING:  # and yet the gradient is wrong

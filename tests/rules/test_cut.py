@@ -357,6 +357,16 @@ def test_a_frozen_network_is_named_when_its_line_is_unknown(run):
     assert "No parameter of net requires grad" in finding.message
 
 
+@pytest.mark.parametrize("write", ["copy_(x)", "zero_()"])
+def test_a_cut_is_forgotten_once_its_result_is_overwritten(run, write):
+    program = f"""
+        out = net(x).detach()
+        out.{write}
+        out.sum().backward()  # failed
+    """
+    run(SETUP + program).finding("no-grad-path")
+
+
 def test_of_two_constants_neither_is_blamed(run):
     program = """
         w = torch.ones(3)

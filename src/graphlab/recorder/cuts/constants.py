@@ -34,17 +34,18 @@ def is_literal(call: Call, value: object) -> bool:
 def pass_on(
     table: WeakTable[tuple[Cut, ...]], call: Call, inputs: list[Tensor], outputs: list[Tensor]
 ) -> None:
-    """Integers do not count against it: a sum of zeros may be divided by a count."""
+    """Integers beside them do not count: a sum of zeros may be divided by a count."""
     if not any(id(each) in table.entries for each in inputs):
         return
-    found = [table.get(each) for each in inputs if each.is_floating_point() or table.get(each)]
+    floating = [each for each in inputs if each.is_floating_point()]
+    found = [None if each.requires_grad else table.get(each) for each in floating or inputs]
     # After `total += number`, the number matters and the constant does not.
     takes_number = call.action in _TAKE_NUMBERS_IN and any(
         isinstance(value, float) and not is_literal(call, value) for value in call.values
     )
     lines = {id(cut.place): cut for cuts in found for cut in cuts or ()}
     for output in outputs:
-        if found and all(found) and not takes_number:
+        if all(found) and not takes_number:
             table.put(output, tuple(lines.values())[-_LINES_REMEMBERED:])
         else:
             table.discard(output)

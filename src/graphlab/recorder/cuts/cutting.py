@@ -26,6 +26,7 @@ _DETACHES = {"detach", "data", "data =", "detach_copy"}
 _COPIES = {"tensor", "new_tensor", "as_tensor", "asarray"}
 _REWRAPS = {"Variable", "nn.Parameter"}
 _GRADIENTS_OFF = ("no_grad", "inference")
+_OVERWRITES = {"copy_", "zero_", "fill_", "normal_", "uniform_"}
 _NEW_FROM_SHAPE = {"new", "new_zeros", "new_ones", "new_full", "new_empty"}
 _FIRST_ONLY = {"type_as", "expand_as", "view_as", "reshape_as", "to", "__deepcopy__"}
 
@@ -49,6 +50,8 @@ class Cutting:
         inputs = tensors_in(call.values)
         if call.targets:
             outputs = [base_of(tensor) for tensor, _ in call.targets]
+            if action in _OVERWRITES and inputs[0] is outputs[0] and not inputs[0].requires_grad:
+                self.cuts.by_tensor.discard(inputs[0])  # nothing is left of what it came from
             computed = [each for each in inputs if each.requires_grad and not base_of(each).is_leaf]
             if computed and outputs[0].requires_grad and outputs[0].is_leaf:
                 # Copying into a parameter takes the values and leaves their history behind.
