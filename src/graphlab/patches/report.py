@@ -21,14 +21,25 @@ def as_text(outcome: Outcome, label: Callable[[str], str] | None = None) -> str:
         where = f" at {run.error_place}" if run.error_place else ""
         return f"The program fails{where}, but not in autograd:\n{textwrap.indent(run.error, '  ')}"
     at = fault.culprit or fault.failed or fault.saved
-    parts = [_wrapped(f"{fault.kind}{f' at {at}' if at else ''}: {fault.headline}")]
+    parts = [f"{fault.kind} at {at or 'an unknown line'}\n{_wrapped(fault.headline)}"]
     parts += [
         _patch(number, patch, label or short_path)
         for number, patch in enumerate(outcome.patches, 1)
     ]
     if not outcome.patches:
         parts.append(why_none(outcome))
+    elif disputed := _disputed(outcome.patches):
+        choice = "Only you know which of them the program was meant to take."
+        parts.append(_wrapped(f"These patches give {disputed} different gradients. {choice}"))
     return "\n\n".join(parts)
+
+
+def _disputed(patches: list[Patch]) -> str:
+    """The networks that the patches treat differently."""
+    names = dict.fromkeys(name for patch in patches for name in patch.diff.changes)
+    return " and ".join(
+        name for name in names if len({patch.diff.changes.get(name) for patch in patches}) > 1
+    )
 
 
 def why_none(outcome: Outcome) -> str:
@@ -47,7 +58,7 @@ def _patch(number: int, patch: Patch, label: Callable[[str], str]) -> str:
     ]
     if figures:
         steps = f"{patch.diff.steps} step{'s' * (patch.diff.steps != 1)}"
-        lines.append(f"   Runs. Over {steps}, set beside the gradients of the program as written:")
+        lines.append(f"   It runs. Compared over {steps} with the program as written:")
         lines += [_wrapped(each, "     ") for each in figures]
     else:
         lines.append(_wrapped(patch.diff.summary, "   "))

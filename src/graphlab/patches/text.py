@@ -7,7 +7,16 @@ import io
 
 
 def unified_diff(name: str, old: str, new: str) -> str:
-    lines = difflib.unified_diff(_lines(old), _lines(new), name, name, n=2, lineterm="")
+    before, after = _lines(old), _lines(new)
+    lines = [f"--- {name}", f"+++ {name}"]
+    # A step that moves past two lines should show as moved, rather than those two.
+    matcher = difflib.SequenceMatcher(lambda line: ".step(" in line, before, after, autojunk=False)
+    for hunk in matcher.get_grouped_opcodes(2):
+        (_, old_first, _, first, _), (_, _, old_last, _, last) = hunk[0], hunk[-1]
+        lines.append(f"@@ -{old_first + 1},{old_last - old_first} +{first + 1},{last - first} @@")
+        for tag, old_start, old_end, start, end in hunk:
+            lines += [" -"[tag != "equal"] + line for line in before[old_start:old_end]]
+            lines += [f"+{line}" for line in after[start:end] if tag != "equal"]
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -9,6 +9,7 @@ import libcst as cst
 
 from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, changed, constant, without_gap
+from graphlab.patches.edits.backward import stepped_by
 from graphlab.patches.edits.history import detaching, is_initial_value
 from graphlab.patches.edits.writes import wrapped_in_no_grad
 from graphlab.patches.source import Source, Sources, Unfit
@@ -119,12 +120,12 @@ def _part(statement: Statement, names: set[str]) -> Statement:
 def _with_its_zero_grad(source: Source, goal: Statement) -> Statement:
     """A forward reads better above the `zero_grad` that precedes a backward than below it."""
     siblings = source.siblings(goal)
-    above = siblings[: siblings.index(goal)][-2:]
-    follows_step = any(syntax.calls(each, "step") for each in above[:1]) and not (
-        above[-1].leading_lines
-    )
-    is_clearing = above and sole(above[-1]) and syntax.calls(above[-1], "zero_grad")
-    return above[-1] if is_clearing and not follows_step else goal
+    *earlier, above = [goal, *siblings[: siblings.index(goal)]]
+    cleared = [syntax.receiver(call) for call in syntax.calls(above, "zero_grad") if sole(above)]
+    ends_step = bool(earlier) and stepped_by(earlier[-1]) in [
+        code(each) for each in cleared if each
+    ]
+    return above if cleared and not ends_step else goal
 
 
 def without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
