@@ -36,7 +36,7 @@ lint: .venv/.has-tools $(JS)/node_modules/.has-tools
 	$(PY) $(JS)/payload_types.py > $(JS)/payload.d.ts
 	npm --prefix $(JS) run --silent lint
 
-docs: .venv/.has-course
+docs: .venv/.has-tools
 	$(PY) tests/doc_examples.py
 
 site: .venv/.has-course

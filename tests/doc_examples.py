@@ -5,18 +5,23 @@ A `text output` block holds what graphlab says of the script before it. A `pytho
 a whole script with no fault.
 """
 
+import io
 import re
 import tempfile
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
 import torch
 
 import graphlab
+from graphlab.cli import main
 from graphlab.rules import all_rules
 
 DOCS = Path(__file__).parents[1] / "docs"
+README = DOCS.parent / "README.md"
+_TRANSCRIPT = re.compile(r"```console\n\$ graphlab (?P<command>[^\n]*)\n.*?```", re.DOTALL)
 _PART = re.compile(
     r"^## `?(?P<heading>[^\n`]+)|^```\w+ (?P<role>broken|mended|output)\n(?P<body>.*?)^```",
     re.MULTILINE | re.DOTALL,
@@ -84,6 +89,23 @@ def rewrite(page):
         print(f"Rewrote {page.name}")
 
 
+def readme_with_fresh_transcripts():
+    """The README, with what its `console` commands print for its script and a careless fix."""
+    script, step = examples_of(README)[0].source, "    opt_c.step()\n"
+
+    def transcript(block):
+        with redirect_stdout(io.StringIO()) as printed:
+            main(block["command"].split())
+        return f"```console\n$ graphlab {block['command']}\n{printed.getvalue().lstrip()}```"
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        Path("train.py").write_text(script, encoding="utf-8")
+        Path("steps_last.py").write_text(script.replace(step, "") + step, encoding="utf-8")
+        return _TRANSCRIPT.sub(transcript, README.read_text("utf-8"))
+
+
 if __name__ == "__main__":
+    README.write_text(readme_with_fresh_transcripts(), encoding="utf-8")
     for page in sorted(DOCS.glob("*.md")):
         rewrite(page)

@@ -6,7 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from doc_examples import DOCS, INDEX, RULES_OF_PAGE, examples_of, index_rows
+from doc_examples import (
+    DOCS,
+    INDEX,
+    RULES_OF_PAGE,
+    examples_of,
+    index_rows,
+    readme_with_fresh_transcripts,
+)
 
 from graphlab.rules import all_rules
 
@@ -60,6 +67,11 @@ def test_every_kind_is_in_its_index_and_has_its_examples(name):
     kinds = {rule.kind for rule in rules}
     assert kinds <= {each.heading for each in examples if each.is_broken and each.output}
     assert kinds <= {each.heading for each in examples if not each.is_broken}
+
+
+@pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="figures of one release")
+def test_the_commands_in_the_readme_print_what_it_shows():
+    assert readme_with_fresh_transcripts() == (ROOT / "README.md").read_text("utf-8"), STALE
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

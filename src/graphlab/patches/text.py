@@ -4,20 +4,41 @@ from __future__ import annotations
 
 import difflib
 import io
+from collections.abc import Iterator
+from itertools import product
 
 
 def unified_diff(name: str, old: str, new: str) -> str:
     before, after = _lines(old), _lines(new)
     lines = [f"--- {name}", f"+++ {name}"]
-    # A step that moves past two lines should show as moved, rather than those two.
-    matcher = difflib.SequenceMatcher(lambda line: ".step(" in line, before, after, autojunk=False)
+    matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
     for hunk in matcher.get_grouped_opcodes(2):
         (_, old_first, _, first, _), (_, _, old_last, _, last) = hunk[0], hunk[-1]
         lines.append(f"@@ -{old_first + 1},{old_last - old_first} +{first + 1},{last - first} @@")
-        for tag, old_start, old_end, start, end in hunk:
-            lines += [" -"[tag != "equal"] + line for line in before[old_start:old_end]]
-            lines += [f"+{line}" for line in after[start:end] if tag != "equal"]
+        lines += _aligned(before[old_first:old_last], after[first:last])
     return "".join(f"{line}\n" for line in lines)
+
+
+def _aligned(old: list[str], new: list[str]) -> Iterator[str]:
+    """A hunk with the fewest changes, in which a step that has moved shows as the line that moved.
+
+    difflib keeps the longest run of lines, and so may show all the others as moving around it.
+    """
+    kept = [[0] * (len(new) + 1) for _ in range(len(old) + 1)]
+    for i, j in product(reversed(range(len(old))), reversed(range(len(new)))):
+        weight = 0 if old[i] != new[j] else 2 if ".step(" in old[i] else 3
+        kept[i][j] = max(kept[i + 1][j], kept[i][j + 1], kept[i + 1][j + 1] + weight)
+    i = j = 0
+    while i < len(old) or j < len(new):
+        if i < len(old) and kept[i + 1][j] == kept[i][j] and old[i : i + 1] != new[j : j + 1]:
+            yield f"-{old[i]}"
+            i += 1
+        elif old[i : i + 1] == new[j : j + 1]:
+            yield f" {old[i]}"
+            i, j = i + 1, j + 1
+        else:
+            yield f"+{new[j]}"
+            j += 1
 
 
 def old_line(old: str, new: str, line: int) -> int:
