@@ -184,3 +184,20 @@ def test_memory_stays_flat_when_every_round_has_new_leaves(monkeypatch):
 
     with graphlab.record():
         assert max(records_after(700), records_after(900)) < 1000
+
+
+def test_a_recording_inside_another_counts_only_its_own_steps():
+    net = nn.Linear(2, 1)
+    opt = torch.optim.SGD(net.parameters())
+    with Recording():
+        for _ in range(20):
+            net(torch.ones(2)).backward()
+            opt.step()
+            opt.zero_grad()
+        with Recording() as inner:
+            for step in range(5):
+                (net(torch.ones(2)) / 100 + 2.5 - step).sqrt().backward()
+                opt.step()
+    headlines = sorted(warning.headline for warning in inner.warnings)
+    assert headlines[0].startswith("In 4 of 5 steps")
+    assert headlines[1].startswith("In step 4,")

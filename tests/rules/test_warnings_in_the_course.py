@@ -49,7 +49,7 @@ def test_a_wrong_fix_is_caught(name, variant):
 
 @pytest.mark.parametrize("lesson", EAGER, ids=lambda lesson: lesson.name)
 def test_a_right_fix_is_silent(lesson):
-    right = [variant for variant in lesson.variants.values() if variant.expected == "correct"]
+    right = [variant for variant in lesson.variants.values() if variant.expected() == "correct"]
     assert right
     for variant in right:
         assert kinds_in_one_step_and_in_many(lesson, variant) == ([], []), variant.name
@@ -77,7 +77,7 @@ def test_a_solution_is_silent(name):
 @pytest.mark.parametrize("name", ["rae", "adjoint"])
 def test_a_right_fix_of_compiled_code_is_silent(name):
     lesson = lessons.get(name)
-    for variant in (each for each in lesson.variants.values() if each.expected == "correct"):
+    for variant in (each for each in lesson.variants.values() if each.expected() == "correct"):
         recording = Recording()
         lesson.measure(variant.name, within=recording)
         assert kinds(recording.trace) == [], variant.name

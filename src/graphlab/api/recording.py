@@ -20,7 +20,6 @@ from graphlab.recorder.torch_internals import lookup
 from graphlab.rules import Rules
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.findings import Finding
-from graphlab.trace.light_events import LightEvent
 from graphlab.trace.messages import kind_of
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.values import ValueLog
@@ -40,6 +39,7 @@ class Recording:
         self.timeline.torch_version = str(torch.__version__)
         self.timeline.sources = sites.sources
         self._rules = Rules(self.timeline, ignore, _announce if announces else None)
+        self.take_light = self._rules.hear
         self._subscription: Subscription | None = None
         self._last_raised: tuple[object, Finding] | None = None
 
@@ -56,9 +56,6 @@ class Recording:
             finding = self._rules.explain(event, event.failure)
             if finding is not None and error is not None:
                 self._last_raised = error.args, finding
-        self._rules.hear(event)
-
-    def take_light(self, event: LightEvent) -> None:
         self._rules.hear(event)
 
     def skip(self, events: int) -> None:

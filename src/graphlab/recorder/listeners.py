@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Protocol
 
 from graphlab.recorder.values.reader import ValueReader
@@ -12,7 +13,8 @@ from graphlab.trace.light_events import LightEvent
 class Listener(Protocol):
     def take(self, event: Event, error: BaseException | None) -> None: ...
 
-    def take_light(self, event: LightEvent) -> None: ...
+    @property
+    def take_light(self) -> Callable[[LightEvent], None]: ...
 
     def skip(self, events: int) -> None:
         """One healthy round, ending in a backward, went by without being recorded."""

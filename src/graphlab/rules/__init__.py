@@ -8,6 +8,7 @@ from collections.abc import Callable, Container
 from functools import cache
 from typing import Any
 
+from graphlab.rules.shared.counts import Counts
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.silencing import is_silenced_at_its_line
 from graphlab.rules.shared.who_trains_whom import WhoTrainsWhom
@@ -62,15 +63,15 @@ class Rules:
         """`silenced` are kinds of warning. `announce` hears of each urgent one as it happens."""
         self._timeline, self._silenced, self._announce = timeline, silenced, announce
         self._rules = {kind: rule() for kind, rule in all_rules().items()}
-        self._flows = WhoTrainsWhom()
+        self._counts, self._flows = Counts(), WhoTrainsWhom()
         self._summed_up: list[Finding] = []  # the warnings that the latest `sum_up` added
         for rule in self._rules.values():
             rule.report = self._warn if rule.is_warning else timeline.report
-            rule.timeline = timeline
+            rule.timeline, rule.counts = timeline, self._counts
         self._listening: dict[type, list[Callable[[Any], None]]] = {
             event: [
                 getattr(listener, method)
-                for listener in (self._flows, *self._rules.values())
+                for listener in (self._counts, self._flows, *self._rules.values())
                 if getattr(type(listener), method, None) not in (None, getattr(Rule, method))
             ]
             for event, method in _METHODS.items()
@@ -94,7 +95,7 @@ class Rules:
         lasting = len(timeline.warnings)
         self.hear(RunEnded())
         self._summed_up = timeline.warnings[lasting:]
-        timeline.flows, timeline.step_count = self._flows.flows(), self._flows.steps
+        timeline.flows, timeline.step_count = self._flows.flows(), self._counts.steps
         timeline.ruled_out = [
             rule.rules_out
             for kind, rule in self._rules.items()

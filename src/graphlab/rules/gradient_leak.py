@@ -67,9 +67,9 @@ class GradientLeak(Rule):
         # A step that was never cleared holds every loss, and that is its fault.
         if event.optimizer is not None and not event.again:
             key = event.optimizer, frozenset([share.backward.paths for share in event.shares])
-            if key not in self._mixes:
-                remember(self._mixes, key, _Mix(event))
-            self._mixes[key].count += 1
+            if (mix := self._mixes.get(key)) is None:
+                remember(self._mixes, key, mix := _Mix(event))
+            mix.count += 1
 
     def on_end(self, event: RunEnded) -> None:
         takers: dict[Paths | None, dict[Optimizer, Parameters]] = {}
@@ -89,6 +89,7 @@ class GradientLeak(Rule):
     def _warning(self, leak: _Leak, step: StepTaken, other: Optimizer, count: int) -> Finding:
         assert step.optimizer is not None
         backward, name = leak.backward, optimizer_name(step.optimizer)
+        steps = counted(self.counts.steps_of.get(step.optimizer, count), "step")
         into, meant_for = network_name(leak.into), network_name(leak.meant_for)
         others = [each.backward for each in step.shares if each.backward.loss is not backward.loss]
         story = [beat("computed", each, f"a gradient for {into}") for each in others[:1]]
@@ -110,7 +111,7 @@ class GradientLeak(Rule):
         return warning(
             self.kind,
             backward.place,
-            f"In {count:,} of {counted(step.optimizer.steps, 'step')}, {name} trained {into} on"
+            f"In {count:,} of {steps}, {name} trained {into} on"
             f" {subject}, which {optimizer_name(other)} applies to {meant_for}.",
             [leak.reason.format(into=into, meant_for=meant_for)],
             story,

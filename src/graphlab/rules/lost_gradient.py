@@ -44,7 +44,6 @@ class LostGradient(Rule):
     def __init__(self) -> None:
         self._losses: dict[tuple[Loss, int], _Losses] = {}
         self._applied: dict[Loss, None] = {}
-        self._steps = 0
 
     def on_zero_grad(self, event: GradientsCleared) -> None:
         for share in event.shares:
@@ -65,7 +64,6 @@ class LostGradient(Rule):
             losses = self._losses_of(cleared.shares[-1], cleared)
             losses.empty_step = losses.empty_step or event
             losses.empty_steps += 1
-        self._steps += 1
 
     def on_end(self, event: RunEnded) -> None:
         faults = [losses for losses in self._losses.values() if self._is_fault(losses)]
@@ -79,8 +77,8 @@ class LostGradient(Rule):
     def _losses_of(self, share: Share, cleared: GradientsCleared) -> _Losses:
         key = share.backward.loss, id(cleared.place)
         if key not in self._losses:
-            remember(self._losses, key, _Losses(share, cleared, self._steps))
-        self._losses[key].last_at = self._steps
+            remember(self._losses, key, _Losses(share, cleared, self.counts.steps))
+        self._losses[key].last_at = self.counts.steps
         return self._losses[key]
 
     def _is_fault(self, losses: _Losses) -> bool:
@@ -91,9 +89,9 @@ class LostGradient(Rule):
             return not (backward.was_applied and is_trained)
         if backward.was_read or not is_trained or _trains_nothing_here(losses.share):
             return False
-        if losses.measured == losses.calls < backward.loss.calls / 2:
+        if losses.measured == losses.calls < self.counts.calls_of.get(backward.loss, 0) / 2:
             return False  # a program may skip a step whose gradient is too large
-        if self._steps == 1:
+        if self.counts.steps == 1:
             return losses.first_at == 0
         if backward.loss in self._applied:
             return losses.last_at > 0  # not just a warm-up
@@ -104,6 +102,7 @@ class LostGradient(Rule):
     def _warning(self, losses: _Losses) -> Finding:
         (backward, parameters, _), step = losses.share, losses.empty_step
         count = losses.empty_steps or losses.calls
+        calls = counted(self.counts.calls_of.get(backward.loss, count), "backward call")
         clearing = quoted(losses.cleared.place, "the line that clears it")
         story = [
             beat("computed", backward, f"left a gradient in {network_name(parameters)}"),
@@ -124,7 +123,7 @@ class LostGradient(Rule):
             self.kind,
             losses.cleared.place,
             f"The gradient of {loss_name(backward.loss)} was cleared before any step used it, in"
-            f" {count:,} of {counted(backward.loss.calls, 'backward call')}.",
+            f" {count:,} of {calls}.",
             [note],
             story,
             [advice],

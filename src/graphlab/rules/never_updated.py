@@ -55,18 +55,16 @@ class NeverUpdated(Rule):
 
     def __init__(self) -> None:
         self._unapplied: dict[Parameter, _Gradients] = {}
-        self._last_steps: dict[Optimizer | None, StepTaken] = {}
-        self._steps = 0
         self._has_overflowed = False
 
     def on_backward(self, event: BackwardRan) -> None:
         for parameter in event.fed:
             if not parameter.was_updated:
                 if parameter not in self._unapplied:
-                    remember(self._unapplied, parameter, _Gradients(event, self._steps))
+                    remember(self._unapplied, parameter, _Gradients(event, self.counts.steps))
                 gradients = self._unapplied[parameter]
                 gradients.calls += 1
-                gradients.last_at = self._steps
+                gradients.last_at = self.counts.steps
 
     def on_zero_grad(self, event: GradientsCleared) -> None:
         for share in event.shares if self._unapplied else ():
@@ -75,17 +73,13 @@ class NeverUpdated(Rule):
             ):
                 self._unapplied[parameter].clearings += 1
 
-    def on_step(self, event: StepTaken) -> None:
-        self._steps += 1
-        remember(self._last_steps, event.optimizer, event)
-
     def on_finiteness(self, event: FinitenessChanged) -> None:
         self._has_overflowed = True  # a step may be skipped for that, time after time
 
     def on_end(self, event: RunEnded) -> None:
         unstepped: dict[Optimizer, list[Parameter]] = {}
         strays: dict[object, list[Parameter]] = {}
-        trained = {each for step in self._last_steps.values() for each in step.applied}
+        trained = {each for step in self._last_steps() for each in step.applied}
         for parameter, gradients in self._unapplied.items():
             paths = gradients.first.paths
             if parameter.was_updated or (paths and _is_at_rest(parameter, paths, trained)):
@@ -100,9 +94,12 @@ class NeverUpdated(Rule):
                 self.report(self._not_stepped(optimizer, parameters))
         # What only optimizes an input, as style transfer does, leaves its networks alone.
         is_training = any(each.node.module or each.made for each in trained) or not trained
-        for parameters in strays.values() if self._steps and is_training else ():
+        for parameters in strays.values() if self.counts.steps and is_training else ():
             if finding := self._left_out(parameters):
                 self.report(finding)
+
+    def _last_steps(self) -> list[StepTaken]:
+        return [each.last_step for each in self.counts.steps_of if each and each.last_step]
 
     def _is_never_stepped(self, parameters: list[Parameter]) -> bool:
         gradients = self._unapplied[parameters[0]]
@@ -131,7 +128,7 @@ class NeverUpdated(Rule):
         )
 
     def _left_out(self, parameters: list[Parameter]) -> Finding | None:
-        steps = list(self._last_steps.values())
+        steps = self._last_steps()
         idle = [each for step in steps for each in step.idle]
         replaced = were_replaced(idle, parameters)
         lasting = [each for each in parameters if self._unapplied[each].is_lasting()]

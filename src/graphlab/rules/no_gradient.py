@@ -66,7 +66,8 @@ class NoGradient(Rule):
     def on_backward(self, event: BackwardRan) -> None:
         if event.paths not in self._backwards:
             remember(self._backwards, event.paths, event)
-        remember(self._latest, event.paths, event.time)
+            remember(self._latest, event.paths, 0)
+        self._latest[event.paths] = event.time
 
     def on_step(self, event: StepTaken) -> None:
         if event.optimizer is None:

@@ -9,7 +9,6 @@ from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import counted, loss_name, made_at, parts_name, warning
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Birth, Extremes, FinitenessChanged, Loss, Parameter
-from graphlab.trace.places import Moment
 
 # GradScaler halves its scale at each overflow, so after this many the scale is not to blame.
 _OVERFLOWS_IN_A_ROW = 40
@@ -86,13 +85,14 @@ class NonFinite(Rule):
 
     def _warning(self, event: FinitenessChanged) -> Finding:
         birth, name = event.birth, loss_name(event.loss)
+        step = event.step - (self.counts.earlier_steps or 0) if self.counts.steps else 1
         spoiled = [each for each in event.spoiled if each.is_weight] or event.spoiled
         reached = f"the gradients of {parts_name(spoiled)}" if spoiled else ""
         if event.value is None:
-            headline = f"In step {event.step:,}, {reached} stopped being finite."
+            headline = f"In step {step:,}, {reached} stopped being finite."
             arrival = f"{name} itself was finite"
         else:
-            headline = f"In step {event.step:,}, {name} was {_word(event.value)}."
+            headline = f"In step {step:,}, {name} was {_word(event.value)}."
             arrival = f"passed it on to {reached}" if reached else "its gradients were still finite"
         story = [beat("reached", event, arrival)]
         note, advice = "Where it was born was not observed.", _SMALLER_STEPS
@@ -147,7 +147,7 @@ def _origin(birth: Birth, event: FinitenessChanged) -> tuple[Beat, str, str]:
 def _in_a_weight(parameter: Parameter, birth: Birth, value: str) -> tuple[Beat, str, str]:
     name = parameter.node.name or "A weight"
     note = f"{name} held {value} before the forward began."
-    steps: list[Moment] = [each.last_step for each in parameter.optimizers if each.last_step]
+    steps = [each.last_step for each in parameter.optimizers if each.last_step]
     if steps and parameter.was_updated:
         return (
             beat("stepped", max(steps, key=lambda step: step.time), f"last changed {name}"),

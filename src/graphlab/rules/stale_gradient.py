@@ -32,11 +32,9 @@ class StaleGradient(Rule):
     def __init__(self) -> None:
         self._first: dict[Optimizer | None, tuple[StepTaken, int]] = {}
         self._counts: Counter[Optimizer | None] = Counter()
-        self._steps_by_hand = 0
 
     def on_step(self, event: StepTaken) -> None:
         optimizer = event.optimizer
-        self._steps_by_hand += optimizer is None
         if event.again:
             if optimizer not in self._first:
                 remember(self._first, optimizer, (event, self._steps(optimizer)))
@@ -47,7 +45,7 @@ class StaleGradient(Rule):
             self.report(self._warning(first, number))
 
     def _steps(self, optimizer: Optimizer | None) -> int:
-        return optimizer.steps if optimizer else self._steps_by_hand
+        return self.counts.steps_of.get(optimizer, 0)
 
     def _warning(self, step: StepTaken, number: int) -> Finding:
         optimizer, count = step.optimizer, self._counts[step.optimizer]

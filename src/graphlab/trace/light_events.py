@@ -38,8 +38,8 @@ class Optimizer:
     built: Place | None = None
     parameters: Parameters = frozenset()
     is_in_use: bool = True  # it was built, stepped or zeroed while the recording ran
-    steps: int = 0
-    last_step: Moment | None = None
+    steps: int = 0  # in any recording; a rule has its own recording's in `counts`
+    last_step: StepTaken | None = None
 
 
 class Term(NamedTuple):
@@ -71,7 +71,6 @@ class Loss:
     """What one line, reached by the same calls, runs backward time after time."""
 
     place: Place | None
-    calls: int = 0
     checked_at: int = 0  # when its gradients were last checked for NaN and infinity
 
 

@@ -127,7 +127,7 @@ class Backwards:
         if event.action == "grad":
             this.training = training.before_grad(event, this.outputs, this.inputs)
         else:
-            this.training = training.before_backward(event, this.outputs, this.feeds.reached())
+            this.training = training.before_backward(event, this.outputs, this.feeds.reached)
             if event.nested:
                 this.training = self.running[-1].training
         frames.backward_calls.append((this.frame, this.event.nested))

@@ -18,7 +18,8 @@ class Feeds:
     """Notes the leaves' gradients before a backward, to tell afterwards which it changed."""
 
     def __init__(self) -> None:
-        self.fed: list[tuple[Leaf, Tensor]] = []  # with their gradients
+        self.reached: list[Leaf] = []
+        self.fed: dict[Leaf, Tensor] = {}  # with their gradients
         self._before: list[tuple[Leaf, Tensor, int, int]] = []
 
     def begin(self, leaves: Leaves, reached: Iterable[Leaf]) -> None:
@@ -27,10 +28,8 @@ class Feeds:
             if tensor is not None:
                 grad = tensor.grad
                 leaves.settle(leaf, grad)
+                self.reached.append(leaf)
                 self._before.append((leaf, tensor, id(grad), -1 if grad is None else grad._version))
-
-    def reached(self) -> list[Leaf]:
-        return [each[0] for each in self._before]
 
     def gradients(self) -> list[Tensor]:
         return [tensor.grad for _, tensor, _, _ in self._before if tensor.grad is not None]
@@ -44,7 +43,7 @@ class Feeds:
                 continue
             leaf.feed(source)
             fed.append(leaf.node)
-            self.fed.append((leaf, grad))
+            self.fed[leaf] = grad
             if id(grad) == identity and (memory := memory_of(grad)):
                 # It was added to in place, and another graph may have saved it.
                 versions = version, grad._version

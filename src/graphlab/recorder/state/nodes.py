@@ -48,10 +48,11 @@ class Origin:
 class Round:
     """The tags of one round's nodes all hold one of these, so it lives while any of them does."""
 
-    __slots__ = ("__weakref__", "began")
+    __slots__ = ("__weakref__", "began", "first_of_its_step")
 
     def __init__(self, began: int) -> None:
         self.began = began
+        self.first_of_its_step: Round | None = None  # if several calls accumulate for one step
 
 
 class Tag:

@@ -33,7 +33,7 @@ in_transform = private("torch._C._are_functorch_transforms_active")
 _storage_users = private("torch._C._storage_Use_Count")
 _top_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
 is_batched = private("torch._C._functorch.is_legacy_batchedtensor")  # by `is_grads_batched=True`
-_dispatch_modes = private("torch._C._len_torch_dispatch_stack")
+dispatch_mode_count = private("torch._C._len_torch_dispatch_stack")
 
 # Custom functions. From torch 2.16 `Function.apply` is the C method itself.
 C_APPLY: Any = getattr(private("torch._C._FunctionBase"), "__dict__", {}).get("apply")
@@ -90,11 +90,6 @@ def engine_call(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 def dispatches_in_python(tensor: torch.Tensor) -> bool:
     return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-
-
-def is_being_traced() -> bool:
-    """By TorchScript, or by a dispatch mode such as a FLOP counter."""
-    return bool(torch.jit.is_tracing() or _dispatch_modes())
 
 
 def saved_hooks_active() -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import ClassVar
 
+from graphlab.rules.shared.counts import Counts
 from graphlab.trace.events import Backward, Failure, Op, Step
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import (
@@ -37,6 +38,7 @@ class Rule:
     is_urgent: ClassVar[bool] = False  # its reports are printed at once
 
     report: Callable[[Finding], Finding]  # returns the report that stands for it
+    counts: Counts  # they include the light event that is being heard
     timeline: Timeline  # what has happened so far; rounds that were only noted are not in it
 
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:

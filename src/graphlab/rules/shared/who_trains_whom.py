@@ -42,7 +42,6 @@ class _Tally:
 
 class WhoTrainsWhom:
     def __init__(self) -> None:
-        self.steps = 0
         self._tallies: dict[Loss, _Tally] = {}
 
     def on_backward(self, event: BackwardRan) -> None:
@@ -56,7 +55,6 @@ class WhoTrainsWhom:
             tally.spread()
 
     def on_step(self, event: StepTaken) -> None:
-        self.steps += 1
         for backward, parameters, calls in event.shares:
             if tally := self._tallies.get(backward.loss):
                 tally.by_set[event.optimizer, parameters] += calls

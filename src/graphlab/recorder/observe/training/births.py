@@ -31,10 +31,9 @@ from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.compiler import never_compile
 
-_POWERS = {"pow", "__pow__", "__ipow__", "float_power"}
 # Finite results whose slope may not be, as that of `sqrt` at 0.
 _STEEP = {
-    *_POWERS,
+    *("pow", "__pow__", "__ipow__", "float_power"),
     *("sqrt", "acos", "asin", "acosh", "arccos", "arcsin", "arccosh", "atan2", "arctan2", "angle"),
     *("hypot", "std", "std_mean", "cdist", "pdist", "xlogy", "special_entr", "kl_div", "cumprod"),
     *("svd", "linalg_svd", "linalg_eigh", "linalg_eig", "linalg_qr", "linalg_det", "det"),
@@ -50,6 +49,7 @@ _UNBOUNDED = {
     *("cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
     *("binary_cross_entropy_with_logits", "ctc_loss", "poisson_nll_loss", "gaussian_nll_loss"),
 }
+_STEEP_CALLS = frozenset(name + end for name in _STEEP for end in ("", "_"))
 WATCHED = frozenset(name + end for name in _STEEP | _UNBOUNDED for end in ("", "_"))
 _MAX_UNREAD = 4096
 _MAX_LINES = 256
@@ -88,12 +88,13 @@ class Births:
 
     def after_call(self, call: Call) -> None:
         result = call.outputs[0] if call.outputs else None
-        if not is_readable(result) or not may_compute(result):
+        if not may_compute(result):
             return
         has_graph = call.high != call.low
-        if has_graph and _is_steep(call):
+        is_steep = has_graph and (call.action in _STEEP_CALLS or call.kind is Kind.CUSTOM)
+        if is_steep and is_readable(result) and not _is_gentle_power(call):
             self._hook(call, result)
-        if result.is_cpu and is_surely_finite(result):
+        if is_surely_finite(result) or not is_readable(result):
             return
         # An in-place call has overwritten its input.
         inputs = [
@@ -149,7 +150,7 @@ class Births:
         self, site: Site, action: str, made: Sequence[Tensor], came: Sequence[Tensor]
     ) -> None:
         made = [each for each in made if is_readable(each)]
-        if autograd.in_transform() or all(each.is_cpu and is_surely_finite(each) for each in made):
+        if autograd.in_transform() or all(map(is_surely_finite, made)):
             return
         saved = (tensor for _, tensor in saved_by(autograd.running_node()))
         out, into, kept = (
@@ -159,16 +160,14 @@ class Births:
 
 
 def may_compute(tensor: object) -> bool:
-    """A tracer or a CUDA graph would take our own operations for the program's."""
-    if autograd.is_being_traced():
+    """A dispatch mode, such as a FLOP counter, or a CUDA graph would count our operations too."""
+    if autograd.dispatch_mode_count():
         return False
     return not (
         isinstance(tensor, Tensor) and tensor.is_cuda and torch.cuda.is_current_stream_capturing()
     )
 
 
-def _is_steep(call: Call) -> bool:
-    action = call.action if call.action.endswith("__") else call.action.removesuffix("_")
-    if action in _POWERS and type(exponent := call.values[-1]) in (int, float):
-        return bool(exponent < 1)
-    return action in _STEEP or call.kind is Kind.CUSTOM
+def _is_gentle_power(call: Call) -> bool:
+    exponent = call.values[-1]
+    return "pow" in call.action and type(exponent) in (int, float) and exponent >= 1

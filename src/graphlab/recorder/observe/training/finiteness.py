@@ -6,9 +6,8 @@ backward, for those gradients and the new loss together.
 
 from __future__ import annotations
 
-import cmath
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -18,7 +17,13 @@ from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.births import Births
 from graphlab.recorder.observe.training.post_mortem import PostMortem
 from graphlab.recorder.observe.training.rivals import Rivals
-from graphlab.recorder.observe.training.values import Reading, fetch, is_finite, is_readable
+from graphlab.recorder.observe.training.values import (
+    Reading,
+    fetch,
+    is_finite,
+    is_readable,
+    is_surely_finite,
+)
 from graphlab.recorder.state.storages import tick
 from graphlab.trace.light_events import FinitenessChanged, Loss, Parameter
 
@@ -42,9 +47,12 @@ class Finiteness:
         self, loss: Loss, step: int, outputs: Sequence[Tensor]
     ) -> FinitenessChanged | None:
         """The graph still holds what it saved, which tells where a loss's NaN came from."""
+        is_waiting = self._unread or self.births.unread or self.rivals.questions
+        if not is_waiting and len(outputs) == 1 and is_surely_finite(outputs[0]):
+            return None
         scalars = [each for each in outputs if is_readable(each) and each.numel() == 1]
         readings = [Reading(each) for each in scalars if not each.is_cpu]
-        if readings or self._unread or self.births.unread or self.rivals.questions:
+        if readings or is_waiting:
             self.catch_up(readings)
         values = [each.item() for each in scalars if each.is_cpu]
         for value in values + [reading.extremes.low for reading in readings]:
@@ -56,29 +64,35 @@ class Finiteness:
                 return event
         return None
 
+    def is_plainly_fine(self, loss: Loss, gradients: list[Tensor], are_ordinary: bool) -> bool:
+        """The quick question after a backward. It waits for nothing, so a device says no."""
+        births = self.births
+        if births.unread or self.rivals.questions or loss in self._streaks:
+            return False
+        if are_ordinary and gradients and gradients[0].is_cpu:  # the model may have moved since
+            if not math.isfinite(sum(map(Tensor.item, map(Tensor.sum, gradients)))):
+                return False
+        elif not all(map(is_surely_finite, gradients)):
+            return False
+        loss.checked_at = tick()
+        if births.latest:
+            births.judge(loss.checked_at, is_clean=True)
+        return True
+
     def after_backward(
         self,
-        loss: Loss,
-        step: int,
+        event: FinitenessChanged,
         outputs: Sequence[Tensor],
         gradients: dict[Parameter, Tensor],
-        bad_loss: FinitenessChanged | None,
     ) -> bool:
-        """False if something is known not to be finite."""
-        is_quiet = not (bad_loss or self.births.unread or self.rivals.questions)
-        if is_quiet and loss not in self._streaks and _are_surely_finite(gradients.values()):
-            loss.checked_at = tick()
-            if self.births.latest:
-                self.births.judge(loss.checked_at, is_clean=True)
-            return True
-        event = bad_loss or FinitenessChanged(0, loss.place, "backward", loss, step)
+        """The closer look. False if something is known not to be finite."""
         event.time = tick()
         event.may_be_scaled = self._post_mortem.may_be_scaled(outputs)
         pairs = zip(gradients, map(_dense, gradients.values()), strict=True)
         self._unread = _Unread(
             event, [(p, Reading(each)) for p, each in pairs if is_readable(each)]
         )
-        if all(each.is_cpu for each in gradients.values()) or bad_loss:
+        if all(each.is_cpu for each in gradients.values()) or event.value is not None:
             self.catch_up()
         return event.value is None and not event.spoiled
 
@@ -108,18 +122,6 @@ class Finiteness:
     def _deserves_a_look(self, loss: Loss) -> bool:
         """Once the weights are NaN every round is, and says nothing new."""
         return self._streaks.get(loss, 0).bit_count() <= 1
-
-
-def _are_surely_finite(gradients: Iterable[Tensor]) -> bool:
-    """The quick question. It is asked only on the CPU, where it waits for nothing."""
-    total: complex = 0
-    for gradient in gradients:
-        if not gradient.is_cpu or gradient.requires_grad or type(gradient) is not Tensor:
-            return False
-        if gradient.layout is not torch.strided or gradient.itemsize == 1:
-            return False
-        total += gradient.sum().item()
-    return cmath.isfinite(total)
 
 
 def _dense(gradient: Tensor) -> Tensor:

@@ -82,7 +82,7 @@ class Ledger:
         self._listeners.take_light(event)
 
     def zero_grad(self, optimizer: torch.optim.Optimizer, to_none: bool, frame: FrameType) -> None:
-        parameters = self._registry.held_by(optimizer)[0].record.parameters
+        parameters = self._registry.record_of(optimizer).parameters
         self.catch_up()
         self._clear(parameters, self._sites.here(frame)[0].place)
         if to_none:
@@ -98,10 +98,10 @@ class Ledger:
             self._registry.name(optimizer, frame)
             # What looked like updates by hand only prepared this step.
             self._spent -= {each for each in record.parameters if not _is_stepped(each)}
-        pairs = zip(held.parameters, tensors, strict=True)
-        missing = [each for each, tensor in pairs if tensor.grad is None]
         applied, unfrozen = record.parameters, _NONE
-        if missing or self._zeroed:
+        pairs = zip(held.parameters, tensors, strict=False)
+        missing = [each for each, tensor in pairs if tensor.grad is None]
+        if missing or not applied.isdisjoint(self._zeroed):
             applied = applied.difference(missing, self._zeroed)
             pairs = zip(held.parameters, tensors, strict=True)
             unfrozen = frozenset([each for each, tensor in pairs if tensor.requires_grad])
@@ -214,22 +214,27 @@ class Ledger:
         if again := applied & self._spent:
             holders = [each for parameter in again for each in parameter.optimizers]
             steps = (each.last_step for each in (*holders, record) if each.last_step)
-            event.again, event.earlier = again, max(steps, key=lambda s: s.time, default=None)
-        for parameter in applied:
-            parameter.was_updated = True
+            if last := max(steps, key=lambda step: step.time, default=None):
+                event.earlier = Moment(last.time, last.place, last.action)
+            event.again = again
+        if record.last_step is None or applied is not record.last_step.applied:
+            for parameter in applied:
+                parameter.was_updated = True
         self._spent |= applied
         self._filled |= applied
-        record.last_step = Moment(event.time, place, event.action)
+        record.last_step = event
         record.steps += 1
         self.steps += 1
         if self.steps > 2 and self.steps.bit_count() == 1:
             self._registry.note_values()
-        self.longest = max(self.longest, record.steps)
+        if record.steps > self.longest:
+            self.longest = record.steps
         self._looked_at = event.time
         self._listeners.take_light(event)
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:
-        event = GradientsCleared(tick(), place, "zero_grad", parameters, self._take(parameters))
+        shares = self._take(parameters) if self._waiting else ()
+        event = GradientsCleared(tick(), place, "zero_grad", parameters, shares)
         self._filled -= parameters
         self._spent -= parameters
         if event.shares:

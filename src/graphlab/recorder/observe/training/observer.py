@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
@@ -30,7 +30,6 @@ from graphlab.trace.light_events import (
     BackwardRan,
     FinitenessChanged,
     Loss,
-    Parameter,
     Parameters,
     Paths,
 )
@@ -40,14 +39,32 @@ _MAX_REACHES = 32  # of one line; a mixture of experts may have a new one in eve
 
 
 @dataclass(slots=True)
+class _Reach:
+    """What is worked out from the leaves that a backward reaches. A loop reaches them again."""
+
+    leaves: Sequence[Leaf]
+    parameters: Parameters
+    paths: Paths | None = None
+    is_ordinary: bool = False  # plain tensors on the CPU, whose gradients have no history
+    were_all_fed: bool = False
+
+
+@dataclass(slots=True)
+class _Line:
+    loss: Loss
+    paths: dict[Parameters, Paths] = field(default_factory=dict)
+    latest: _Reach | None = None
+
+
+@dataclass(slots=True)
 class Running:
     """One call of `backward` or `grad`, with those that reentrant checkpoints make inside it."""
 
     loss: Loss
     outputs: Sequence[Any]
-    paths: Paths | None
-    gradients: dict[Parameter, Tensor]
+    reach: _Reach
     is_checked: bool  # for NaN and infinity
+    fed: dict[Leaf, Tensor]  # with their gradients
     bad_loss: FinitenessChanged | None = None
 
 
@@ -69,61 +86,63 @@ class Training:
         post_mortem = PostMortem(names, graph, fast_path, registry, births)
         self.finiteness = Finiteness(births, Rivals(guard), post_mortem, listeners)
         self.piles = Piles(sites, graph, fast_path, listeners)
-        self._lines: dict[int, tuple[Loss, dict[Parameters, Paths]]] = {}
+        self._leaves = graph.leaves
+        self._lines: dict[int, _Line] = {}
 
     def before_backward(
         self, event: Backward, outputs: Sequence[Any], leaves: Sequence[Leaf]
     ) -> Running | None:
         """`leaves` are those whose `.grad` it may add to."""
-        reached = frozenset([leaf.parameter or self.registry.parameter(leaf) for leaf in leaves])
-        self.ledger.before_backward(reached)
         if event.nested:
+            self.ledger.before_backward(frozenset(map(self.registry.parameter, leaves)))
             return None
-        loss, known = self._lines.get(id(event.place)) or self._new_line(event)
-        paths = known.get(reached) or self._find_paths(known, event, outputs, reached)
-        return self._begin(loss, outputs, paths)
+        line = self._lines.get(id(event.place)) or self._new_line(event)
+        reach = line.latest
+        if reach is None or reach.leaves != leaves:
+            reach = line.latest = self._reach(line, event, outputs, leaves)
+        self.ledger.before_backward(reach.parameters)
+        return self._begin(line.loss, outputs, reach)
 
     def after_backward(
-        self,
-        running: Running,
-        event: Backward,
-        gradients: Sequence[tuple[Leaf, Tensor]],
-        is_in_a_step: bool,
+        self, running: Running, event: Backward, fed: dict[Leaf, Tensor], is_in_a_step: bool
     ) -> None:
-        for leaf, gradient in gradients:
-            running.gradients[leaf.parameter or self.registry.parameter(leaf)] = gradient
+        reach = running.reach
+        is_as_reached = len(fed) == len(reach.leaves) and not running.fed
+        running.fed |= fed
         if event.nested:
             return
-        fed = frozenset(running.gradients)
-        if new := [each for each in fed if not each.was_fed]:
-            self.registry.watch(new)
-            for parameter in new:
+        parameters = reach.parameters
+        if not (is_as_reached and reach.were_all_fed):
+            parameters = frozenset(map(self.registry.parameter, running.fed))
+            self.registry.watch([each for each in parameters if not each.was_fed])
+            for parameter in parameters:
                 parameter.was_fed = True
-        ran = BackwardRan(
-            event.time, event.place, event.action, running.loss, running.paths, fed, fed
-        )
+            reach.were_all_fed = is_as_reached
+        loss, paths = running.loss, reach.paths
+        ran = BackwardRan(event.time, event.place, "backward", loss, paths, parameters, parameters)
         # To drop a gradient that is not finite is no mistake.
-        ran.was_read = not self._end(running) or is_in_a_step
+        ran.was_read = not self._end(running, reach.is_ordinary and is_as_reached) or is_in_a_step
         self.ledger.after_backward(ran)
-        self.piles.after_backward(running.loss, self.ledger.steps)
+        self.piles.after_backward(loss, self.ledger.steps)
 
     def before_grad(
         self, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]
     ) -> Running | None:
         """Gradients that `grad` returns are the program's to use, so only their values matter."""
-        for parameter in filter(None, map(self.registry.of_tensor, inputs)):
+        leaves = [self._leaves.known(each) for each in inputs]
+        parameters = [self.registry.parameter(leaf) for leaf in leaves if leaf is not None]
+        for parameter in parameters:
             parameter.was_read = True
-        if event.create_graph or event.nested or not all(map(self.registry.is_weight, inputs)):
+        if event.create_graph or event.nested or not any(each.is_weight for each in parameters):
             return None
-        return self._begin(
-            (self._lines.get(id(event.place)) or self._new_line(event))[0], outputs, None
-        )
+        line = self._lines.get(id(event.place)) or self._new_line(event)
+        return self._begin(line.loss, outputs, _Reach((), frozenset()))
 
     def after_grad(self, running: Running, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-        for parameter, result in zip(map(self.registry.of_tensor, inputs), results, strict=True):
-            if parameter is not None and is_readable(result):
-                running.gradients[parameter] = result
-        self._end(running)
+        for leaf, result in zip(map(self._leaves.known, inputs), results, strict=True):
+            if leaf is not None and is_readable(result):
+                running.fed[leaf] = result
+        self._end(running, are_ordinary=False)
 
     def close(self) -> None:
         """The outermost backward has ended, perhaps with an error."""
@@ -135,44 +154,48 @@ class Training:
         self.finiteness.catch_up()
         self.registry.review()
 
-    def _begin(self, loss: Loss, outputs: Sequence[Any], paths: Paths | None) -> Running:
+    def _begin(self, loss: Loss, outputs: Sequence[Any], reach: _Reach) -> Running:
         finiteness = self.finiteness
-        running = Running(loss, outputs, paths, {}, bool(outputs) and may_compute(outputs[0]))
-        loss.calls += 1
+        running = Running(loss, outputs, reach, bool(outputs) and may_compute(outputs[0]), {})
         if running.is_checked:
-            finiteness.births.is_training, finiteness.rivals.running = True, paths
+            finiteness.births.is_training, finiteness.rivals.running = True, reach.paths
             running.bad_loss = finiteness.before_backward(loss, self.ledger.longest + 1, outputs)
         return running
 
-    def _end(self, running: Running) -> bool:
+    def _end(self, running: Running, are_ordinary: bool) -> bool:
         """False if a NaN or an infinity is known to have arrived."""
-        return not running.is_checked or self.finiteness.after_backward(
-            running.loss,
-            self.ledger.longest + 1,
-            running.outputs,
-            running.gradients,
-            running.bad_loss,
-        )
+        loss, finiteness = running.loss, self.finiteness
+        if not running.is_checked or (
+            not running.bad_loss
+            and finiteness.is_plainly_fine(loss, [*running.fed.values()], are_ordinary)
+        ):
+            return True
+        step = self.ledger.longest + 1
+        event = running.bad_loss or FinitenessChanged(0, loss.place, "backward", loss, step)
+        gradients = {self.registry.parameter(leaf): each for leaf, each in running.fed.items()}
+        return finiteness.after_backward(event, running.outputs, gradients)
 
-    def _new_line(self, event: Backward) -> tuple[Loss, dict[Parameters, Paths]]:
+    def _new_line(self, event: Backward) -> _Line:
         if len(self._lines) >= _MAX_LINES:
             self._lines.clear()
-        return self._lines.setdefault(id(event.place), (Loss(event.place), {}))
+        return self._lines.setdefault(id(event.place), _Line(Loss(event.place)))
 
-    def _find_paths(
-        self,
-        known: dict[Parameters, Paths],
-        event: Backward,
-        outputs: Sequence[Any],
-        reached: Parameters,
-    ) -> Paths | None:
-        weights = frozenset([each for each in reached if each.is_weight])  # inputs come and go
-        paths = known.get(weights)
-        if paths is None and len(known) < _MAX_REACHES:
+    def _reach(
+        self, line: _Line, event: Backward, outputs: Sequence[Any], leaves: Sequence[Leaf]
+    ) -> _Reach:
+        reach = _Reach(leaves, frozenset(map(self.registry.parameter, leaves)))
+        tensors = [leaf.ref() for leaf in leaves]
+        reach.is_ordinary = not event.create_graph and all(
+            is_readable(each) and each.is_cpu for each in tensors
+        )
+        weights = frozenset([each for each in reach.parameters if each.is_weight])
+        reach.paths = line.paths.get(weights)  # inputs that require grad come and go
+        if reach.paths is None and len(line.paths) < _MAX_REACHES:
             self.registry.find_optimizers()
             survey = Survey(roots_of(outputs), self.path_finder.graph, self.registry)
-            tensors = [each for each in outputs if isinstance(each, Tensor)]
-            paths = known[weights] = self.path_finder.paths(survey, event, tensors, reached)
+            losses = [each for each in outputs if isinstance(each, Tensor)]
+            paths = self.path_finder.paths(survey, event, losses, reach.parameters)
+            reach.paths = line.paths[weights] = paths
             if event.retain_graph:
                 self.finiteness.rivals.watch(survey.output_layers())
-        return paths
+        return reach

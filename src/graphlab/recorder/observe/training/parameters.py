@@ -54,13 +54,6 @@ class Registry:
                 leaf.parameter.made, leaf.parameter.is_wrapped = origin
         return leaf.parameter
 
-    def of_tensor(self, tensor: object) -> Parameter | None:
-        leaf = self._leaves.known(tensor) if isinstance(tensor, Tensor) else None
-        return None if leaf is None else self.parameter(leaf)
-
-    def is_weight(self, tensor: object) -> bool:
-        return (parameter := self.of_tensor(tensor)) is not None and parameter.is_weight
-
     def tensor(self, parameter: Parameter) -> Tensor | None:
         leaf = self._leaves.by_node.get(parameter.node)
         return None if leaf is None else leaf.ref()
@@ -71,6 +64,11 @@ class Registry:
     def built(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         record = self.held_by(optimizer)[0].record
         record.built = record.built or self._sites.here(frame)[0].place
+
+    def record_of(self, optimizer: torch.optim.Optimizer) -> Optimizer:
+        """Like `held_by`, but trusting that it holds what it held at its last step."""
+        held = self._optimizers.get(optimizer)
+        return (held if held and held.record.steps else self.held_by(optimizer)[0]).record
 
     def held_by(self, optimizer: torch.optim.Optimizer) -> tuple[Held, list[Tensor]]:
         held = self._optimizers.get(optimizer)

@@ -35,6 +35,7 @@ _MAX_LOSSES = 1000
 class _Pile:
     rounds: set[weakref.ref[Round]] = field(default_factory=set)  # each removes itself
     steps: int = -1  # how many had been taken at the latest one
+    latest: weakref.ref[Round] | None = None
     next_look: int = _A_PILE
     event: GraphsPiled | None = None
     oldest: weakref.ref[Round] | None = None
@@ -55,9 +56,12 @@ class Piles:
             if len(self._piles) >= _MAX_LOSSES:
                 self._piles.clear()
             pile = self._piles[loss] = _Pile()
-        if pile.steps != steps:  # accumulating over many calls for one step is no pile
-            pile.steps = steps
-            pile.rounds.add(weakref.ref(self._graph.round, pile.rounds.discard))
+        # The graphs of calls that accumulate for one step count as one.
+        if pile.steps == steps and pile.latest and (first := pile.latest()) is not None:
+            self._graph.round.first_of_its_step = first
+        else:
+            pile.steps, pile.latest = steps, weakref.ref(self._graph.round, pile.rounds.discard)
+            pile.rounds.add(pile.latest)
         self._graph.round = Round(tick())
         size = len(pile.rounds)
         if pile.event is not None:
@@ -147,7 +151,7 @@ def _rounds_behind(
     reach: dict[AutogradNode, frozenset[Round]] = {None: frozenset()}
     for node in behind(starts.values()):
         tag = node.metadata.get(TAG)
-        own = {tag.round} & wanted if tag else ()
+        own = {tag.round.first_of_its_step or tag.round} & wanted if tag else ()
         reach[node] = frozenset(own).union(*(reach[parent] for parent in parents_of(node)))
     return {name: (node, reach[node]) for name, node in starts.items() if reach[node]}
 

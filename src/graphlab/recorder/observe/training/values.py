@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Sequence
 from typing import TypeGuard
@@ -27,9 +28,16 @@ def is_readable(tensor: object) -> TypeGuard[Tensor]:
     )
 
 
-def is_surely_finite(tensor: Tensor) -> bool:
-    """The quick question, for the CPU. A sum that overflows says no, so ask `extremes` then."""
-    return math.isfinite((tensor.detach().sum() if tensor.ndim else tensor).item())
+def is_surely_finite(tensor: object) -> bool:
+    """The quick question, which only a CPU tensor answers. After a no, ask `extremes_of`."""
+    if type(tensor) is not Tensor or not tensor.is_cpu:
+        return False
+    try:
+        if tensor.ndim:
+            tensor = (tensor.detach() if tensor.requires_grad else tensor).sum()
+        return cmath.isfinite(tensor.item())
+    except RuntimeError:  # it is of a sort that has no sum
+        return False
 
 
 def is_finite(extremes: Extremes) -> bool:

@@ -1,0 +1,28 @@
+"""How many steps and backward calls this recording has heard of. Another may have begun earlier."""
+
+from __future__ import annotations
+
+from graphlab.rules.shared.training import remember
+from graphlab.trace.light_events import BackwardRan, Loss, Optimizer, StepTaken
+
+
+class Counts:
+    def __init__(self) -> None:
+        self.steps = 0  # of every kind
+        self.steps_of: dict[Optimizer | None, int] = {}  # None stands for updates by hand
+        self.calls_of: dict[Loss, int] = {}
+        self.earlier_steps: int | None = None  # that its first optimizer had taken before
+
+    def on_backward(self, event: BackwardRan) -> None:
+        if event.loss not in self.calls_of:
+            remember(self.calls_of, event.loss, 0)
+        self.calls_of[event.loss] += 1
+
+    def on_step(self, event: StepTaken) -> None:
+        optimizer = event.optimizer
+        if optimizer not in self.steps_of:
+            remember(self.steps_of, optimizer, 0)
+            if self.earlier_steps is None:
+                self.earlier_steps = optimizer.steps - 1 if optimizer else 0
+        self.steps_of[optimizer] += 1
+        self.steps += 1
