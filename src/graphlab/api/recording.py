@@ -58,8 +58,8 @@ class Recording:
                 self._last_raised = error.args, finding
         self._rules.hear(event)
 
-    def skip(self, events: int) -> None:
-        self.timeline.skip_round(events)
+    def skip(self, events: int, rounds: int) -> None:
+        self.timeline.skip(events, rounds)
 
     def finding_for(self, error: BaseException | None) -> Finding | None:
         """The finding that explains `error`, which then leads the trace's findings."""

@@ -33,7 +33,7 @@ class Subscription:
             compiler.compiler_frontend()
         with _lock:
             self._recorder = recorder = _recorder = _recorder or Recorder()
-            recorder.guard.run(recorder.fast_path.catch_up)
+            recorder.guard.run(recorder.fast_path.wrap_up)
             recorder.listeners.add(listener)
         if not recorder.guard.active:
             return
@@ -92,7 +92,7 @@ class Subscription:
     def wrap_up(self, stack: Iterable[FrameType]) -> None:
         recorder = self._recorder
         steps.still_running()
-        recorder.guard.run(recorder.fast_path.catch_up)
+        recorder.guard.run(recorder.fast_path.wrap_up)
         recorder.guard.run(recorder.names.search, stack)
         recorder.guard.run(recorder.graph.sweep)
         self.review()

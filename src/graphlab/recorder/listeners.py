@@ -16,8 +16,8 @@ class Listener(Protocol):
     @property
     def take_light(self) -> Callable[[LightEvent], None]: ...
 
-    def skip(self, events: int) -> None:
-        """One healthy round, ending in a backward, went by without being recorded."""
+    def skip(self, events: int, rounds: int) -> None:
+        """Healthy rounds went by unrecorded. Negative counts take back some that now follow."""
 
 
 class Listeners:
@@ -44,6 +44,6 @@ class Listeners:
         for listener in self.all:
             listener.take_light(event)
 
-    def skip(self, events: int) -> None:
+    def skip(self, events: int, rounds: int) -> None:
         for listener in self.all:
-            listener.skip(events)
+            listener.skip(events, rounds)

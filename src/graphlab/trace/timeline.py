@@ -77,10 +77,10 @@ class Timeline:
             self._recent_size -= _size(oldest)
             self._recent_backwards -= _ends_round(oldest)
 
-    def skip_round(self, events: int) -> None:
-        """Count as dropped a round that only repeated the one before it."""
+    def skip(self, events: int, rounds: int) -> None:
+        """Count as dropped the rounds that were only noted."""
         self.event_count += events
-        self.backward_count += 1
+        self.backward_count += rounds
 
     def pin(self, position: int, event: Event) -> None:
         """Keep `event` for good."""

@@ -18,6 +18,7 @@ class NotedGraph:
     """The nodes behind `roots`. It keeps them alive, so it must not outlast the backward."""
 
     def __init__(self, roots: Sequence[AutogradNode]) -> None:
+        self.roots = [*map(sequence_of, roots)]
         self.nodes = nodes = list(roots)
         self.accumulators: list[AutogradNode] = []  # the nodes of its leaves
         self.older: list[AutogradNode] = []  # where it runs on into a copied or a dropped round
@@ -34,8 +35,8 @@ class NotedGraph:
             for node in nodes:
                 held_edges(node)
 
-    def drop(self, notes: list[Note], backward: Moment, round: Round) -> list[Note]:
-        """Tag the nodes as freed, and return the notes that a graph beside them still needs.
+    def drop(self, notes: list[Note], backward: Moment, round: Round) -> int:
+        """Tag the nodes as freed, and return how many notes a graph beside them still needs.
 
         In a GAN that is the generator's forward, which outlives the discriminator's backward.
         """
@@ -48,7 +49,7 @@ class NotedGraph:
                 if (result := ref()) is None or not result.requires_grad:
                     continue
                 if (fn := start_of(result)) is None:
-                    return notes  # a view that torch refuses, whose node cannot be read
+                    return len(notes)  # a view that torch refuses, whose node cannot be read
                 if TAG in fn.metadata:
                     continue
                 if note.action in _SELECTIONS and _only_selects(fn):
@@ -56,9 +57,9 @@ class NotedGraph:
                 else:
                     alive.append(fn)
         if not alive:
-            return []
+            return 0
         first = min(sequence_of(fn) for fn in NotedGraph(alive).nodes if TAG not in fn.metadata)
-        return [note for note in notes if note.high > first]
+        return sum(note.high > first for note in notes)
 
 
 def _only_selects(fn: AutogradNode) -> bool:

@@ -1,18 +1,20 @@
-"""What is kept of a call whose nodes are not copied, and how it becomes a record after all."""
+"""What is kept of a call whose nodes are not copied."""
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from operator import attrgetter
 
 from graphlab.recorder.call import Call
 from graphlab.recorder.cuts.trails import Trail
-from graphlab.recorder.source.assignments import Assignments
-from graphlab.recorder.state.nodes import TAG, Graph, Origin, Round
+from graphlab.recorder.state.nodes import TAG, Round
 from graphlab.recorder.state.storages import tick
 from graphlab.recorder.torch_internals.autograd import AutogradNode, tensor_ref
-from graphlab.trace.events import Op
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Moment
+
+_LOW = attrgetter("low")
 
 
 class Note:
@@ -24,6 +26,9 @@ class Note:
         self.site, self.module, self.action = call.site, call.module, call.action
         self.results = [*map(tensor_ref, call.outputs)]
         self.trails = trails  # of its inputs
+
+    def is_alive(self) -> bool:
+        return any((result := ref()) is not None and result.requires_grad for ref in self.results)
 
 
 class Dropped:
@@ -48,26 +53,5 @@ def was_dropped(fn: AutogradNode) -> bool:
 
 def note_of(notes: Sequence[Note], sequence: int) -> Note | None:
     """The note of the call that made the node with this sequence number."""
-    for note in reversed(notes):
-        if note.low <= sequence < note.high:
-            return note
-    return None
-
-
-def copy_late(notes: Sequence[Note], graph: Graph, assignments: Assignments) -> list[Op]:
-    """Copy the nodes that the noted calls' results still lead to, and return those calls."""
-    origins = []
-    for note in notes:
-        origin = Origin(note.low, note.high, note.time, note.site.place, note.module)
-        origin.outputs = [result for ref in note.results if (result := ref()) is not None]
-        origin.cuts = note.trails
-        origins.append(origin)
-    graph.capture_late(origins)
-    ops = []
-    for note, origin in zip(notes, origins, strict=True):
-        if origin.made:
-            last = max(origin.made, key=lambda node: node.sequence)
-            if len(note.results) == 1 and last.sequence == note.high - 1:
-                assignments.name(last, note.site)
-            ops.append(Op(note.time, note.site.place, note.action, note.module, (*origin.made,)))
-    return ops
+    index = bisect_right(notes, sequence, key=_LOW)
+    return notes[index - 1] if index and sequence < notes[index - 1].high else None

@@ -20,9 +20,10 @@ from torch import Tensor
 from graphlab.recorder.call import Call
 from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.admission import Admission, is_sure_to_count
+from graphlab.recorder.fast_path.backlog import Backlog
 from graphlab.recorder.fast_path.deferred_cuts import DeferredCuts
 from graphlab.recorder.fast_path.noted_graph import NotedGraph
-from graphlab.recorder.fast_path.notes import Note, copy_late, was_dropped
+from graphlab.recorder.fast_path.notes import Note, was_dropped
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.source.sites import Site
@@ -33,6 +34,7 @@ from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import Node
+from graphlab.trace.light_events import StepTaken
 from graphlab.trace.places import Moment
 
 ROUNDS_IN_FULL = 8  # after the last one that held anything new
@@ -55,23 +57,25 @@ class FastPath:
         listeners: Listeners,
     ) -> None:
         self._graph, self._watches, self._cuts = graph, watches, cuts
-        self._assignments, self._running, self._listeners = assignments, running, listeners
+        self._running, self._listeners = running, listeners
         self.admission = Admission()
         self._is_noting = False
         self._streak = 0  # rounds since the last catch-up
         self._calls = 0  # that made nodes in this round
         self._optimizers: set[int] = set()  # the ids of those that stepped in a noted round
-        self._notes: list[Note] = []
+        self._backlog = Backlog(graph, assignments, listeners)
         self._results: set[int] = set()  # the ids of what this round's noted calls returned
         self._waited = 0  # the backward calls that the first note has outlived
-        self._held: list[Event] = []  # events that wait to see whether this round is dropped
-        self._omitted = 0  # events that were not even made
         self._deferred_cuts = DeferredCuts()
 
     def emit(self, event: Event, error: BaseException | None = None) -> None:
         if self._is_noting:
-            if error is None and type(event) is not Backward and len(self._held) < _MAX_HELD:
-                self._held.append(event)
+            if (
+                error is None
+                and type(event) is not Backward
+                and len(self._backlog.held) < _MAX_HELD
+            ):
+                self._backlog.held.append(event)
                 return
             self.catch_up()
         self._listeners.take(event, error)
@@ -80,22 +84,22 @@ class FastPath:
 
     def catch_up(self) -> None:
         """Record in full whatever was only noted, and copy the next few rounds too."""
-        notes, held = self._notes, self._held
-        self._notes, self._held = [], []
         self._is_noting, self._streak, self._calls, self._waited = False, 0, 0, 0
         self._optimizers.clear()
         self._results.clear()
         self.admission.thread = None
-        ops = copy_late(notes, self._graph, self._assignments)
-        self._deferred_cuts.resolve(node for op in ops for node in op.nodes)
-        for event in sorted((*ops, *held), key=lambda event: event.time):
-            self._listeners.take(event, None)
+        self._deferred_cuts.resolve(self._backlog.tell())
         for backward in self._running:
             backward.read_graph()
 
+    def wrap_up(self) -> None:
+        """A recording begins or ends here, so the rounds that were dropped stay dropped."""
+        self._backlog.forget_dropped()
+        self.catch_up()
+
     def interrupt(self) -> None:
         """Something needs the records of the live graph. Between two rounds there is none."""
-        if self._calls or self._notes:
+        if self._calls or self._backlog.notes:
             self.catch_up()
 
     # Operations
@@ -108,12 +112,12 @@ class FastPath:
             has_graph = outputs[0].requires_grad if outputs else False
             if not (has_graph or any(output.requires_grad for output in outputs)):
                 self.catch_up()
-            elif not self.admission.admits(call, results) or len(self._notes) >= _MAX_NOTES:
+            elif not self.admission.admits(call, results) or len(self._backlog.notes) >= _MAX_NOTES:
                 self._catch_up_for(call)
         self._calls += 1
         if not self._is_noting:
             return False
-        self._notes.append(Note(call, self._cuts.trails_in(call.values)))
+        self._backlog.notes.append(Note(call, self._cuts.trails_in(call.values)))
         self._results.update(map(id, outputs))
         return True
 
@@ -123,7 +127,7 @@ class FastPath:
         if not is_safe:
             self.interrupt()
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(call.values)):
-            can_wait = is_safe and len(self._held) < _MAX_HELD
+            can_wait = is_safe and len(self._backlog.held) < _MAX_HELD
             if not can_wait or (self._is_noting and not self.admission.admits(call, self._results)):
                 self._catch_up_for(call)
         return is_safe
@@ -140,7 +144,7 @@ class FastPath:
         """Add the node of `tensor` to those that a cut at `site` leaves behind."""
         fn = start_of(tensor)
         if fn is not None and self._graph.tag_of(fn) is None:
-            notes = self._notes if self.admission.thread == threading.get_ident() else ()
+            notes = self._backlog.notes if self.admission.thread == threading.get_ident() else ()
             if self._deferred_cuts.defer(site, fn, notes, sources):
                 return
             if self._is_noting and not was_dropped(fn):
@@ -152,20 +156,24 @@ class FastPath:
 
     # Optimizers
 
-    def omits_step(self, optimizer: object, bumps_versions: bool, is_mode_on: bool) -> bool:
+    def omits_step(
+        self, optimizer: object, light: StepTaken | None, bumps_versions: bool, is_mode_on: bool
+    ) -> bool:
         """Whether a step can go unrecorded. With nothing saved anywhere, it can spoil nothing."""
         if is_mode_on or not bumps_versions or not SHOWS_RAW_SAVED:
             self.interrupt()
-        is_harmless = not (is_mode_on or self._notes) and self._watches.is_empty()
-        if is_harmless and self.omits_zero_grad(optimizer):
+        is_harmless = not (is_mode_on or self._backlog.notes) and self._watches.is_empty()
+        has_room = len(self._backlog.held) < _MAX_HELD
+        if is_harmless and has_room and light and id(optimizer) in self._optimizers:
+            self._backlog.held.append(light)
             return True
         if self._is_noting:
             self._optimizers.add(id(optimizer))
         return False
 
     def omits_zero_grad(self, optimizer: object) -> bool:
-        is_omitted = self._is_noting and id(optimizer) in self._optimizers
-        self._omitted += is_omitted
+        is_omitted = id(optimizer) in self._optimizers
+        self._backlog.omitted += is_omitted
         return is_omitted
 
     # Backward
@@ -178,7 +186,11 @@ class FastPath:
         streak = 0
         if is_plain and None not in roots and self._waited < _ROUNDS_A_NOTE_WAITS:
             graph = NotedGraph(roots)
-            if not graph.older and self._notes and self.admission.thread == threading.get_ident():
+            if (
+                not graph.older
+                and self._backlog.notes
+                and self.admission.thread == threading.get_ident()
+            ):
                 return graph
             tags = [*map(self._graph.tag_of, graph.older)]
             if tags and all(tag and not tag.node.first_run for tag in tags):
@@ -187,19 +199,17 @@ class FastPath:
         self._streak = streak
         return None
 
-    def drop_round(self, graph: NotedGraph, backward: Moment) -> None:
+    def drop_round(self, graph: NotedGraph, event: Backward, moment: Moment) -> None:
         """A backward through a noted graph has succeeded."""
-        notes, held = graph.drop(self._notes, backward, self._graph.round), []
-        if notes:
-            held = [event for event in self._held if event.time > notes[0].time]
-        self._waited = self._waited + 1 if notes and notes[0] is self._notes[0] else 0
-        self._deferred_cuts.end_round(backward, notes)
-        dropped = len(self._notes) - len(notes) + len(self._held) - len(held) + self._omitted
-        self._notes, self._held, self._omitted, self._calls = notes.copy(), held, 0, 0
+        backlog = self._backlog
+        kept = graph.drop(backlog.notes, moment, self._graph.round)
+        self._waited = self._waited + 1 if kept == len(backlog.notes) else 0
+        backlog.drop_round(event, graph.roots, kept)
+        self._deferred_cuts.end_round(moment, backlog.notes)
         self._results.clear()
-        if not notes:
+        self._calls = 0
+        if not kept:
             self.admission.thread = None
-        self._listeners.skip(dropped + 1)
 
     def end_round(self) -> None:
         """A backward through a copied graph has ended."""

@@ -57,12 +57,13 @@ class RecordedSteps:
         if runs_users_code:
             self.mode.put_on(above)
         is_mode_on = runs_users_code and above is not None
+        light = None
         if call.outer is None:  # else it is part of a wrapper's step
             if any(map(callable, arguments)):  # a closure has yet to compute the gradients
                 call.on_end.append(partial(self.guard.run, self._after_closure, call))
             else:
-                self.ledger.step(optimizer, call.frame)
-        if step := self.observer.begin(optimizer, is_mode_on, call.frame):
+                light = self.ledger.step(optimizer, call.frame)
+        if step := self.observer.begin(optimizer, light, is_mode_on, call.frame):
             call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
             call.on_end.append(partial(setattr, thread, "step", thread.step))
             thread.step = step

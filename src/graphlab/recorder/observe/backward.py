@@ -165,7 +165,7 @@ class Backwards:
         if this.noted is not None and error is None:
             self.graph.last_backward = moment.time = event.time = tick()
             this.feeds.finish(event, this.source, self.watches, self.cuts)
-            self.fast_path.drop_round(this.noted, moment)
+            self.fast_path.drop_round(this.noted, event, moment)
             return
         if error is not None:
             self.fast_path.catch_up()

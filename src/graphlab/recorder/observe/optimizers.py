@@ -20,6 +20,7 @@ from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import base_of, version_of
 from graphlab.trace.events import Gradient, Op, Step
+from graphlab.trace.light_events import StepTaken
 
 
 class Stepping:
@@ -58,13 +59,15 @@ class Steps:
         if not self.fast_path.omits_zero_grad(optimizer):
             self.fast_path.emit(Op(tick(), self.sites.here(frame)[0].place, "zero_grad"))
 
-    def begin(self, optimizer: Optimizer, is_mode_on: bool, frame: FrameType) -> Stepping | None:
-        """None if this step needs no record."""
+    def begin(
+        self, optimizer: Optimizer, light: StepTaken | None, is_mode_on: bool, frame: FrameType
+    ) -> Stepping | None:
+        """None if this step needs no record beyond its `light` event."""
         # Fused kernels, and optimizers that write through `.data`, move no version counter.
         bumps_versions = is_torchs(optimizer) and not any(
             group.get("fused") for group in optimizer.param_groups
         )
-        if self.fast_path.omits_step(optimizer, bumps_versions, is_mode_on):
+        if self.fast_path.omits_step(optimizer, light, bumps_versions, is_mode_on):
             return None
         step = Stepping(optimizer, self.sites.here(frame)[0], bumps_versions)
         if is_mode_on:

@@ -203,13 +203,14 @@ class Graph:
         else:
             node = Node(type(fn).__name__, sequence, 0, None)
             at_hand = origin.outputs if origin else ()
-            origin = self._origin_of(sequence) if earlier is None else None
+            is_copied_late = self._late and earlier is not None and earlier.owner is None
+            origin = self._origin_of(sequence) if earlier is None or is_copied_late else None
             if earlier is not None:
                 earlier.recall(node)
             elif origin is not None:
                 node.time, node.place, node.module = origin.time, origin.place, origin.module
-                if self._late:
-                    origin.made.append(node)
+            if origin is not None and self._late:
+                origin.made.append(node)
             _describe_output(node, fn)
             at_hand = origin.outputs if origin and origin.outputs else at_hand
             watches = self.saves.read(fn, node, False, True, at_hand)

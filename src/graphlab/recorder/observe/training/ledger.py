@@ -90,7 +90,7 @@ class Ledger:
         else:
             self._zeroed |= parameters
 
-    def step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
+    def step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> StepTaken:
         held, tensors = self._registry.held_by(optimizer)
         self.catch_up()
         record = held.record
@@ -108,7 +108,7 @@ class Ledger:
             if unseen := (record.parameters - applied) & self._filled:
                 self._clear(unseen, None)
         place = self._sites.here(frame)[0].place
-        self._step(record, place, applied, unfrozen - applied)
+        return self._step(record, place, applied, unfrozen - applied)
 
     def read(self, tensor: Tensor, frame: FrameType) -> None:
         """`frame` has asked for `tensor.grad`."""
@@ -197,7 +197,7 @@ class Ledger:
 
     def _step(
         self, record: Optimizer, place: Place | None, applied: Parameters, missing: Parameters
-    ) -> None:
+    ) -> StepTaken:
         optimizer = None if record is self._by_hand else record
         event = StepTaken(tick(), place, record.kind, optimizer, applied, self._take(applied))
         for share in event.shares:
@@ -231,6 +231,7 @@ class Ledger:
             self.longest = record.steps
         self._looked_at = event.time
         self._listeners.take_light(event)
+        return event
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:
         shares = self._take(parameters) if self._waiting else ()
