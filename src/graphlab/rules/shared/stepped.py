@@ -182,7 +182,7 @@ def _first_loss_ran_on(situation: Situation, stepped: Group, trained: Group) -> 
         (stepped.aim(earlier.place),),
         _LEAK_MENDED,
     )
-    crossing = _crossing(ancestry(call.roots), trained, stepped) if call else None
+    crossing = _crossing(ancestry(call.nodes), trained, stepped) if call else None
     if not (crossing and crossing[0]):
         return [aim]
     detached = " and ".join(f"`{node.name}.detach()`" for node in crossing[0])
