@@ -71,6 +71,7 @@ def train(make_optimizer, reentrant, closure, device):
     ],
 )
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.filterwarnings("ignore:Converting a tensor:UserWarning:torch.optim.lbfgs")  # torch 2.8
 def test_training_ends_bit_for_bit_the_same(make_optimizer, reentrant, closure, device):
     # The plain attention kernel is the one that repeats itself exactly on a GPU.
     with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):

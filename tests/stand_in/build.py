@@ -9,7 +9,12 @@ from pathlib import Path
 
 import torch
 from filelock import FileLock
-from torch.utils.cpp_extension import get_cxx_compiler, get_default_build_root
+from torch.utils.cpp_extension import (
+    get_cxx_compiler,
+    get_default_build_root,
+    include_paths,
+    library_paths,
+)
 
 import stand_in
 
@@ -46,7 +51,8 @@ def _build():
         if not library.exists():
             _declare_backend(folder / "stand_in-0.dist-info")
             command = [get_cxx_compiler(), "-std=c++20", "-shared", "-fPIC", SOURCE, "-o", partial]
-            command += [f"-I{TORCH}/include", f"-L{TORCH}/lib", "-lc10", "-ltorch_cpu"]
+            command += [f"-I{path}" for path in include_paths()]
+            command += [f"-L{path}" for path in library_paths()] + ["-lc10", "-ltorch_cpu"]
             subprocess.run(command, check=True)
             partial.rename(library)
     return library

@@ -41,15 +41,23 @@ struct HostAllocator : Allocator {
 REGISTER_ALLOCATOR(TYPE, &allocator)
 
 // It reports one device, so the autograd engine starts one worker thread.
-struct Guard : c10::impl::NoOpDeviceGuardImpl<TYPE> {
-  Device exchangeDevice(Device) const override { return DEVICE; }
+struct Guard : c10::impl::DeviceGuardImplInterface {
+  DeviceType type() const override { return TYPE; }
+  DeviceIndex deviceCount() const noexcept override { return 1; }
   Device getDevice() const override { return DEVICE; }
+  Device exchangeDevice(Device) const override { return DEVICE; }
+  void setDevice(Device) const override {}
+  void uncheckedSetDevice(Device) const noexcept override {}
   Stream getDefaultStream(Device) const override { return Stream(Stream::DEFAULT, DEVICE); }
   Stream getStream(Device) const noexcept override { return getDefaultStream(DEVICE); }
   Stream exchangeStream(Stream) const noexcept override { return getDefaultStream(DEVICE); }
+  Stream getNewStream(Device, int) const override { return getDefaultStream(DEVICE); }
   void record(void**, const Stream&, DeviceIndex, c10::EventFlag) const override {}
   void block(void*, const Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
+  bool queryStream(const Stream&) const override { return true; }
+  void synchronizeEvent(void*) const override { host_waits++; }
+  void synchronizeStream(const Stream&) const override { host_waits++; }
   void synchronizeDevice(DeviceIndex) const override { host_waits++; }
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
