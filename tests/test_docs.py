@@ -15,7 +15,10 @@ from doc_examples import (
     readme_with_fresh_transcripts,
 )
 
+import graphlab
+from graphlab.cli import main
 from graphlab.rules import all_rules
+from graphlab.trace.tables import RECORDS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "notebooks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -72,6 +75,22 @@ def test_every_kind_is_in_its_index_and_has_its_examples(name):
 @pytest.mark.skipif(not torch.__version__.startswith("2.13."), reason="figures of one release")
 def test_the_commands_in_the_readme_print_what_it_shows():
     assert readme_with_fresh_transcripts() == (ROOT / "README.md").read_text("utf-8"), STALE
+
+
+def test_the_manual_lists_every_page_command_attribute_and_table(capsys):
+    readme, reference, trace_format = (
+        page.read_text("utf-8")
+        for page in (ROOT / "README.md", DOCS / "reference.md", DOCS / "trace-format.md")
+    )
+    with pytest.raises(SystemExit):
+        main(["--help"])
+    commands = re.findall(r"^    (\w+)", capsys.readouterr().out, re.MULTILINE)
+    attributes = [name for name in dir(graphlab.Trace) if not name.startswith("_")]
+    assert "run" in commands
+    assert [page for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
+    assert [name for name in commands if f"`graphlab {name} " not in reference] == []
+    assert [name for name in attributes if f"`{name}" not in reference] == []
+    assert [name for name in RECORDS if f"`{name}`" not in trace_format] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
