@@ -2,6 +2,7 @@
 
 const SCALES = { least: 0.05, legible: 0.66, readable: 0.8, most: 3 };
 const BORDER = 10;
+const HEADROOM = 20; // for the names of the boxes around the view
 const DRAG_THRESHOLD = 4;
 
 export class Camera {
@@ -99,7 +100,8 @@ export class Camera {
       return offset - (before < 0 ? before : Math.min(before, Math.max(0, after)));
     };
     const { width, height } = this.size;
-    this.moveTo(shift(this.x, area.x, area.width, width), shift(this.y, area.y, area.height, height));
+    const above = Math.min(area.y, HEADROOM / this.scale);
+    this.moveTo(shift(this.x, area.x, area.width, width), shift(this.y, area.y - above, area.height + above, height));
   }
 
   /**

@@ -7,7 +7,7 @@ const LANE = { height: 40, track: 14, words: 35, edge: 16, radius: 8, character:
 const MAX_LANES = { selected: 3, optimizers: 4 };
 
 // In order of weight: of the marks at one step the first is drawn, and the first get their words.
-/** @type {Record<string, { sign: string, alone?: boolean, short?: string, words: (version: number, donated: boolean) => string }>} */
+/** @type {Record<string, MarkLook>} */
 const MARKS = {
   needed: { sign: "✕", alone: true, words: (v, donated) => (v == null || donated ? "needed" : `needed v${v}`) },
   misread: { sign: "✕", alone: true, words: () => "read wrong values" },

@@ -16,8 +16,8 @@ export function storyPane(store) {
     const { finding, step, line } = store;
     if (change.finding) {
       jumps = finding?.story.map((beat) => jumpButton(store, beat)) ?? [];
-      setChildren(body, finding ? [findingWords(finding, jumps), scene.values.length > 0 && sideBySide(scene, finding)].flat()
-        : !scene.forecast?.text && allClear(scene));
+      const values = finding && scene.values.length > 0 && sideBySide(scene, finding);
+      setChildren(body, finding ? findingWords(finding, jumps) : !scene.forecast?.text && allClear(scene), values);
     }
     finding?.story.forEach((beat, index) => {
       const here = beat.step == null ? line != null && line === beat.place : beat.step === step;

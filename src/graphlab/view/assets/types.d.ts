@@ -79,6 +79,13 @@ interface Edge {
   lit?: boolean;
 }
 
+interface MarkLook {
+  sign: string;
+  words: (version: number, donated: boolean) => string;
+  short?: string;
+  alone?: boolean; // its words are never joined with those of other marks at its step
+}
+
 interface LaneMark {
   step: number;
   kind: string;

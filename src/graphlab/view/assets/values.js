@@ -104,6 +104,7 @@ export function moveFigures({ items, values }, { item, received, read, sent, bef
     received.map((entry, output) =>
       figure(`gradient received${received.length > 1 ? ` for output ${output}` : ""}`, values[entry], "None")),
     read.map((entry, index) => figure(`saved ${saved[index].name ?? saved[index].slot}`, values[entry])),
-    sent.map(([source, entry]) => figure(`gradient sent to ${items[source].name ?? items[source].label}`, values[entry])),
+    sent.map(([source, entry]) =>
+      figure(`gradient sent to ${items[source].name ?? items[source].label}`, values[entry])),
   ].flat());
 }
