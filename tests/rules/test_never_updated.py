@@ -24,6 +24,14 @@ BROKEN = {
             loss = net(hidden).mean()
             loss.backward(); opt.step(); opt.zero_grad()
     """,
+    "a layer that is made in a forward's last line": """
+        class Model(nn.Module):
+            def forward(self, x):
+                return net(nn.Linear(4, 4)(x))  # culprit
+        model, opt = Model(), sgd(net)
+        for step in range(8):
+            model(x).mean().backward(); opt.step(); opt.zero_grad()
+    """,
     "a parameter that .to() took out of its module": """
         net.gain = nn.Parameter(torch.ones(1, dtype=torch.float64)).to(torch.float32)  # culprit
         opt = sgd(net)

@@ -151,9 +151,10 @@ def _common_path(paths: list[list[str]]) -> str:
 
 
 def _hands_on(line: Line) -> bool:
-    return line.function in ("__init__", "<listcomp>", "<genexpr>") or line.text.startswith(
-        "return"
-    )
+    """Whether the caller gets what this line makes. A forward returns only a layer's output."""
+    if line.text.startswith("return"):
+        return line.function not in ("forward", "__call__")
+    return line.function in ("__init__", "<listcomp>", "<genexpr>")
 
 
 def _unnamed(parameters: Collection[Parameter]) -> str:
