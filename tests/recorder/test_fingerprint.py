@@ -36,3 +36,12 @@ def test_one_element_with_a_stride():
     assert column.stride() == (3,)
     assert not differ(weighted_sum(column), weighted_sum(torch.ones(1)))
     assert differ(weighted_sum(column), weighted_sum(table[:, 2]))
+
+
+def test_a_write_to_one_element_with_a_stride_is_caught(run):
+    run("""
+        table, w = torch.ones(1, 3), torch.ones(1, requires_grad=True)
+        loss = (w * table[:, 1]).sum()  # saved
+        table.data.mul_(2)  # culprit
+        loss.backward()
+    """).finding("silent-overwrite")
