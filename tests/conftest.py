@@ -6,6 +6,7 @@ import textwrap
 from contextlib import nullcontext
 
 import pytest
+import stand_in
 import torch
 from programs import PRELUDE, Outcome
 
@@ -72,6 +73,8 @@ def run(write_program, default_device):
             return record(path, "cpu")
         if "numpy" in source:
             pytest.skip("NumPy shares memory only with CPU tensors.")
+        if "sparse" in source and default_device == stand_in.NAME:
+            pytest.skip("The stand-in has no sparse tensors.")
         with graphlab.clean_slate() if "compile" in source else nullcontext():
             on_cpu = record(path, "cpu")
         outcome = record(path, default_device)

@@ -164,7 +164,6 @@ def test_a_loss_from_inference_mode(run):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-@pytest.mark.cpu_only
 def test_sparse_tensors(run):
     program = """
         table = nn.Embedding(5, 3, sparse=True)

@@ -79,6 +79,8 @@ class Attributes:
             self.writes.name(tensor, write, site, call.frame)
             self.fast_path.emit(Op(write.time, site.place, write.action, module, writes=(write,)))
         if new is not old:
+            if leaf is None:  # it may be a gradient, whose values on a device are never read
+                new.last_write = write
             self.watches.move(tensor, old, new)
             if old.buffer.role and (name := (leaf and leaf.node.name) or old.buffer.name):
                 name_memory(tensor, name, old.buffer.role)

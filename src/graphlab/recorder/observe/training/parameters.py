@@ -112,12 +112,7 @@ class Registry:
         self._find_updates()
         for parameter, unchanged in self._unchanged.items():
             tensor = self.tensor(parameter)
-            if (
-                unchanged.values is None
-                and parameter.is_weight
-                and is_readable(tensor)
-                and tensor.is_cpu
-            ):
+            if unchanged.values is None and parameter.is_weight and is_readable(tensor):
                 unchanged.values = fingerprint(tensor)
 
     def review(self) -> None:
