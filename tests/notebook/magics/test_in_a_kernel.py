@@ -238,7 +238,7 @@ def test_users_text_stays_text(cell):
         ("%%graphlab --expect freed\nprint(1)", "takes one of donated-buffer"),
         ("%%graphlab my trace\nprint(1)", "cannot be a variable's name"),
         ("%%prun\n%%graphlab\nawait x", "can await only if"),
-        ("%graphlab", "takes on, off, show or lesson"),
+        ("%graphlab", "takes on, off, fix, show or lesson"),
         ("%graphlab of", "not 'of'"),
         ("%graphlab off", "is not on"),
         ("%graphlab show", "Name a tensor"),
