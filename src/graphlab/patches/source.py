@@ -26,6 +26,7 @@ class Source:
         wrapper = MetadataWrapper(self.tree, unsafe_skip_copy=True)
         self._spans = wrapper.resolve(PositionProvider)
         self._parents = wrapper.resolve(ParentNodeProvider)
+        self._statements = self.statements(self.tree, nested_scopes=True)
 
     def line_of(self, node: cst.CSTNode) -> int:
         return self._spans[node].start.line
@@ -51,9 +52,9 @@ class Source:
     def statement_at(self, line: int) -> Statement:
         """The innermost statement that covers a line."""
         covering = [
-            node
-            for node in self.statements(self.tree, nested_scopes=True)
-            if self.line_of(node) <= line <= self.last_line_of(node)
+            each
+            for each in self._statements
+            if self.line_of(each) <= line <= self.last_line_of(each)
         ]
         if not covering:
             raise Unfit

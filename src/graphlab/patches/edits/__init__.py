@@ -10,12 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+import libcst as cst
+
 from graphlab.patches.changes import Change, rewritten
 from graphlab.patches.edits import backward, copies, forward, history, order, views, writes
 from graphlab.patches.source import Read, Sources, Unfit
 from graphlab.trace.remedies import Edit, Remedy
 
 _MAX_WAYS = 5
+# A piece of the user's code may not be valid where an edit would put it.
+_MISFITS = (Unfit, cst.CSTValidationError, cst.ParserSyntaxError)
 EDITS: dict[str, Callable[[Sources, Edit], Iterator[list[Change]]]] = {
     function.__name__: function
     for function in (
@@ -42,7 +46,9 @@ def patches_for(remedy: Remedy, read: Read) -> Iterator[dict[str, str]]:
     seen: list[dict[str, str]] = [{}]
     # Trying every combination would take too many runs, so all edits move on to their next way.
     for index in range(max(map(len, ways))):
-        texts = rewritten(change for own in ways for change in own[min(index, len(own) - 1)])
+        texts = {}
+        with suppress(*_MISFITS):
+            texts = rewritten(change for own in ways for change in own[min(index, len(own) - 1)])
         if texts not in seen:
             seen.append(texts)
             yield texts
@@ -50,7 +56,7 @@ def patches_for(remedy: Remedy, read: Read) -> Iterator[dict[str, str]]:
 
 def _ways(sources: Sources, edit: Edit) -> list[list[Change]]:
     found: list[list[Change]] = []
-    with suppress(Unfit):
+    with suppress(*_MISFITS):
         for way in islice(EDITS[edit.how](sources, edit), _MAX_WAYS):
             found.append(way)
     return found

@@ -180,6 +180,8 @@ def wrap_in_parameter(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     source, here = sources.at(edit.at)
     _, value, _ = _stored_by_constructor(source, here)
     for parameter in syntax.calls(here, "Parameter")[:1]:
+        if not parameter.args:
+            return
         first, *rest = parameter.args
         inner = value.deep_replace(parameter, syntax.bracketed(first.value))
         wrapped = parameter.with_changes(args=[first.with_changes(value=inner), *rest])

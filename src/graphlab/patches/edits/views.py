@@ -38,6 +38,8 @@ def _as_slices(call: cst.Call, count: int) -> str | None:
     ]
     if whole == "torch" and given:
         whole = given.pop(0)
+    if syntax.keyword(call, "dim") not in (None, *call.args[-1:]):
+        return None
     kind = last_name(call.func)
     if kind == "unbind":
         return (

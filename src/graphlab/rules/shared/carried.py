@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from graphlab.rules.shared.phrases import same_line, where
-from graphlab.rules.shared.routes import descendants, places_of
+from graphlab.rules.shared.routes import calls_of, descendants, places_of
 from graphlab.rules.shared.situation import Situation
 from graphlab.trace.events import Op
 from graphlab.trace.graph import LEAF, Node, ancestry
@@ -66,12 +66,26 @@ class Links:
             and all(_SUMS.match(node.kind) or _is_scaling(node) for node in following)
         )
 
+    def like(self, main: Node) -> list[Node]:
+        """The links that are handed on as `main` is. Of those from one line, one stands for all."""
+        by_lines: dict[object, list[Node]] = {}
+        for link, user in self.users.items():
+            by_lines.setdefault((calls_of(link.place), calls_of(user.place)), []).append(link)
+        is_term = self.is_term(main)
+        return [
+            link
+            for links in by_lines.values()
+            if main in links or (self.is_remade(links[0]) and self.is_term(links[0]) == is_term)
+            for link in links
+        ]
+
     def only_behind(self, links: list[Node]) -> set[Node]:
         """The leaves that nothing new leads to, except through `links`."""
-        reached = set(self._situation.event.roots).difference(links)
+        barred = set(links)
+        reached = set(self._situation.event.roots) - barred
         for node in reversed(self._situation.nodes):
             if node in reached:
-                reached.update(each for each in node.parents if each and each not in links)
+                reached.update(each for each in node.parents if each and each not in barred)
         return self._situation.leaves - reached
 
 
@@ -95,9 +109,7 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
     if main is None or not links.is_remade(main):
         return []
     is_term = links.is_term(main)
-    alike = [
-        link for link in links.users if links.is_remade(link) and links.is_term(link) == is_term
-    ]
+    alike = links.like(main)
     names = _variables(alike)
     name = " and ".join(names) or f"the result of {where(main.place)}"
     lines = tuple(filter(None, (main.place, links.users[main].place)))
@@ -129,7 +141,8 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
             Remedy(title, "", edits("detach_uses", lines[-1] if lines else at), gradual, True),
         ]
         # Emptying a replay buffer would stop the error too, so the loss must be made of it alone.
-        twins = [n for n in links.new if any(same_line(n.place, link.place) for link in alike)]
+        makers = {calls_of(link.place) for link in alike}
+        twins = [node for node in links.new if node.place and calls_of(node.place) in makers]
         if links.only_behind([*alike, *twins]) == situation.leaves:
             advice = "If it collects the terms of one backward, empty it after each."
             title = "Empty the list after each backward"
