@@ -139,6 +139,8 @@ def with_keyword(call: cst.Call, name: str, value: str | None) -> cst.Call:
                 comma=old.comma, whitespace_after_arg=old.whitespace_after_arg
             )
         args.remove(old)
+        if not args:
+            return cst.Call(call.func, lpar=call.lpar, rpar=call.rpar)
     elif value:
         args += cst.ensure_type(cst.parse_expression(f"f({name}={value})"), cst.Call).args
     return call.with_changes(args=args)

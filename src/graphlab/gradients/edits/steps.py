@@ -9,6 +9,7 @@ from itertools import takewhile
 from types import FrameType
 from typing import Any
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
@@ -121,7 +122,8 @@ class FinishedGradients(_Steps):
         if not inputs:
             nodes = graph_of(outputs)
             inputs = [node.variable for node in nodes if type(node) is autograd.AccumulateGrad]
-        tensors = [each for each in inputs if isinstance(each, Tensor)]
+        kind = Tensor if autograd.running_node() is None else torch.nn.Parameter
+        tensors = [each for each in inputs if isinstance(each, kind)]
         adding = {id(each) for each in tensors if accumulates and not is_cleared(each)}
 
         def after(results: Sequence[Tensor | None]) -> None:

@@ -92,7 +92,8 @@ class _Watcher:
             if is_outermost and self._has_seen_enough():
                 raise _Enough
             finish = None
-            if is_outermost and not self.updates.parameters:
+            # A reentrant checkpoint gives its weights their gradients in a backward of its own.
+            if (is_outermost or options["accumulate_grad"]) and not self.updates.parameters:
                 finish = self.finished.before(outputs, args[3], options["accumulate_grad"])
             if self._ledger is None:
                 results = engine(outputs, *args, **options)
