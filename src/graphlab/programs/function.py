@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 
 import torch
@@ -27,7 +29,7 @@ class Function:
         with scratch_folder() as folder, backed_up(folder), seeded(0), switches_restored():
             torch.set_grad_enabled(True)
             try:
-                with time_limit(settings.timeout):
+                with time_limit(settings.timeout), redirect_stdout(io.StringIO()):
                     return run_here(self.function, settings)
             except TimeoutError:
                 return Run.out_of_time(settings)

@@ -10,6 +10,8 @@ import torch
 from torch import nn
 
 import graphlab
+from graphlab.gradients.edits.runs import Settings
+from graphlab.programs import Function
 
 ACTOR_CRITIC = """
 actor = nn.Sequential(nn.Linear(3, 6), nn.Tanh(), nn.Linear(6, 2))
@@ -90,6 +92,7 @@ def test_edits_of_an_actor_and_a_critic(diff, before, after, actor, critic):
     result = diff(loop(before), loop(after))
     assert result.changes == {"actor": actor, "critic": critic}
     assert result.verdict == ("same" if actor == critic == "same" else "changed")
+    assert bool(result) == (result.verdict == "same")
     assert all((each.error == 0) == (each.change == "same") for each in result.networks)
 
 
@@ -296,6 +299,31 @@ def test_an_endless_program_that_stops_updating_is_stopped_too(diff):
 def test_steps_says_how_far_to_look(diff):
     late = MODEL.replace("loss.backward", "(loss * (1 + (round > 3))).backward")
     assert [diff(MODEL, late, steps=steps).verdict for steps in (4, 5)] == ["same", "changed"]
+
+
+def test_a_bare_parameter_goes_by_its_own_name(diff):
+    extra = "scale = nn.Parameter(torch.ones(1))\nopt.add_param_group({'params': scale})\nfor round"
+    before = MODEL.replace("for round", extra).replace(".mean()", ".mean() + scale.sum()")
+    after = before.replace("scale.sum()", "scale.exp().sum()")
+    assert diff(before, after).changes == {"model": "same", "scale": "other"}
+
+
+def test_a_function_that_hangs_is_stopped():
+    def hang():
+        while True:
+            pass
+
+    assert Function(hang).run(Settings(timeout=0.5)).timed_out
+
+
+def test_on_an_accelerator(diff, accelerator):
+    def there(body):
+        return loop(body).replace(
+            "\nactor =", f"\ntorch.set_default_device({accelerator!r})\nactor ="
+        )
+
+    result = diff(there(LEAKING), there(ALTERNATING))
+    assert result.changes == {"actor": "newer-weights", "critic": "dropped"}
 
 
 def test_a_large_gradient_is_measured_from_its_sketch():

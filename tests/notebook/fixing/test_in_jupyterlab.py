@@ -42,7 +42,7 @@ def test_a_patch_is_chosen_and_put_into_a_new_cell(chromium, lab):  # noqa: F811
         assert "modified-in-place" in page.locator("[data-verdict=fault]").inner_text()
         page.get_by_role("slider", name="Step").nth(1).wait_for()
 
-        page.get_by_role("button", name="Put it into a new cell").click()
+        page.get_by_role("button", name="Put patch 2 into a new cell").click()
         for command in "insert-cell-below", "replace-selection":  # The notebook is not trusted.
             page.locator(".jp-Dialog", has_text=command).get_by_text("Run Once", exact=True).click()
         page.get_by_text("It is in the cell below").wait_for()

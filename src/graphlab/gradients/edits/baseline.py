@@ -66,7 +66,8 @@ class Baseline:
             if repeats <= first:
                 reason = (
                     f"BEFORE does not repeat: two runs from the same seed differ at step "
-                    f"{repeats + 1}. Look for a generator with no seed, a clock or a thread."
+                    f"{repeats + 1}. Look for a generator with no seed, a clock, a thread, or "
+                    "something that outlives a run, such as a file or a global model."
                 )
                 return _no_baseline(run, reason, intended)
             steps = min(steps, repeats)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from graphlab.gradients.edits.runs import Run
@@ -68,7 +68,7 @@ class Diff:
 
     ``verdict`` is "same", "changed", "raises" or "no-baseline". For the last two, ``reason`` says
     why and ``networks`` is empty. ``steps`` is how many steps were compared, and ``lost`` names
-    the parameters that no longer get a gradient.
+    the parameters that no longer get a gradient. It is true only when the verdict is "same".
     """
 
     verdict: str
@@ -78,7 +78,10 @@ class Diff:
     reason: str | None = None
     place: Place | None = None  # of the error that `reason` quotes
     lost: tuple[str, ...] = ()
-    notes: tuple[str, ...] = field(default=())
+    notes: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.verdict == "same"
 
     @property
     def changes(self) -> dict[str, str]:

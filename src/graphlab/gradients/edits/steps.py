@@ -25,6 +25,8 @@ from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd
 
+_UNNAMED = "(no variable)"
+
 
 class _Steps:
     def __init__(self, settings: Settings, ledger: Ledger | None, top: FrameType) -> None:
@@ -39,9 +41,10 @@ class _Steps:
         inner = takewhile(lambda frame: frame is not self._top, frames.outwards(sys._getframe(1)))
         own = [frame for frame in inner if self._sites.is_users(frame)]
         label, names = self._namer.name(optimizer, tensors, own[::-1])
-        for key, name in names.items():
-            if optimizer is None and name.network == label:  # It belongs to nothing.
-                names[key] = replace(name, network=name.parameter)
+        loose = {key: name for key, name in names.items() if name.network == label}
+        # Tensors outside any module stay under their optimizer only if it has several.
+        for key, name in loose.items() if optimizer is None or len(loose) == 1 else ():
+            names[key] = replace(name, network=name.parameter if name.aliases else _UNNAMED)
         return names
 
     def _keep(self, parameter: Parameter, step: Step) -> None:

@@ -44,12 +44,15 @@ function render({ model, el }) {
   const status = el.appendChild(document.createElement("span"));
   button.className = "jupyter-widgets jupyter-button widget-button";
   button.style.width = "auto";
-  button.textContent = "Put it into a new cell";
   status.role = "status";
   status.style.marginLeft = "1em";
-  const hint = () => (status.textContent = `or run ${model.get("magic")}`);
-  model.on("change:magic", hint);
-  hint();
+  const magic = () => `%graphlab fix --apply ${model.get("number")}`;
+  const label = () => {
+    button.textContent = `Put patch ${model.get("number")} into a new cell`;
+    status.textContent = `or run ${magic()}`;
+  };
+  model.on("change:number", label);
+  label();
   button.onclick = async () => {
     if (await insertBelow(el, model.get("code"))) {
       status.textContent = "It is in the cell below, and has not been run.";
@@ -59,7 +62,7 @@ function render({ model, el }) {
       await navigator.clipboard.writeText(model.get("code"));
       status.textContent = "Copied. Paste it into a new cell.";
     } catch {
-      status.textContent = `That did not work here. Run ${model.get("magic")} instead.`;
+      status.textContent = `That did not work here. Run ${magic()} instead.`;
     }
   };
 }
@@ -70,4 +73,4 @@ export default { render };
 class NewCellButton(anywidget.AnyWidget):
     _esm = _SCRIPT
     code = traitlets.Unicode().tag(sync=True)
-    magic = traitlets.Unicode().tag(sync=True)  # does the same from a cell
+    number = traitlets.Unicode().tag(sync=True)  # of the patch

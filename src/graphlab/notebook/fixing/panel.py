@@ -43,7 +43,7 @@ class FixPanel:
         chosen = self._patches.get(self.choice.value)
         self.new_cell.layout.display = None if chosen else "none"
         self.new_cell.code = self._fixes.new_cell(chosen) if chosen else ""
-        self.new_cell.magic = f"%graphlab fix --apply {self.choice.value}"
+        self.new_cell.number = self.choice.value
         for column, number in zip(
             self.columns, (self.choice.value, self.beside.value), strict=True
         ):
