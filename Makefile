@@ -52,7 +52,7 @@ check-launch: .venv/.has-tools
 	$(PY) scripts/check_launch.py $(ARGS)
 
 fix-sweep: .venv/.has-tools
-	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py $(ARGS)
+	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py tests/gradients/edits/test_lessons.py $(ARGS)
 
 torch-releases:
 	$(PYTHON) scripts/torch_releases.py $(ARGS)
