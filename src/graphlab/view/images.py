@@ -6,6 +6,6 @@ import base64
 from html import escape
 
 
-def svg_image(svg: str, description: str, style: str = "") -> str:
+def svg_image(svg: str, description: str) -> str:
     source = "data:image/svg+xml;base64," + base64.b64encode(svg.encode()).decode()
-    return f'<img alt="{escape(description)}" style="max-width:100%;{style}" src="{source}">'
+    return f'<img alt="{escape(description)}" style="max-width:100%" src="{source}">'

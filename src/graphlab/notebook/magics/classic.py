@@ -12,7 +12,7 @@ from graphlab.errors import GraphlabError
 from graphlab.view.graphviz_layout import dot_to_svg
 from graphlab.view.images import svg_image
 
-_FULL_SIZE = 1200  # points; a picture with a longer side is scaled down to one screen
+_WIDE = 1200  # points; a notebook's page scales a wider picture down too far to be read
 _SCALED = (
     "<p>This graph is scaled down to fit. Leave out <code>--torchviz</code> to get the explorer,"
     " which folds, zooms and searches.</p>"
@@ -22,11 +22,8 @@ _SCALED = (
 def torchviz_output(tensor: Any, label: str, namespace: dict[str, Any]) -> dict[str, str]:
     svg = _torchviz_svg(tensor, label, namespace)
     description = f"The graph behind {label}, as torchviz draws it"
-    sides = re.findall(r'(?:width|height)="(\d+)pt"', svg.partition(">")[0])
-    if max(map(int, sides)) <= _FULL_SIZE:
-        html = svg_image(svg, description)
-    else:
-        html = svg_image(svg, description, "max-height:800px") + _SCALED
+    width = int(re.findall(r'width="(\d+)pt"', svg)[0])
+    html = _SCALED * (width > _WIDE) + svg_image(svg, description)
     return {"text/html": html, "image/svg+xml": svg, "text/plain": description}
 
 
