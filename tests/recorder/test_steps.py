@@ -16,6 +16,7 @@ def test_an_interrupt_anywhere_in_the_call_blinds_nothing_silently(method):
     optimizer, missed = torch.optim.SGD([weight]), 0
     for number in itertools.count():
         with torch.enable_grad(), graphlab.record() as trace:
+            getattr(optimizer, method)()  # so that names and lines have been looked up
             was_interrupted = interrupt_at(number, getattr(optimizer, method))
             torch.set_grad_enabled(True)
             x = torch.ones(4)
@@ -25,10 +26,11 @@ def test_an_interrupt_anywhere_in_the_call_blinds_nothing_silently(method):
         if "silent-overwrite" not in [finding.kind for finding in trace.findings]:
             assert "interrupt" in " ".join(trace.notices), number
             missed += 1
+        assert torch._C._len_torch_function_stack() == 0
         if not was_interrupted:
             break
     assert number > 10
-    assert missed <= 1  # on the very first instruction of the scope's exit
+    assert missed <= 3  # only while graphlab itself takes the mode off or puts it on
 
 
 def test_watchers_share_one_patch_and_may_leave_in_any_order():

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 
 from graphlab.recorder.assembly import Recorder
-from graphlab.recorder.intercept import patches, patching, steps
+from graphlab.recorder.intercept import patches, patching
 from graphlab.recorder.intercept.hand_updates import HandUpdates
 from graphlab.recorder.listeners import Listener, Listeners
 from graphlab.recorder.torch_internals import compiler
@@ -91,8 +91,8 @@ class Subscription:
 
     def wrap_up(self, stack: Iterable[FrameType]) -> None:
         recorder = self._recorder
-        steps.still_running()
         recorder.guard.run(recorder.fast_path.wrap_up)
+        recorder.guard.run(recorder.fast_path.catch_up)
         recorder.guard.run(recorder.names.search, stack)
         recorder.guard.run(recorder.graph.sweep)
         self.review()

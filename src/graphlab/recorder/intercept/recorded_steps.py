@@ -14,11 +14,6 @@ from graphlab.recorder.observe.optimizers import Steps, is_torchs
 from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.torch_internals import autograd
 
-_INTERRUPTED = (
-    "An interrupt hit graphlab at the end of an optimizer's call, so it missed the operations that"
-    " came right after."
-)
-
 
 @dataclass
 class RecordedSteps:
@@ -35,8 +30,7 @@ class RecordedSteps:
         if self.compiled.thread.entry:
             return
         if call.variables["set_to_none"]:
-            call.on_end.append(resume := partial(self._resume, call, autograd.mode_count()))
-            resume.keywords["above"] = self.mode.take_off()
+            call.resume = partial(self.mode.put_on, self.mode.take_off())
         self.observer.zero_grad(call.optimizer, call.frame)
         self.ledger.zero_grad(call.optimizer, call.variables["set_to_none"], call.frame)
 
@@ -52,10 +46,11 @@ class RecordedSteps:
             or bool(optimizer.defaults.get("differentiable"))
         )
         # Most of a small model's operations are the optimizer's, so stand aside if it is safe.
-        call.on_end.append(resume := partial(self._resume, call, autograd.mode_count()))
-        resume.keywords["above"] = above = self.mode.take_off()
+        above = self.mode.take_off()
         if runs_users_code:
             self.mode.put_on(above)
+        else:
+            call.resume = partial(self.mode.put_on, above)
         is_mode_on = runs_users_code and above is not None
         light = None
         if call.outer is None:  # else it is part of a wrapper's step
@@ -71,10 +66,3 @@ class RecordedSteps:
     def _after_closure(self, call: steps.OptimizerCall) -> None:
         if not call.failed:
             self.ledger.step(call.optimizer, call.frame)
-
-    def _resume(self, call: steps.OptimizerCall, modes: int, above: int | None = 0) -> None:
-        """Put the mode back if it is missing. Arranged first, as an interrupt can hit anywhere."""
-        if autograd.mode_count() < modes:
-            self.mode.put_on(above)
-            if call.ended_late:
-                self.guard.notices[_INTERRUPTED] = None

@@ -35,7 +35,8 @@ class OptimizerCall:
     variables: dict[str, Any]
     outer: OptimizerCall | None = None  # the step inside which it was made, as in Lookahead
     failed = False
-    ended_late = False  # an interrupt hit just as it ended, and the program has since gone on
+    # Puts the recorder's mode back: at most once, and never late, as `recovery` does that.
+    resume: Callable[[], object] | None = None
     _scope: Any = None
 
     @_never_compile
@@ -70,7 +71,9 @@ class OptimizerCall:
     def __exit__(self, *error: Any) -> None:
         try:
             self.failed = error[0] is not None
-            scope, self._scope = self._scope, None
+            resume, scope, self.resume, self._scope = self.resume, self._scope, None, None
+            if resume is not None:
+                resume()
             if scope is not None:
                 scope.__exit__(*error)
             while self.on_end:
@@ -130,6 +133,6 @@ def still_running() -> OptimizerCall | None:
     while (call := _thread.call) is not None:
         if any(frame is call.frame for frame, _ in traceback.walk_stack(sys._getframe())):
             return call
-        call.ended_late = True
+        call.resume = None
         call.__exit__(KeyboardInterrupt, None, None)
     return None
