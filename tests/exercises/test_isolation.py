@@ -47,6 +47,8 @@ def state():
         "torch.nn.modules.module.register_module_forward_hook(lambda *all: 2 * all[-1])",
         "import warnings; warnings.simplefilter('ignore')",
         "import sys; sys.exit(3)",
+        "torch.inference_mode().__enter__()",
+        "torch.device('meta').__enter__()",
         "model.to('meta')",
     ],
 )

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import namedtuple
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -105,6 +106,22 @@ def test_a_reference_that_does_not_show_the_weights_still_refuses_wiping_them(re
     homework = Exercise("homework", line, reference)
     assert homework.check(step, "cpu")
     assert homework.check(lambda **given: step(**given, factor=0), "cpu").verdict == "incomplete"
+
+
+def test_a_reference_that_returns_gradients_can_judge_several_steps():
+    def reference(model, x):
+        (gradient,) = torch.autograd.grad(model(x).exp().sum(), model.weight)
+        return {"model": {"weight": gradient}}
+
+    def step(model, sgd, x, zero=True):
+        if zero:
+            sgd.zero_grad()
+        model(x).exp().sum().backward()
+        sgd.step()
+
+    homework = Exercise("homework", line, reference, steps=3)
+    assert homework.check(step, "cpu")
+    assert "zero_grad" in homework.check(partial(step, zero=False), "cpu").summary
 
 
 def test_a_write_that_the_reference_makes_too_is_demanded():

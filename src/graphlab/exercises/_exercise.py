@@ -98,12 +98,13 @@ class Exercise:
             bind(step, setup())
         except GraphlabError as error:
             return Result(self, "raises", str(error))
-        expected = call_reference(self.reference, setup, self.steps)
         compiled_before = graphs_compiled()
         calls = call_step(step, setup, self.steps, self.compiles, within, self.rules)
+        has_compiled = graphs_compiled() > compiled_before
+        expected = call_reference(self.reference, setup, calls)
 
         def objection(ours: Call, theirs: Call) -> str | None:
-            if self.compiles and graphs_compiled() == compiled_before:
+            if self.compiles and not has_compiled:
                 return "nothing was compiled. Keep torch.compile."
             return _wrong_return_value(ours.run.returned, theirs.run.returned)
 

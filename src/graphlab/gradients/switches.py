@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from graphlab.recorder.compiled.clean_slate import settings_restored
-from graphlab.recorder.torch_internals import global_state
+from graphlab.recorder.torch_internals import autograd, global_state
 
 # How to read a switch, and how to set it to what was read.
 Switch = tuple[Callable[[], Any], Callable[[Any], object]]
@@ -48,6 +48,7 @@ def _put_back(switch: Switch, value: Any) -> None:
 
 
 def _switches() -> Iterator[Switch]:
+    yield autograd.mode_count, global_state.pop_modes
     yield torch.is_grad_enabled, torch.set_grad_enabled
     yield torch.get_default_dtype, torch.set_default_dtype
     yield (
@@ -76,10 +77,13 @@ def _switches() -> Iterator[Switch]:
         yield partial(torch.get_autocast_dtype, kind), partial(torch.set_autocast_dtype, kind)
     for owner, name in _BACKEND_FLAGS:
         yield partial(getattr, owner, name), partial(setattr, owner, name)
+    for kernel in ("flash", "mem_efficient", "math", "cudnn"):
+        cuda = vars(torch.backends.cuda)
+        yield cuda[f"{kernel}_sdp_enabled"], cuda[f"enable_{kernel}_sdp"]
     for table in global_state.tables():
         yield table.copy, partial(_refill, table)
     yield global_state.compiler_stance, global_state.set_compiler_stance
-    yield global_state.has_saved_tensors_hooks, global_state.pop_saved_tensors_hooks
+    yield autograd.saved_hooks_active, global_state.pop_saved_tensors_hooks
 
 
 def _refill(table: dict[Any, Any], entries: dict[Any, Any]) -> None:

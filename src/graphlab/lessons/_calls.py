@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.gradients.capture import Run, capture, capture_reference
+from graphlab.gradients.capture import Consumed, Run, capture, capture_reference
 from graphlab.gradients.updates import cpu_copy
 from graphlab.lessons._arguments import Arguments, Step, bind, optimizers_in, weights_in
 from graphlab.lessons._compiled_backwards import no_late_flag
@@ -37,6 +37,10 @@ class Call:
     broken_rules: list[str] = field(default_factory=list)
     left_grad_mode_off: bool = False
 
+    def shows_update(self, consumed: Consumed) -> bool:
+        """False for a gradient that was only returned, or given to an optimizer of one's own."""
+        return consumed.by_hand or consumed.optimizer in self.optimizers
+
 
 def call_step(
     step: Step,
@@ -59,15 +63,26 @@ def call_step(
     return calls
 
 
-def call_reference(reference: Step, setup: Setup, times: int) -> list[Call]:
-    """Run a reference on new arguments, from the same random state as ``call_step``."""
+def call_reference(reference: Step, setup: Setup, attempt: list[Call]) -> list[Call]:
+    """Call a reference on new arguments as often as the attempt, from the same random state."""
     calls = []
     with isolated(compiles=False):
-        for arguments in _repeated(setup(), times):
+        for arguments, attempted in zip(_repeated(setup(), len(attempt)), attempt, strict=True):
             with _observed(arguments, ()) as call:
                 call.run = capture_reference(bind(reference, arguments), arguments)
             calls.append(call)
+            if not any(map(call.shows_update, call.run.parameters)):
+                _adopt(attempted.after, call)
     return calls
+
+
+def _adopt(weights: dict[str, Tensor | None], call: Call) -> None:
+    """Go on from the attempt's weights, where the reference does not say what they should be."""
+    with torch.no_grad(), functions_disabled():
+        for weight, name in call.names.items():
+            values = weights.get(name)
+            if values is not None and values.shape == weight.shape and values.isfinite().all():
+                weight.copy_(values)
 
 
 def _repeated(arguments: Arguments, times: int) -> list[Arguments]:

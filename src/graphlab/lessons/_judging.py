@@ -94,7 +94,7 @@ def _is_comparable(own: Consumed, reference: Consumed | None, theirs: Call) -> b
     It does not if it returned its gradients, or stepped an optimizer of its own. And Adam turns a
     gradient that is all rounding error into a step of full size.
     """
-    if reference is None or not (reference.by_hand or reference.optimizer in theirs.optimizers):
+    if reference is None or not theirs.shows_update(reference):
         return False
     return own.by_hand or over_calls(own.calls(0), reference.calls(0)).error < 0.1
 

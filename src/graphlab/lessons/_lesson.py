@@ -178,7 +178,7 @@ class Lesson:
             warnings.simplefilter("always", UserWarning)
             calls = call_step(chosen.step, setup, self.measured_steps, self.compiles, within)
         judged = {
-            scheme: judge(calls, call_reference(reference, setup, len(calls)))
+            scheme: judge(calls, call_reference(reference, setup, calls))
             for scheme, reference in self.references.items()
         }
         scheme, (comparison, _) = min(judged.items(), key=lambda item: _distance(*item[1]))

@@ -41,7 +41,7 @@ def run_training(
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)  # A measurement reports these.
                 take_step()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             training.error = f"{type(error).__name__}: {error}"
             return
         with torch.no_grad():

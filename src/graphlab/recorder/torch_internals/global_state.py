@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from graphlab.recorder.torch_internals.autograd import saved_hooks_active
+from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.compiler import compiler_frontend
 
 
@@ -30,9 +30,11 @@ def set_compiler_stance(stance: Any) -> None:
     compiler_frontend()._set_stance(stance)
 
 
-has_saved_tensors_hooks = saved_hooks_active
-
-
 def pop_saved_tensors_hooks(had_any: bool) -> None:
-    while not had_any and saved_hooks_active():
+    while not had_any and autograd.saved_hooks_active():
         torch._C._autograd._pop_saved_tensors_default_hooks()
+
+
+def pop_modes(down_to: int) -> None:
+    while autograd.mode_count() > down_to:
+        autograd.pop_mode()
