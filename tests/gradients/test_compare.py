@@ -239,7 +239,7 @@ def test_every_call_of_a_closure_is_compared(by_keyword):
                 optimizer.zero_grad()
             loss = model(x).square().mean()
             loss.backward()
-            return loss
+            return loss.detach()
 
         optimizer.step(closure=closure) if by_keyword else optimizer.step(closure)
 

@@ -132,7 +132,7 @@ def search(max_iter, dtype=torch.float64, **options):
         optimizer.zero_grad()
         loss = (model(x) - 1).square().mean()
         loss.backward()
-        return loss
+        return loss.detach()
 
     optimizer.step(closure)
 

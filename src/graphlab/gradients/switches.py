@@ -52,7 +52,7 @@ def _switches() -> Iterator[Switch]:
     yield torch.is_grad_enabled, torch.set_grad_enabled
     yield torch.get_default_dtype, torch.set_default_dtype
     yield (
-        torch.get_default_device,
+        lambda: torch.empty(0).device,  # In torch 2.8 `get_default_device` can raise.
         lambda device: torch.set_default_device(None if device.type == "cpu" else device),
     )
     yield torch.get_num_threads, torch.set_num_threads

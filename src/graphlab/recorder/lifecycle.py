@@ -92,7 +92,6 @@ class Subscription:
     def wrap_up(self, stack: Iterable[FrameType]) -> None:
         recorder = self._recorder
         recorder.guard.run(recorder.fast_path.wrap_up)
-        recorder.guard.run(recorder.fast_path.catch_up)
         recorder.guard.run(recorder.names.search, stack)
         recorder.guard.run(recorder.graph.sweep)
         self.review()
