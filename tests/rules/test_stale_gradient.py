@@ -47,7 +47,7 @@ BROKEN = {
         def closure():
             loss = F.mse_loss(net(x), y)
             loss.backward()  # culprit
-            return loss
+            return loss.detach()
         for step in range(2):
             opt.step(closure)
     """,
@@ -137,7 +137,7 @@ HEALTHY = {
             opt.zero_grad()
             loss = F.mse_loss(net(x), y)
             loss.backward()
-            return loss
+            return loss.detach()
         for step in range(3):
             opt.step(closure)
     """,

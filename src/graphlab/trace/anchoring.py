@@ -14,14 +14,17 @@ from graphlab.trace.findings import Finding
 
 def anchor(warning: Finding, events: Sequence[Event]) -> None:
     """Move the story's times, and mark the culprit's node if it made one."""
-    when = warning.time
+    when, previous = warning.time, 0
     for beat in warning.story:
         if beat.place is None:
             continue
         place, time = beat.place, beat.time or when
         runs = [event for event in events if event.place and event.place.key == place.key]
+        runs = [event for event in runs if event.time >= previous] or runs  # keep the story's order
         event = min(runs, key=lambda e: (e.place is not place, abs(e.time - time)), default=None)
         beat.time = event.time if event else None
+        previous = beat.time or previous
         if place is warning.culprit and isinstance(event, Op) and event.nodes:
             warning.node = max(event.nodes, key=lambda node: node.sequence)
-    warning.time = max((beat.time for beat in warning.story if beat.time), default=when)
+    blamed = (beat.time for beat in warning.story if beat.time and beat.place is warning.culprit)
+    warning.time = next(blamed, previous or when)
