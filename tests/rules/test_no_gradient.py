@@ -238,3 +238,10 @@ def test_it_says_what_was_counted(run):
     warning = run(program_of(source)).warning("no-gradient")
     assert warning.headline == "spare got no gradient in 20 of 20 steps."
     assert warning.tensor.name == "spare.weight"
+
+
+def test_a_backward_that_is_never_called(run):
+    loop = "opt = sgd(net)\nfor step in range(3):\n    FORWARD\n    opt.step()"
+    (warning,) = run(program_of(loop.replace("FORWARD", "loss = net(x).mean()"))).trace.warnings
+    assert (warning.kind, warning.culprit.text) == ("no-gradient", "opt.step()")
+    assert run(program_of(loop.replace("FORWARD", "pass"))).trace.warnings == []

@@ -17,7 +17,7 @@ from graphlab.rules.shared.training import (
     warning,
     were_replaced,
 )
-from graphlab.trace.events import Cut
+from graphlab.trace.events import Cut, Op
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import (
     BackwardRan,
@@ -89,7 +89,9 @@ class NoGradient(Rule):
     def on_end(self, event: RunEnded) -> None:
         fed = {each for backward in self._backwards.values() for each in backward.fed}
         strays = [each for each in fed if each.is_weight and not each.optimizers]
-        for optimizer, steps in self._optimizers.items() if self._backwards else ():
+        # Steps with no forward at all are no training, as when a schedule is plotted.
+        has_forward = any(isinstance(each, Op) and each.nodes for each in self.timeline.events)
+        for optimizer, steps in self._optimizers.items() if self._backwards or has_forward else ():
             by_cut: dict[int, tuple[Cut, list[Parameter]]] = {}
             unused = []
             for parameter, idle in steps.idle.items():
@@ -189,6 +191,9 @@ class NoGradient(Rule):
             culprit, story = cut.place, [cut_beat(cut), stepped]
             note = f"The graph is cut on its way to the loss, so {name} cannot train it."
             advice = cut_advice(cut)
+        elif not self.timeline.backward_count:
+            culprit, story = step.place, [stepped]
+            note, advice = "No backward ran.", "Call backward() on the loss before the step."
         else:
             made = made_at(parameters, optimizer.parameters.difference(parameters))
             culprit = made or step.place
