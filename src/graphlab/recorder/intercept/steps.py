@@ -71,11 +71,12 @@ class OptimizerCall:
     def __exit__(self, *error: Any) -> None:
         try:
             self.failed = error[0] is not None
-            resume, scope, self.resume, self._scope = self.resume, self._scope, None, None
+            scope, self._scope = self._scope, None
+            if scope is not None:
+                scope.__exit__(*error)  # first: it is a torch call, and slow through the mode
+            resume, self.resume = self.resume, None
             if resume is not None:
                 resume()
-            if scope is not None:
-                scope.__exit__(*error)
             while self.on_end:
                 self.on_end[-1]()
                 del self.on_end[-1]
