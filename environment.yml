@@ -11,7 +11,7 @@ dependencies:
   - ipywidgets>=8.1
   - jupyterlab>=4.2
   - libcst>=1.4
-  - matplotlib-base>=3.8
+  - matplotlib-base>=3.10
   - numpy
   - pygraphviz>=2
   - setuptools

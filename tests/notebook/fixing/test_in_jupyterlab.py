@@ -1,12 +1,14 @@
 """The panel of `%graphlab fix` in real JupyterLab."""
 
 import json
+from importlib.metadata import version
 
 import pytest
 from browser_support import PATIENCE_MS, Tab, chromium, lab  # noqa: F401
 
 pytestmark = pytest.mark.browser
 
+NO_MATHJAX_2 = "Cannot read properties of undefined (reading 'Queue')"
 SETUP = """%load_ext graphlab
 import torch
 from torch import nn
@@ -43,13 +45,19 @@ def test_a_patch_is_chosen_and_put_into_a_new_cell(chromium, lab):  # noqa: F811
         page.get_by_role("slider", name="Step").nth(1).wait_for()
 
         page.get_by_role("button", name="Put patch 2 into a new cell").click()
+        done = page.get_by_text("It is in the cell below")
         for command in "insert-cell-below", "replace-selection":  # The notebook is not trusted.
-            page.locator(".jp-Dialog", has_text=command).get_by_text("Run Once", exact=True).click()
-        page.get_by_text("It is in the cell below").wait_for()
+            allow = page.locator(".jp-Dialog", has_text=command).get_by_text("Run Once", exact=True)
+            allow.or_(done).wait_for()
+            if allow.is_visible():  # Older releases of JupyterLab do not ask.
+                allow.click()
+        done.wait_for()
         lab.command(page, "notebook:run-cell")
         page.get_by_text("trained for 3 steps").wait_for()
         lab.command(page, "docmanager:save")
-        assert tab.errors == []
+        # ipywidgets 7 calls MathJax 2, which JupyterLab 4 lacks, once a page has loaded MathJax.
+        known = {NO_MATHJAX_2} if version("ipywidgets").startswith("7.") else set()
+        assert set(tab.errors) - known == set()
 
     cells = json.loads((lab.root / "fix.ipynb").read_text())["cells"]
     *_, magic, patched, last = ("".join(cell["source"]) for cell in cells)

@@ -26,7 +26,7 @@ def test_flipping_a_toggle_changes_the_verdict(chromium, lab):  # noqa: F811
         page.get_by_role("slider", name="Step").nth(1).wait_for()
 
         page.get_by_role("button", name="Train", exact=True).click()
-        curves = page.get_by_role("img", name="Learning curves").get_attribute("aria-label")
+        curves = page.get_by_role("img", name="Learning curves").get_attribute("alt")
         assert "both steps: reward 0," in curves and "inputs=: reward 1," in curves
 
         lab.command(page, "docmanager:save")
