@@ -1,6 +1,5 @@
 """Pressing Ctrl-C at an exact point."""
 
-import gc
 import inspect
 import itertools
 import sys
@@ -13,11 +12,12 @@ def interrupt_at(number, call):
     def profile(frame, event, _):
         # Python drops what is raised while it closes a generator.
         is_function = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
-        # The same goes for the callback that drops an import's lock.
-        if is_function and frame.f_code.co_name != "cb" and next(started) == number:
+        if is_function and next(started) == number:
             raise KeyboardInterrupt
 
-    gc.disable()  # Python also drops what is raised in a weak reference's callback
+    # It also drops what is raised in a weak reference's callback. The call then runs to its end.
+    dropped, hook = [], sys.unraisablehook
+    sys.unraisablehook = lambda event: dropped.append(event.exc_type)
     try:
         sys.setprofile(profile)
         call()
@@ -25,5 +25,6 @@ def interrupt_at(number, call):
         return True
     finally:
         sys.setprofile(None)
-        gc.enable()
-    return False
+        sys.unraisablehook = hook
+    assert set(dropped) <= {KeyboardInterrupt}
+    return bool(dropped)

@@ -194,6 +194,7 @@ def test_complex_tensors(run, write, kind):
                 {write}  # culprit
             loss.backward(){"  # failed" * (kind == STALE)}
             opt.step()
+            opt.zero_grad()
     """
     both_ways(run, program, kind, "wave")
 

@@ -106,6 +106,8 @@ def findings_of(path):
 @pytest.mark.parametrize("name", UNSEEN)
 def test_what_is_not_seen(write_program, name):
     program, kind = UNSEEN[name]
+    if "torch.jit" in program and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     if name == "dlpack" and not np.from_dlpack(torch.ones(1)).flags.writeable:
         pytest.skip("this NumPy cannot write through DLPack")
     findings, variables = findings_of(write_program(f"{START}{program}\n        loss.backward()"))

@@ -103,6 +103,9 @@ TRACERS = {
 
 @pytest.mark.parametrize("name", TRACERS)
 def test_the_graph_is_the_same_and_the_recording_goes_on(name, tmp_path):
+    if name.startswith("jit.") and not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
+
     def traced():
         torch.manual_seed(0)
         return re.sub(r"___torch_mangle_\d+\.", "", str(TRACERS[name]()))

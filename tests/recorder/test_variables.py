@@ -117,7 +117,10 @@ def test_a_passing_use_of_locals_costs_no_names():
     assert list(graphlab.compare(program, program).networks) == ["critic"]
 
 
-@pytest.mark.parametrize("convert", [torch.jit.script, lambda n: torch.jit.trace(n, torch.ones(2))])
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
+@pytest.mark.parametrize(
+    "convert", [lambda net: torch.jit.script(net), lambda net: torch.jit.trace(net, torch.ones(2))]
+)
 def test_a_torchscript_module_has_the_users_names(convert):
     net = convert(nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1, bias=False)))
     with graphlab.record() as trace, pytest.raises(RuntimeError):

@@ -179,11 +179,13 @@ def test_memory_stays_flat_when_every_round_has_new_leaves(monkeypatch):
             opt.zero_grad()
             net(torch.ones(2, requires_grad=True)).backward()
             opt.step()
+        gc.collect()
         kinds = (type(each).__module__ for each in gc.get_objects())
         return sum(kind == "graphlab.trace.light_events" for kind in kinds)
 
+    of_other_tests = records_after(0)
     with graphlab.record():
-        assert max(records_after(700), records_after(900)) < 1000
+        assert max(records_after(700), records_after(900)) - of_other_tests < 1000
 
 
 def test_a_recording_inside_another_counts_only_its_own_steps():

@@ -9,17 +9,16 @@ import torch
 
 
 def torchscript_entries() -> list[tuple[Any, str]]:
-    """The functions that run TorchScript's tracer. A torch without TorchScript has none."""
-    if not hasattr(torch.jit, "trace"):
-        return []
+    """The functions that run TorchScript's tracer. They outlast `torch.jit.trace` itself."""
     native: Any = torch._C
-    return [
+    entries = [
         (native, "_create_graph_by_tracing"),
         (native, "_create_function_from_trace"),
         (native, "_create_function_from_trace_with_dict"),
         (native.ScriptModule, "_create_method_from_trace"),
         (native.ScriptModule, "_create_method_from_trace_with_dict"),
     ]
+    return [(owner, name) for owner, name in entries if hasattr(owner, name)]
 
 
 def dispatch_modes() -> list[Any]:
