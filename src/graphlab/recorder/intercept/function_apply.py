@@ -48,7 +48,8 @@ class Apply:
     @never_compile
     def __get__(self, _: object, function: type) -> Any:
         # Dynamo and the other tracers must find the method that they know.
-        is_traced = self._compiled.entry and not function.__name__.startswith("CompiledFunction")
-        if is_traced or self._guarded.pauses:
+        # A compiled graph's own Function is ours even then: torch 2.16 binds it while compiling.
+        is_traced = self._compiled.entry or self._guarded.pauses
+        if is_traced and not function.__name__.startswith("CompiledFunction"):
             return autograd.C_APPLY.__get__(None, function)
         return MethodType(self._apply, function)
