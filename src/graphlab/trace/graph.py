@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from heapq import heappop, heappush
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from graphlab.trace.places import Moment, Place
 
+_Node = TypeVar("_Node")  # a `Node`, or one of torch's own
 Shape = tuple[int, ...]
 LEAF = "AccumulateGrad"
 
@@ -126,10 +129,12 @@ def as_code(path: str) -> str:
     return re.sub(r"\.(\d+)\b", r"[\1]", path)
 
 
-def ancestry(roots: Iterable[Node]) -> list[Node]:
-    """Every node that `roots` lead to, each after all of its parents."""
-    ordered: list[Node] = []
-    entered: set[Node] = set()
+def ancestry(
+    roots: Iterable[_Node], parents_of: Callable[[_Node], Iterable[Any]] = attrgetter("parents")
+) -> list[_Node]:
+    """Every node that `roots` lead to, each after all of its parents. None stands for no node."""
+    ordered: list[_Node] = []
+    entered: set[_Node | None] = {None}
     stack = [(root, False) for root in roots]
     while stack:
         node, parents_done = stack.pop()
@@ -138,7 +143,7 @@ def ancestry(roots: Iterable[Node]) -> list[Node]:
         elif node not in entered:
             entered.add(node)
             stack.append((node, True))
-            stack.extend((parent, False) for parent in node.parents if parent is not None)
+            stack.extend((parent, False) for parent in parents_of(node))
     return ordered
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from graphlab.recorder.state.nodes import held_edges
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
+from graphlab.trace.graph import ancestry
 
 
 def parents_of(node: AutogradNode) -> list[AutogradNode]:
@@ -28,19 +29,7 @@ def behind(
     roots: Iterable[AutogradNode], stops_at: Callable[[AutogradNode], bool] | None = None
 ) -> list[AutogradNode]:
     """Every node that `roots` lead to, each after all of its parents."""
-    ordered: list[AutogradNode] = []
-    entered = {None}
-    stack = [(root, False) for root in roots]
-    while stack:
-        node, parents_done = stack.pop()
-        if parents_done:
-            ordered.append(node)
-        elif node not in entered:
-            entered.add(node)
-            stack.append((node, True))
-            if not (stops_at and stops_at(node)):
-                stack.extend((parent, False) for parent in parents_of(node))
-    return ordered
+    return ancestry(roots, lambda node: () if stops_at and stops_at(node) else parents_of(node))
 
 
 def saved_by(node: AutogradNode) -> Iterator[tuple[str, Tensor]]:
