@@ -84,7 +84,7 @@ def random_program(kind, seed):
     )
 
 
-SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(4, 60))]
+SEEDS = [*range(5), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(5, 60))]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

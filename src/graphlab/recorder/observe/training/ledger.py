@@ -114,6 +114,8 @@ class Ledger:
         """`frame` has asked for `tensor.grad`."""
         module = frame.f_globals.get("__name__", "")
         if module.startswith(_NOT_THE_PROGRAM):
+            if module == _CLIPPING:  # its write would hide the one that zeroed a gradient
+                self.catch_up()
             for backward in self._waiting:
                 backward.was_measured |= module == _CLIPPING
                 backward.was_read |= module == _SCALING  # it skips a step that would overflow
