@@ -33,6 +33,8 @@ def load(shell: Any) -> None:
         %graphlab fix [--apply N]         find patches for the cell that just failed
         %graphlab show [--torchviz] EXPR  draw the graph behind a tensor
         %graphlab lesson NAME             try the fixes of a lesson
+            --predict                     ask for each verdict before showing it
+            --step FUNCTION               add a step of your own as one more button
         """
         with in_one_sentence():
             if cell is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import re
 from typing import NamedTuple
 
 from graphlab.api.kinds import warnings_named
@@ -52,6 +53,26 @@ def patch_number(line: str) -> int | None:
     if words and not (len(words) == 2 and words[0] == "--apply" and words[1].isdecimal()):
         raise GraphlabError("The form is %graphlab fix [--apply N].")
     return int(words[1]) if words else None
+
+
+def lesson_options(line: str) -> tuple[str, bool, str | None]:
+    """The NAME, whether to predict, and the FUNCTION of `lesson NAME --predict --step FUNCTION`."""
+    usage = "the form is %graphlab lesson NAME [--predict] [--step FUNCTION]"
+    # NAME may be a path with spaces, so the line is cut only before options.
+    name, *options = re.split(r"(?:^|\s)--", re.sub(r"(?:^|\s)#.*", "", line))
+    predict, step = False, None
+    for option in options:
+        flag, *values = option.replace("=", " ", 1).split() or [""]
+        if flag == "predict":
+            predict = True
+        elif flag != "step":
+            raise GraphlabError(f"There is no option --{flag}; {usage}.")
+        elif values and values[0].isidentifier():
+            step = values.pop(0)
+        else:
+            raise GraphlabError(f"--step takes the name of a function; {usage}.")
+        name = " ".join([name, *values])
+    return name.strip().strip("\"'"), predict, step
 
 
 def _trace_name(words: list[str], usage: str) -> str | None:

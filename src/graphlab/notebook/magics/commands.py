@@ -101,7 +101,7 @@ class Commands:
         elif command == "lesson":
             from graphlab.notebook.toggles import show_lesson
 
-            show_lesson(rest.partition("#")[0].strip())
+            show_lesson(*arguments.lesson_options(rest))
         else:
             given = f", not {command!r}" if command else ""
             raise GraphlabError(f"%graphlab takes {_COMMANDS}{given}; %%graphlab records one cell.")

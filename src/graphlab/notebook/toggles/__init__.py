@@ -16,7 +16,7 @@ from graphlab.view.widget import view_of
 __all__ = ["show_lesson"]
 
 
-def show_lesson(name: str) -> None:
+def show_lesson(name: str, predict: bool = False, step: str | None = None) -> None:
     """Display a lesson's toggles. Where widgets cannot work, the output is a table of verdicts."""
     if not name:
         raise GraphlabError(f"Name a lesson; choose from {', '.join(lessons.NAMES)}.")
