@@ -6,8 +6,9 @@ ARGS =
 
 PY = .venv/bin/python
 JS = scripts/javascript
+COURSE_TESTS = tests/test_notebooks.py tests/test_site.py
 
-.PHONY: help lab test lint docs site check-formulas check-gpu check-launch fix-sweep torch-releases
+.PHONY: help lab test lint docs site check-formulas check-gpu check-launch course-sweep fix-sweep torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
@@ -16,6 +17,7 @@ help:
 	@echo 'make docs            rerun the examples of the manual and rewrite their outputs'
 	@echo 'make site            run the course and write a readable copy to site/'
 	@echo 'make check-formulas  measure which saved tensors each operator of torch really reads'
+	@echo 'make course-sweep    run the course in other orders, twice on the stand-in, and on its site'
 	@echo 'make fix-sweep       run graphlab fix on every sample program, and check its patches'
 	@echo 'make check-gpu       run what needs a real CUDA device, and print a table of the results'
 	@echo 'make check-launch    try each way to install, and the lowest versions (needs micromamba)'
@@ -50,6 +52,10 @@ check-gpu: .venv/.has-tools
 
 check-launch: .venv/.has-tools
 	$(PY) scripts/check_launch.py $(ARGS)
+
+course-sweep: .venv/.has-tools
+	$(PY) -m pytest -n 2 -m sweep $(COURSE_TESTS) $(ARGS)
+	$(PY) -m pytest -n 2 -m sweep $(COURSE_TESTS) --stand-in $(ARGS)
 
 fix-sweep: .venv/.has-tools
 	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py tests/gradients/edits/test_lessons.py $(ARGS)

@@ -4,6 +4,7 @@ import pytest
 import torch
 from exercise_support import pasted
 
+import graphlab
 from graphlab import exercises
 from graphlab.errors import GraphlabError
 
@@ -109,6 +110,18 @@ def test_explore_gives_the_trace_of_an_attempt_and_raises_nothing():
     (finding,) = exercises.explore("residual_add", exercise.start).findings
     assert finding.kind == "modified-in-place"
     assert exercises.explore("residual_add", exercise.solution).findings == []
+
+
+def test_explore_leads_with_the_verdict_and_keeps_it_in_a_saved_trace(tmp_path):
+    exercise = exercises.get("residual_add")
+    halved = pasted(exercise.solution_source.replace("loss.backward()", "(loss / 2).backward()"))
+    trace = exercises.explore("residual_add", halved)
+    assert trace.findings == trace.warnings == []
+    trace.save(tmp_path / "trace.json")
+    for each in (trace, graphlab.load(tmp_path / "trace.json")):
+        assert str(each).startswith("The check refuses this step: ")
+        assert "no autograd fault" not in str(each)
+    assert str(exercises.explore("residual_add", exercise.solution)).startswith("The check passes")
 
 
 def test_explore_says_when_the_step_belongs_to_another_exercise():

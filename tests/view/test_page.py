@@ -10,6 +10,7 @@ from view.handmade import SOURCE, gan, unrolled
 from view.pages import card, record
 
 import graphlab
+from graphlab import exercises
 from graphlab.trace.timeline import Timeline
 from graphlab.view.export import to_dot
 from graphlab.view.images import svg_image
@@ -408,3 +409,18 @@ state.sum().backward()
     expect(card(page, "call 19 of 40")).to_contain_class("unborn")
     expect(search(page, "call 7 of")).to_be_in_viewport(ratio=1)
     expect(page.locator(".within")).to_contain_text("cell: loop of 40 calls")
+
+
+def test_a_step_that_the_check_refuses_gets_no_green_tick(visit):
+    exercise = exercises.get("leaky_critic")
+
+    def halved(model, optimizer, x, y):
+        optimizer.zero_grad()
+        ((model(x).tanh() + x - y).square().mean() / 2).backward()
+        optimizer.step()
+
+    page = visit(exercises.explore("residual_add", halved))
+    expect(page.locator(".banner")).to_contain_text("The check refuses this step")
+    expect(page.locator(".banner.fine")).to_have_count(0)
+    page = visit(exercises.explore(exercise.name, exercise.solution))
+    expect(page.locator(".banner.fine")).to_contain_text("The check passes")

@@ -14,6 +14,7 @@ from graphlab.exercises._exercise import Exercise, Result
 from graphlab.lessons._arguments import Step
 from graphlab.lessons._devices import Device
 from graphlab.lessons._steps import exact_step
+from graphlab.trace.verdicts import Verdict
 
 __all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "explore", "get", "names"]
 
@@ -58,11 +59,13 @@ def check(name: str, step: Step, device: Device = None) -> Result:
 
 
 def explore(name: str, step: Step, device: Device = None) -> Trace:
-    """The trace of the first call of your step for an exercise, whether or not it raises."""
+    """The trace of the first call of your step for an exercise, with the check's verdict."""
     recording = Recording(values=True)
     result = get(name).check(step, device, within=recording)
-    if not recording.trace.event_count and not result:
-        recording.timeline.notice(result.summary)
-    elif result.right_calls and not result:
+    verdict = "The check passes" if result else "The check refuses this step"
+    if result.right_calls and not result:
         recording.timeline.notice(f"This first call is right, but in the next, {result.summary}")
+    is_explained = any(finding.raised for finding in recording.trace.findings)
+    reason = "it raises." if is_explained else result.summary
+    recording.timeline.verdict = Verdict(bool(result), f"{verdict}: {reason}")
     return recording.trace

@@ -25,6 +25,7 @@ _EITHER = (
 
 class LeafInPlace(Rule):
     kind = "leaf-in-place"
+    needs_backward = False
     sign = '"a leaf Variable that requires grad…"'
     blames = "The in-place operation"
 

@@ -26,6 +26,7 @@ _EITHER = (
 
 class ViewInPlace(Rule):
     kind = "view-in-place"
+    needs_backward = False
     sign = '"is a view and is being modified inplace"'
     blames = "The in-place operation"
 

@@ -15,6 +15,7 @@ from graphlab.trace.flows import Flow
 from graphlab.trace.tables import Reader, Writer
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.values import BackwardValues, SavedValues, ValueLog
+from graphlab.trace.verdicts import Verdict
 
 FORMAT = "graphlab-trace"
 # Format 2 is format 1 with room for new fields and tables, which format 1's reader refused.
@@ -41,6 +42,8 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
         document["flows"] = [writer.write(flow) for flow in timeline.flows]
     if timeline.warnings:
         document["warnings"] = [writer.write(warning) for warning in timeline.warnings]
+    if timeline.verdict:
+        document["verdict"] = writer.write(timeline.verdict)
     if log := timeline.values:
         document["saved_values"] = [writer.write(each) for each in log.saved.values()]
         document["backward_values"] = [writer.write(each) for each in log.backwards.values()]
@@ -99,6 +102,8 @@ def _timeline(document: dict[str, Any]) -> Timeline:
             timeline.pin(reader.read(position, int), reader.read(event, Event))
     timeline.findings = reader.read(document["findings"], list[Finding])
     timeline.warnings = reader.read(document.get("warnings", []), list[Finding])
+    if "verdict" in document:
+        timeline.verdict = reader.read(document["verdict"], Verdict)
     if "saved_values" in document:
         saved = reader.read(document["saved_values"], list[SavedValues])
         backwards = reader.read(document["backward_values"], list[BackwardValues])

@@ -8,7 +8,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from graphlab.trace import events, findings, flows, graph, places, remedies, values
+from graphlab.trace import events, findings, flows, graph, places, remedies, values, verdicts
 
 RECORDS: dict[str, type] = {
     record.__name__: record
@@ -19,7 +19,7 @@ RECORDS: dict[str, type] = {
         *(events.Cut, events.Use, events.Failure, events.FlagReading, events.Gradient),
         *(events.Op, events.Backward, events.Step, events.Look, events.Optimizer),
         *(findings.NamedTensor, findings.Beat, findings.Finding),
-        flows.Flow,
+        *(flows.Flow, verdicts.Verdict),
         *(remedies.Edit, remedies.Remedy),
         *(values.Values, values.SavedValues, values.NodeRun),
         *(values.GradChange, values.BackwardValues),

@@ -11,6 +11,7 @@ from graphlab.trace.flows import Flow
 from graphlab.trace.loops import name_the_call
 from graphlab.trace.value_text import change_text
 from graphlab.trace.values import ValueLog
+from graphlab.trace.verdicts import Verdict
 
 RECENT_BACKWARDS = 12
 RECENT_SIZE = 100_000  # events plus the nodes that they list
@@ -28,6 +29,7 @@ class Timeline:
         self.warnings: list[Finding] = []  # training that runs, but likely not as meant
         self.silenced: list[str] = []  # the kinds of the warnings that the user has silenced
         self.ruled_out: list[str] = []  # what an all-clear may say was checked for
+        self.verdict: Verdict | None = None
         self.flows: list[Flow] = []
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences

@@ -20,6 +20,9 @@ def explanation_html(timeline: Timeline) -> str:
     parts += [_finding(warning, "#c98a00") for warning in timeline.warnings]
     if not parts:
         parts = [f'<div style="{_BOX.format("#888")}">{escape(text.summary(timeline))}</div>']
+    if verdict := timeline.verdict:
+        box = _BOX.format("#2a9d6f" if verdict.passed else "#c98a00")
+        parts.insert(0, f'<div style="{box}"><strong>{escape(verdict.text)}</strong></div>')
     if flows.is_worth_showing(timeline):
         rows = "".join(_table_row(map(escape, row)) for row in flows.rows(timeline))
         parts.append(f"<p><strong>{flows.TITLE}</strong></p><table>{rows}</table>")

@@ -157,6 +157,11 @@ class ForecastEntry(TypedDict):
     raises: bool | None
 
 
+class VerdictEntry(TypedDict):
+    passed: bool
+    text: str
+
+
 class PlaceEntry(TypedDict, total=False):
     file: int
     line: int
@@ -180,6 +185,7 @@ class Scene(TypedDict):
     optimizers: list[OptimizerEntry]
     findings: list[FindingEntry]
     forecast: ForecastEntry | None
+    verdict: VerdictEntry | None
     backwards: int
     checked: str  # what the all-clear claims
     silenced: list[str]  # kinds of warning

@@ -62,7 +62,7 @@ class _SceneBuilder:
         )
 
     def build(self) -> Scene:
-        timeline, look = self.timeline, self.look
+        timeline, look, verdict = self.timeline, self.look, self.timeline.verdict
         anchors = {node for finding in timeline.faults if (node := _node_at_fault(finding))}
         anchors.update(_first_obstacle(look) if look else ())
         sheets = [self.items.add_sheet(sheet, anchors) for sheet in self.sheets]
@@ -79,6 +79,7 @@ class _SceneBuilder:
             "optimizers": gradient_lanes(self.steps, self.places),
             "findings": findings,
             "forecast": {"text": look.forecast, "raises": look.retain_raises} if look else None,
+            "verdict": {"passed": verdict.passed, "text": verdict.text} if verdict else None,
             "backwards": timeline.backward_count,
             "checked": what_was_checked(timeline),
             "silenced": timeline.silenced,

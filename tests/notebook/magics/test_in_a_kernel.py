@@ -94,6 +94,50 @@ def test_expect_shows_the_traceback_and_goes_on(cell):
     assert "RuntimeError: one of the variables needed" in done.outputs[0][1]
 
 
+GROWN = "w = torch.ones(3, requires_grad=True)\ny = w.exp()\n"
+LOOP = """w = torch.ones(3, requires_grad=True); sgd = torch.optim.SGD([w], 0.1)
+for _ in range(5):
+    w.square().sum().backward()
+"""
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "opening"),
+    [
+        ("modified-in-place", GROWN + "y += 1; y.sum().backward()", "y [3] was changed"),
+        ("modified-in-place", GROWN + "y = y + 1; y.sum().backward()", "Mended: "),
+        ("modified-in-place", GROWN + "y += 1", "Not mended yet: no backward ran"),
+        (
+            "modified-in-place",
+            GROWN + "y.data += 1; y.sum().backward()",
+            "Not mended yet: the cell now shows silent-overwrite",
+        ),
+        (
+            "modified-in-place",
+            GROWN + "y.detach().sum().backward()",
+            "Not mended yet: the cell now shows no-grad-path",
+        ),
+        ("leaf-in-place", GROWN + "with torch.no_grad(): w -= 1", "Mended: "),
+        ("leaf-in-place", "pass", "Not mended yet: nothing was computed"),
+        ("stale-gradient", LOOP + "    sgd.step(); sgd.zero_grad()", "Mended: "),
+        ("stale-gradient", LOOP, "Not mended yet: no step was taken"),
+        (
+            "stale-gradient",
+            LOOP.replace("d()", "d()  # graphlab: ignore") + "    sgd.step()",
+            "Not mended yet: the warning is silenced",
+        ),
+    ],
+)
+def test_mend_goes_on_and_says_whether_the_cell_is_mended(cell, kind, body, opening):
+    done = cell(f"%%graphlab --mend {kind}\n{body}")
+    assert done.ok and done.outputs[-1][1].startswith(opening)
+
+
+def test_mend_lets_any_other_error_fail_the_cell(cell):
+    typo = cell("%%graphlab --mend graph-freed\nno_such_name")
+    assert not typo.ok and "NameError" in typo.text and "ended" not in typo.text
+
+
 def test_expect_fails_without_that_finding(cell):
     healthy = cell("%%graphlab --expect graph-freed" + FORWARD)
     assert not healthy.ok and "should show graph-freed, but showed no fault" in healthy.text

@@ -27,6 +27,7 @@ def load(shell: Any) -> None:
 
         %%graphlab [NAME]                 record this cell, and bind the trace to NAME
         %%graphlab --expect KIND [NAME]   the same, for a cell that is meant to fail
+        %%graphlab --mend KIND [NAME]     the same, for a cell that fails until it is mended
         %%graphlab --values [NAME]        the same, with the numbers that tensors hold
         %graphlab on [--values] [NAME]    record across cells, until
         %graphlab off

@@ -16,26 +16,37 @@ class Options(NamedTuple):
     values: bool
     ignore: set[str]
     expected: str | None = None
+    to_mend: str | None = None
 
 
 def cell_options(line: str) -> Options:
     words = _words(line)
-    ignore, expected = _take_ignored(words), None
-    if "--expect" in words:
-        at = words.index("--expect")
-        expected = "".join(words[at + 1 : at + 2])
-        if expected not in all_rules():
-            given = f", not {expected!r}" if expected else ""
-            raise GraphlabError(f"--expect takes one of {', '.join(all_rules())}{given}.")
-        del words[at : at + 2]
-    usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND] [NAME]"
-    return Options(_trace_name(words, usage), "--values" in words, ignore, expected)
+    ignore = _take_ignored(words)
+    expected, to_mend = _take_kind(words, "--expect"), _take_kind(words, "--mend")
+    if expected and to_mend:
+        raise GraphlabError("--expect insists on a fault and --mend welcomes its end; choose one.")
+    if to_mend in ignore:
+        raise GraphlabError(f"--ignore would hide the {to_mend} that --mend looks for.")
+    usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND | --mend KIND] [NAME]"
+    return Options(_trace_name(words, usage), "--values" in words, ignore, expected, to_mend)
 
 
 def on_options(line: str) -> Options:
     words = _words(line)
     ignore, usage = _take_ignored(words), "%graphlab on [--values] [--ignore KINDS] [NAME]"
     return Options(_trace_name(words, usage), "--values" in words, ignore)
+
+
+def _take_kind(words: list[str], flag: str) -> str | None:
+    if flag not in words:
+        return None
+    at = words.index(flag)
+    kind = "".join(words[at + 1 : at + 2])
+    if kind not in all_rules():
+        given = f", not {kind!r}" if kind else ""
+        raise GraphlabError(f"{flag} takes one of {', '.join(all_rules())}{given}.")
+    del words[at : at + 2]
+    return kind
 
 
 def _take_ignored(words: list[str]) -> set[str]:
@@ -90,6 +101,7 @@ def _words(text: str) -> list[str]:
     return (
         text.partition("#")[0]
         .replace("--expect=", "--expect ")
+        .replace("--mend=", "--mend ")
         .replace("--ignore=", "--ignore ")
         .split()
     )

@@ -17,6 +17,7 @@ from graphlab.notebook.magics import arguments, output
 from graphlab.notebook.magics.across_cells import AcrossCells, hint_if_late
 from graphlab.notebook.magics.cell import Body, awaits, running_cell
 from graphlab.notebook.magics.failures import Failures
+from graphlab.notebook.magics.mending import verdict_on_mend
 from graphlab.recorder.source.tracebacks import hide_recorder
 
 _COMMANDS = "on, off, fix, show or lesson"
@@ -55,7 +56,7 @@ class Commands:
 
     @contextmanager
     def _recorded(self, options: arguments.Options) -> Iterator[None]:
-        name, expected = options.name, options.expected
+        name, expected, to_mend = options.name, options.expected, options.to_mend
         recording = Recording(options.ignore, announces=True, values=options.values)
         trace = recording.trace
         recording.start()
@@ -73,7 +74,7 @@ class Commands:
         except BaseException as error:
             hide_recorder(error)
             traceback = output.cell_traceback(self._shell, error)
-            if finding is None or expected not in kinds_found(trace):
+            if finding is None or not (to_mend or expected in kinds_found(trace)):
                 output.render_as(error, traceback)
                 self._under_traceback = trace if kinds_found(trace) else None
                 raise
@@ -81,6 +82,8 @@ class Commands:
         finally:
             if self._ambient:
                 self._ambient.pass_over(kinds_found(trace))
+        if to_mend:
+            recording.timeline.verdict = verdict_on_mend(to_mend, recording.timeline)
         output.show_explorer(trace)
         if expected and expected not in kinds_found(trace):
             found = ", ".join(kinds_found(trace))

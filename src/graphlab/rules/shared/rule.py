@@ -34,6 +34,7 @@ class Rule:
 
     # What the all-clear says was checked for, as in "stale gradients".
     rules_out: ClassVar[str] = ""
+    needs_backward: ClassVar[bool] = True  # False if torch raises it in the forward
     needs_steps: ClassVar[bool] = False  # it checks nothing in a run with no step
     is_urgent: ClassVar[bool] = False  # its reports are printed at once
 

@@ -9,7 +9,7 @@ import { clipped, counted, placeLabel } from "./words.js";
 export function storyPane(store) {
   const { scene } = store;
   const body = html("div");
-  const element = html("header", { class: "story" }, findingChooser(store), body, forecastOf(scene));
+  const element = html("header", { class: "story" }, verdictOf(scene), findingChooser(store), body, forecastOf(scene));
   /** @type {HTMLElement[]} */
   let jumps = [];
   store.subscribe((change) => {
@@ -78,7 +78,8 @@ function jumpButton(store, beat) {
 }
 
 /** @param {Scene} scene */
-function allClear({ backwards, steps, checked, silenced }) {
+function allClear({ backwards, steps, checked, silenced, verdict }) {
+  if (verdict) return backwards > 0 && html("p", { class: "notes" }, checked);
   if (steps.some((step) => step.error != null)) {
     return banner("warning", "?", "An error was raised, and graphlab found no cause that it knows.");
   }
@@ -88,6 +89,11 @@ function allClear({ backwards, steps, checked, silenced }) {
   }
   const looked = steps.some((step) => step.kind === "look");
   return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");
+}
+
+/** @param {Scene} scene */
+function verdictOf({ verdict }) {
+  return verdict && banner(verdict.passed ? "fine verdict" : "warning verdict", verdict.passed ? "✓" : "≠", verdict.text);
 }
 
 /** @param {Scene} scene */

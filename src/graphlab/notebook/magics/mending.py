@@ -1,0 +1,38 @@
+"""What `--mend KIND` says of a cell that no longer shows that kind of fault."""
+
+from __future__ import annotations
+
+from graphlab.rules import all_rules
+from graphlab.trace.events import Op
+from graphlab.trace.timeline import Timeline
+from graphlab.trace.verdicts import Verdict
+
+
+def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
+    """None while the fault is still there, as the explorer already says so."""
+    found = list(dict.fromkeys(fault.kind for fault in timeline.faults))
+    if kind in found:
+        return None
+    if found:
+        return Verdict(False, f"Not mended yet: the cell now shows {', '.join(found)} instead.")
+    if reason := _why_it_could_not_show(kind, timeline):
+        return Verdict(False, f"Not mended yet: {reason}, so {kind} had no chance to show.")
+    unchecked = " The gradients were not compared with the ones that you meant."
+    return Verdict(
+        True,
+        f"Mended: the cell runs with no {kind}, and graphlab saw no other fault."
+        + unchecked * bool(timeline.backward_count),
+    )
+
+
+def _why_it_could_not_show(kind: str, timeline: Timeline) -> str | None:
+    rule = all_rules()[kind]
+    if kind in timeline.silenced:
+        return "the warning is silenced"
+    if not rule.needs_backward:
+        return (
+            None if any(type(event) is Op for event in timeline.events) else "nothing was computed"
+        )
+    if not timeline.backward_count:
+        return "no backward ran"
+    return "no step was taken" if rule.needs_steps and not timeline.step_count else None
