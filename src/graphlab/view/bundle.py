@@ -16,15 +16,20 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 _COMMENT = re.compile(r"/\*[* ].*?\*/|^ *// [^\n]*", re.MULTILINE | re.DOTALL)
 
 
-@cache
 def explorer_script(with_values: bool = True) -> str:
-    """Source that defines `mountExplorer(element, scene)`, which returns a clean-up function.
+    """Source that defines `mountExplorer(element, scene)`, which returns a clean-up function."""
+    return joined_script("explorer.js", STYLES, () if with_values else _FOR_VALUES)
+
+
+@cache
+def joined_script(entry: str, styles: tuple[str, ...], left_out: tuple[str, ...] = ()) -> str:
+    """The script `entry` with all that it imports, and the text of `styles` as `STYLE`.
 
     The scripts share one scope once joined, so their top-level names must differ.
     """
-    scripts = dict.fromkeys(() if with_values else _FOR_VALUES, "")
-    _add_script("explorer.js", scripts)
-    style = "".join(_read(name) for name in STYLES if name not in scripts)
+    scripts = dict.fromkeys(left_out, "")
+    _add_script(entry, scripts)
+    style = "".join(_read(name) for name in styles if name not in left_out)
     style = re.sub(r"\s*([{};])\s*|(?<=[:,]) ", r"\1", style)
     return "\n".join([f"const STYLE = {json.dumps(style)};", *scripts.values()])
 

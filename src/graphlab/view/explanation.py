@@ -33,7 +33,7 @@ def explanation_html(timeline: Timeline) -> str:
 def _finding(finding: Finding, colour: str) -> str:
     notes = escape(" ".join((*finding.notes, *text.repeats(finding))))
     story = "".join(_row(beat, finding) for beat in finding.story)
-    advice = "".join(f'<p style="margin:.3em 0">{_coded(line)}</p>' for line in finding.advice)
+    advice = "".join(f'<p style="margin:.3em 0">{coded(line)}</p>' for line in finding.advice)
     return (
         f'<div style="{_BOX.format(colour)}">'
         f'<p style="margin:.3em 0"><strong>{escape(finding.headline)}</strong><br>{notes}</p>'
@@ -42,7 +42,8 @@ def _finding(finding: Finding, colour: str) -> str:
     )
 
 
-def _coded(sentence: str) -> str:
+def coded(sentence: str) -> str:
+    """A sentence as HTML, with what stands between backticks as code."""
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(sentence))
 
 

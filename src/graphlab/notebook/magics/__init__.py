@@ -13,6 +13,7 @@ from graphlab.notebook.magics.cell import look_into_body
 from graphlab.notebook.magics.commands import Commands
 from graphlab.notebook.magics.other_magics import keep_lines
 from graphlab.notebook.magics.output import in_one_sentence
+from graphlab.notebook.magics.prediction import predict
 
 _loaded: dict[int, ExitStack] = {}  # for each shell, what unloading must undo
 
@@ -42,7 +43,15 @@ def load(shell: Any) -> None:
                 return commands.line(line)
             return commands.cell(line, cell, caller=sys._getframe(2))
 
+    @no_var_expand
+    def graphlab_predict(line: str, cell: str) -> None:
+        """%%graphlab_predict NAME: run this cell, and keep its output behind a question."""
+        with in_one_sentence():
+            predict(shell, line, cell, caller=sys._getframe(2))
+
     undo = _loaded[id(shell)] = ExitStack()
+    shell.register_magic_function(graphlab_predict, "cell")
+    undo.callback(shell.magics_manager.magics["cell"].pop, "graphlab_predict", None)
     shell.register_magic_function(graphlab, "line_cell", "graphlab")
     for kind in ("line", "cell"):
         undo.callback(shell.magics_manager.magics[kind].pop, "graphlab", None)

@@ -73,7 +73,7 @@ def look_into_body(shell: Any, lines: list[str]) -> list[str]:
     It awaits a cell that awaits, and it shows a syntax error without the frames of a traceback.
     """
     magic, _, options = "".join(lines[:1]).rstrip().partition(" ")
-    if magic != "%%graphlab" or running_cell() is not None:
+    if magic not in ("%%graphlab", "%%graphlab_predict") or running_cell() is not None:
         return lines
     text = "".join(lines[1:])
     try:
@@ -81,7 +81,7 @@ def look_into_body(shell: Any, lines: list[str]) -> list[str]:
         ast.parse(source)
     except SyntaxError:
         return [f"# {lines[0]}", *lines[1:]]
-    if shell.should_run_async(text, transformed_cell=source):
+    if magic == "%%graphlab" and shell.should_run_async(text, transformed_cell=source):
         return [f"await get_ipython().run_cell_magic('graphlab', {options!r}, {text!r})\n"]
     return lines
 

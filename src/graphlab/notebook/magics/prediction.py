@@ -1,0 +1,58 @@
+"""`%%graphlab_predict`: run a cell, and keep its output behind a question."""
+
+from __future__ import annotations
+
+import uuid
+from types import FrameType
+from typing import Any
+
+from IPython.display import clear_output, display
+
+from graphlab import predictions
+from graphlab.errors import GraphlabError
+from graphlab.notebook.magics import output
+from graphlab.notebook.magics.cell import Body, awaits
+from graphlab.notebook.magics.held_output import HeldOutput
+from graphlab.predictions._html import answered_html, waiting_html
+
+
+def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
+    question = _question_named(shell, line.partition("#")[0].strip())
+    parts = Body.of(shell, caller, f"%%graphlab_predict {line}", text).compiled(shell)
+    if any(map(awaits, parts)):
+        raise GraphlabError("A cell under %%graphlab_predict cannot await.")
+
+    run, held = uuid.uuid4().hex, HeldOutput(shell)
+    waiting = {"text/html": waiting_html(question, run), "text/plain": f"Predict: {question.ask}"}
+    display(waiting, metadata={"graphlab": {"live": True}}, raw=True)
+    try:
+        with held.holding():
+            try:
+                for part in parts:
+                    exec(part, shell.user_global_ns, shell.user_ns)
+            finally:
+                shell.events.trigger("post_execute")  # matplotlib shows its figures then
+    except BaseException as error:
+        clear_output()
+        # Half an output would give the answer away to a student who will run the cell again.
+        if not isinstance(error, KeyboardInterrupt):
+            held.release()
+        if not isinstance(error, GraphlabError):
+            output.render_as(error, output.cell_traceback(shell, error))
+        raise
+
+    matches = question.matches(held.text())
+    answered = answered_html(question, run, matches, held.html())
+    clear_output(wait=True)
+    display(
+        {"text/html": answered, "text/plain": held.text()},
+        metadata={"graphlab": {"question": question.name, "matches": matches}},
+        raw=True,
+    )
+
+
+def _question_named(shell: Any, name: str) -> predictions.Question:
+    if not name:
+        raise GraphlabError("Name a question; the form is %%graphlab_predict NAME.")
+    own = shell.user_ns.get(name)
+    return own if isinstance(own, predictions.Question) else predictions.get(name)
