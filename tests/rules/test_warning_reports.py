@@ -64,6 +64,32 @@ def test_with_no_step_the_all_clear_claims_less(run):
     assert "stale" not in said
 
 
+@pytest.mark.parametrize(
+    ("claim", "steps_to_show", "rest"),
+    [
+        ("stale gradients", 2, "pass"),
+        ("never updated", 3, "opt.zero_grad(); extra.zero_grad()"),
+        ("pile up", 5, "opt.zero_grad(); history.append(loss)"),
+    ],
+)
+def test_a_run_too_short_to_show_a_fault_does_not_rule_it_out(run, claim, steps_to_show, rest):
+    def trace_of(steps):
+        program = program_of(f"""
+            opt, history = sgd(net), []
+            extra = mlp(4, 4).requires_grad_({"extra" in rest})
+            for step in range({steps}):
+                loss = net(extra(x)).mean()
+                loss.backward()
+                opt.step()
+                {rest}
+        """)
+        return run(program).trace
+
+    said = " ".join(str(trace_of(steps_to_show - 1)).split())
+    assert "also checked for" in said and claim not in said
+    assert len(trace_of(steps_to_show).warnings) == 1
+
+
 def test_a_warning_replaces_the_all_clear(run):
     assert "found no" not in str(run(STALE).trace)
 

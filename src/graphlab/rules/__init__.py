@@ -99,7 +99,7 @@ class Rules:
         timeline.ruled_out = [
             rule.rules_out
             for kind, rule in self._rules.items()
-            if rule.rules_out and (timeline.step_count or not rule.needs_steps)
+            if rule.rules_out and timeline.step_count >= rule.needs_steps
             if kind not in self._silenced and kind not in timeline.silenced
         ]
 

@@ -58,7 +58,7 @@ class GradientLeak(Rule):
     sign = "One network's loss was applied by another network's step"
     blames = "The backward that leaked"
     rules_out = "leaked losses"
-    needs_steps = True
+    needs_steps = 1
 
     def __init__(self) -> None:
         self._mixes: dict[tuple[Optimizer, frozenset[Paths | None]], _Mix] = {}

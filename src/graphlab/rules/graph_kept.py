@@ -15,7 +15,7 @@ class GraphKept(Rule):
     sign = "Finished graphs pile up, step after step"
     blames = "The line that keeps them"
     rules_out = "graphs that pile up"
-    needs_steps = True
+    needs_steps = 5
 
     def __init__(self) -> None:
         self._piles: dict[GraphsPiled, None] = {}

@@ -39,7 +39,7 @@ class LostGradient(Rule):
     sign = "A backward's whole gradient was cleared before any step used it"
     blames = "The `zero_grad`"
     rules_out = "lost gradients"
-    needs_steps = True
+    needs_steps = 1
 
     def __init__(self) -> None:
         self._losses: dict[tuple[Loss, int], _Losses] = {}

@@ -51,7 +51,7 @@ class NeverUpdated(Rule):
     sign = "A parameter keeps getting gradients, and nothing applies them"
     blames = "The line that made it, or that built the optimizer without it"
     rules_out = "parameters that are never updated"
-    needs_steps = True
+    needs_steps = 3
 
     def __init__(self) -> None:
         self._unapplied: dict[Parameter, _Gradients] = {}

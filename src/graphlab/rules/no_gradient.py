@@ -56,7 +56,7 @@ class NoGradient(Rule):
     sign = "An optimizer's unfrozen parameter gets no gradient"
     blames = "The line that cut the graph; if nothing used the parameter, the line that made it"
     rules_out = "parameters with no gradient"
-    needs_steps = True
+    needs_steps = 1
 
     def __init__(self) -> None:
         self._optimizers: dict[Optimizer, _Steps] = {}

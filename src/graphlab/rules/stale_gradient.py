@@ -27,7 +27,7 @@ class StaleGradient(Rule):
     sign = "A step applied a gradient that an earlier step had applied"
     blames = "The backward that added to it, or the step"
     rules_out = "stale gradients"
-    needs_steps = True
+    needs_steps = 2
 
     def __init__(self) -> None:
         self._first: dict[Optimizer | None, tuple[StepTaken, int]] = {}
