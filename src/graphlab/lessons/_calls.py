@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +61,17 @@ def call_step(
             if call.run.error is not None:
                 break
     return calls
+
+
+def replay_step(
+    step: Step, setup: Setup, times: int, compiles: bool, within: AbstractContextManager[Any]
+) -> None:
+    """Make the same calls as ``call_step``, unmeasured, with ``within`` around them all."""
+    with isolated(compiles):
+        calls = [bind(step, arguments) for arguments in _repeated(setup(), times)]
+        with suppress(Exception, SystemExit), within:
+            for call in calls:
+                call()
 
 
 def call_reference(reference: Step, setup: Setup, attempt: list[Call]) -> list[Call]:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from graphlab.errors import GraphlabError
 from graphlab.gradients.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, build_on
-from graphlab.lessons._calls import call_reference, call_step
+from graphlab.lessons._calls import call_reference, call_step, replay_step
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor
 from graphlab.lessons._judging import judge
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
@@ -61,7 +61,8 @@ class Measurement:
     ``verdict`` is "raises", "wrong-gradient", "correct", "skipped", or "incomplete" for right
     gradients from a step that is wrong in another way. ``expected`` is the taught verdict, or None
     for your own step. ``scheme`` names the nearest reference. ``error`` is the exception as text,
-    or the reason for a skip, in which case ``comparison`` is None.
+    or the reason for a skip, in which case ``comparison`` is None. ``right_calls`` counts the
+    calls in a row that were right.
     """
 
     variant: str
@@ -72,6 +73,7 @@ class Measurement:
     scheme: str | None = None
     comparison: Comparison | None = None
     warnings: tuple[str, ...] = ()
+    right_calls: int = 0
 
     def __bool__(self) -> bool:
         return self.verdict == CORRECT
@@ -181,7 +183,9 @@ class Lesson:
             scheme: judge(calls, call_reference(reference, setup, calls))
             for scheme, reference in self.references.items()
         }
-        scheme, (comparison, _) = min(judged.items(), key=lambda item: _distance(*item[1]))
+        scheme, (comparison, right_calls) = min(
+            judged.items(), key=lambda item: _distance(*item[1])
+        )
         messages = (str(each.message) for each in caught if each.category is UserWarning)
         return Measurement(
             chosen.name,
@@ -192,7 +196,21 @@ class Lesson:
             scheme if comparison.error is None else None,
             comparison,
             tuple(dict.fromkeys(messages)),
+            right_calls,
         )
+
+    def replay(
+        self, variant: str | Step, device: Device = None, *, within: AbstractContextManager[Any]
+    ) -> None:
+        """Make all the calls that ``measure`` makes inside ``within``, which sees any exception.
+
+        A recorder then sees a fault that the first call cannot show, such as a stale gradient.
+        """
+        chosen = self._resolve(variant)
+        setup = partial(self.setup, device, **chosen.options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # A measurement reports these.
+            replay_step(chosen.step, setup, self.measured_steps, self.compiles, within)
 
     def train(
         self,
