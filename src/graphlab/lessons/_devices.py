@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from graphlab.errors import GraphlabError
+from graphlab.recorder.compiled.progress import task
 
 Device = str | torch.device | None
 
@@ -72,7 +73,8 @@ def why_no_inductor(device: Device = None) -> str | None:
 @cache
 def _why_compiling_fails(device: torch.device) -> str | None:
     try:
-        torch.compile(_tiny_function)(torch.ones(2, dtype=torch.float64, device=device))
+        with task(lambda: "Checking that Inductor works here"):
+            torch.compile(_tiny_function)(torch.ones(2, dtype=torch.float64, device=device))
     except Exception as error:
         return f"Inductor cannot compile for {device} here ({_first_line(error)})."
     return None

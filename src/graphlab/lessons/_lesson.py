@@ -22,6 +22,7 @@ from graphlab.lessons._judging import judge
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
 from graphlab.lessons._steps import isolated, step_source
 from graphlab.lessons._training import Training, run_training
+from graphlab.recorder.compiled.progress import task
 
 RAISES, WRONG, CORRECT, SKIPPED = "raises", "wrong-gradient", "correct", "skipped"
 
@@ -232,7 +233,10 @@ class Lesson:
         if chosen.needs_inductor and (reason := why_no_inductor(where)):
             training.error = reason
             return training
-        with isolated(self.compiles, seed):
+        with (
+            task(lambda: f"Training {chosen.name}: {training.done} of {training.steps} steps done"),
+            isolated(self.compiles, seed),
+        ):
             models = build_on(where, partial(self.build, **chosen.options))
             draw_batch = partial(build_on, where, self.draw_batch)
             run_training(training, chosen.step, models, draw_batch, self.evaluate, progress)

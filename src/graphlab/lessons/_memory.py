@@ -16,6 +16,7 @@ from torch._functorch import config
 
 from graphlab.lessons._devices import why_no_inductor
 from graphlab.lessons._steps import isolated
+from graphlab.recorder.compiled.progress import task
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,8 @@ def measure_peak_memory(
     if reason := why_no_inductor(device):
         return PeakMemory(str(device), skipped=reason)
     peaks = []
-    for donate in (True, False):
-        with isolated(compiles=True):
+    for donate, which in ((True, "with donation, 1 of 2"), (False, "without donation, 2 of 2")):
+        with task(partial("Measuring memory {}".format, which)), isolated(compiles=True):
             config.donated_buffer = donate
             model, inputs = workload()
             compiled = torch.compile(model.to(device), dynamic=False)

@@ -9,11 +9,12 @@ from typing import Any
 
 from IPython.core.magic import no_var_expand
 
-from graphlab.notebook.magics.cell import look_into_body
+from graphlab.notebook.magics.cell import look_into_body, running_cell
 from graphlab.notebook.magics.commands import Commands
 from graphlab.notebook.magics.other_magics import keep_lines
 from graphlab.notebook.magics.output import in_one_sentence
 from graphlab.notebook.magics.prediction import predict
+from graphlab.notebook.magics.progress_line import ProgressLine
 
 _loaded: dict[int, ExitStack] = {}  # for each shell, what unloading must undo
 
@@ -55,8 +56,17 @@ def load(shell: Any) -> None:
     shell.register_magic_function(graphlab, "line_cell", "graphlab")
     for kind in ("line", "cell"):
         undo.callback(shell.magics_manager.magics[kind].pop, "graphlab", None)
-    shell.events.register("post_run_cell", commands.after_cell)
-    undo.callback(shell.events.unregister, "post_run_cell", commands.after_cell)
+    progress = ProgressLine(shell)
+    undo.callback(progress.close)
+    for event, handler in (
+        ("pre_run_cell", progress.before_cell),
+        ("post_run_cell", progress.after_cell),
+        ("post_run_cell", commands.after_cell),
+    ):
+        shell.events.register(event, handler)
+        undo.callback(shell.events.unregister, event, handler)
+    if running_cell() is not None:
+        progress.before_cell()  # for the rest of the cell that loads the extension
     transformer = partial(look_into_body, shell)
     shell.input_transformers_cleanup.append(transformer)
     undo.callback(shell.input_transformers_cleanup.remove, transformer)
