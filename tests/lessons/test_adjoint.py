@@ -8,8 +8,12 @@ import pytest
 import torch
 from torch._functorch import config
 
+import graphlab
+from graphlab.api.traces import timeline_of
 from graphlab.lessons import adjoint, backward_on_engine_thread
 from graphlab.recorder.compiled.clean_slate import clean_slate
+from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
+from graphlab.view.scene import build_scene
 
 
 def test_the_default_is_lowered_by_the_call_and_never_on_import():
@@ -72,3 +76,29 @@ def test_the_flag_reaches_a_compiled_backward_there_if_no_custom_backward_is_in_
         loss.backward()
     (expected,) = torch.autograd.grad(3 * torch.sin(weight @ weight).sum(), weight)
     assert torch.allclose(weight.grad, expected)
+
+
+def test_a_recording_sees_only_the_users_backward():
+    weight = torch.tensor(3.0, requires_grad=True)
+    traces = []
+    for backward in (torch.Tensor.backward, backward_on_engine_thread):
+        with graphlab.record() as trace:
+            backward(weight**2)
+        traces.append(trace)
+    plain, moved = ([type(event) for event in trace.events] for trace in traces)
+    assert moved == plain
+
+
+@pytest.mark.skipif(not donation_flag_is_per_thread(), reason="the flag is a plain global")
+def test_the_engine_threads_trace_is_as_small_as_the_originals_and_names_its_flag(device):
+    scenes = {}
+    for name in ("original", "assign_flag_engine_thread"):
+        recording = graphlab.record()
+        adjoint.lesson.measure(name, device, within=recording)
+        scenes[name] = build_scene(timeline_of(recording.trace))
+    original, moved = scenes.values()
+    assert [len(moved[part]) for part in ("steps", "items")] == [
+        len(original[part]) for part in ("steps", "items")
+    ]
+    assert moved["steps"][moved["start"]]["flags"] == [(True, "an engine thread")]
+    assert "On an engine thread, which called" in " ".join(moved["findings"][0]["notes"])

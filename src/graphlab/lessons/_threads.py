@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from graphlab.errors import GraphlabError
+from graphlab.recorder.torch_internals.autograd import functions_disabled, unwatched_engine
 
 # The engine moves to a new thread once backward calls are nested about 60 deep.
 _MAX_NESTING = 100
@@ -45,6 +46,9 @@ def backward_on_engine_thread(loss: Tensor, retain_graph: bool = False) -> None:
 
 
 def _inside_a_backward(call: Callable[[], None]) -> None:
-    trigger = torch.zeros((), device="cpu", requires_grad=True)
-    trigger.register_hook(lambda gradient: call())
-    trigger.backward()
+    """This backward is no part of the user's program, so it goes round any recording."""
+    with functions_disabled():
+        trigger = torch.zeros((), device="cpu", requires_grad=True)
+        trigger.register_hook(lambda gradient: call())
+        seed = torch.ones_like(trigger)
+    unwatched_engine((trigger,), (seed,), False, False, (trigger,), True, accumulate_grad=False)

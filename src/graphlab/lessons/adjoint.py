@@ -46,16 +46,16 @@ class Residual(nn.Module):
 
 def integrate(residual: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
     """Find the states that make the residual zero, by fixed-point iteration on 5 rows at a time."""
-    states = start.repeat(STEPS + 1, 1)
-    for first in range(0, STEPS, SOLVE_CHUNK):
-        chunk = states[first].repeat(SOLVE_CHUNK + 1, 1)
+    states = [start.unsqueeze(0)]
+    for _ in range(STEPS // SOLVE_CHUNK):
+        chunk = states[-1][-1].repeat(SOLVE_CHUNK + 1, 1)
         for _ in range(50):
             correction = residual(chunk).cumsum(dim=0)
-            chunk[1:] -= correction
+            chunk = torch.cat([chunk[:1], chunk[1:] - correction])
             if correction.abs().max() < 10 * torch.finfo(chunk.dtype).eps:
                 break
-        states[first : first + SOLVE_CHUNK + 1] = chunk
-    return states
+        states.append(chunk[1:])
+    return torch.cat(states)
 
 
 class Adjoint(torch.autograd.Function):

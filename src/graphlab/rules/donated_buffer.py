@@ -46,6 +46,11 @@ class DonatedBuffer(Rule):
         elif why:
             notes.append(f"Donation was locked in because {why}.")
         notes += [
+            f"On {flag.thread}, which called this backward, donated_buffer read {flag.value}."
+            for flag in (event.flags if isinstance(event, Backward) else ())
+            if flag.region is region and flag.thread != "MainThread"
+        ]
+        notes += [
             f"This torch does not show {detail}."
             for detail in (region.unavailable if region else ())
         ]

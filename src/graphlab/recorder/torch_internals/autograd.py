@@ -26,6 +26,7 @@ dispatch_disabled = private("torch._C._DisableTorchDispatch")
 # The engine
 ENGINE_ENTRY = "_engine_run_backward"  # in torch.autograd
 private(f"torch.autograd.{ENGINE_ENTRY}")
+unwatched_engine = private(f"torch.autograd.graph.{ENGINE_ENTRY}")  # where it is defined
 AccumulateGrad = private("torch._C._functions.AccumulateGrad")
 next_sequence = private("torch._C._autograd._get_sequence_nr")
 running_node = private("torch._C._current_autograd_node")
