@@ -21,7 +21,12 @@ _DETAIL_WIDTH = 72
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser = add_parser("check", help="measure every fix of the lessons")
-    parser.add_argument("lessons", nargs="*", metavar="LESSON", help="default: all")
+    parser.add_argument(
+        "lessons",
+        nargs="*",
+        metavar="LESSON",
+        help="a lesson of the course, or FILE.py[:VARIABLE]; default: the whole course",
+    )
     parser.add_argument("--device", metavar="D", help="default: the accelerator, or else cpu")
     parser.add_argument("--json", metavar="F", help="write the verdicts to F")
     parser.set_defaults(prepare=_prepare)
@@ -38,18 +43,19 @@ def run_check(lessons: list[str], device: str | None, json_path: str | None) -> 
     """
     import torch
 
-    from graphlab.lessons import NAMES, choose_device, get
+    from graphlab.lessons import NAMES, choose_device
+    from graphlab.lessons._loading import find
 
-    chosen = [get(name) for name in dict.fromkeys(lessons or NAMES)]
     where = choose_device(device)
+    chosen = {each: lesson for name in lessons or NAMES for each, lesson in find(name).items()}
     print(f"torch {torch.__version__} on {where}, in float64")
-    measured = {lesson.name: _check_lesson(lesson, where) for lesson in chosen}
-    everything = [each for measurements in measured.values() for each in measurements]
+    measured = [(lesson.name, _check_lesson(lesson, where)) for lesson in chosen.values()]
+    everything = [each for _, measurements in measured for each in measurements]
     print(f"\n{_summary(everything)}")
     if json_path is not None:
         report = [
             {"name": name, "device": str(where), "variants": [_as_json(m) for m in measurements]}
-            for name, measurements in measured.items()
+            for name, measurements in measured
         ]
         write_whole(json_path, json.dumps({"lessons": report}, indent=2, allow_nan=False) + "\n")
     return 0 if all(measurement.as_taught for measurement in everything) else 1
@@ -62,7 +68,11 @@ def _check_lesson(lesson: Lesson, device: torch.device) -> list[Measurement]:
     for name in lesson.variants:
         # The name goes out first, so that a slow compile shows what it is working on.
         print(f"  {name:{width}}  ", end="", flush=True)
-        measurement = lesson.measure(name, device)
+        try:
+            measurement = lesson.measure(name, device)
+        except BaseException:
+            print(flush=True)  # so that the error starts a line
+            raise
         print(f"{measurement.verdict:14}  {_detail(lesson, measurement)}", flush=True)
         measurements.append(measurement)
     return measurements

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -22,18 +22,19 @@ Arguments = dict[str, Any]
 _MAX_ITEMS = 200  # of one list or dictionary
 
 
-def build_on(device: torch.device, build: Callable[[], Arguments]) -> Arguments:
+def build_on(device: torch.device, *builders: Callable[[], Arguments]) -> Arguments:
     """Build in float64 on the CPU and then move, so that every device gets the same numbers."""
     dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
         with torch.device("cpu"):
-            built = build()
+            parts = [build() for build in builders]
     finally:
         torch.set_default_dtype(dtype)
-    if not isinstance(built, dict):
-        raise GraphlabError("build must return a dictionary of the step's arguments, by name.")
-    return _moved(built, device, {})
+    if not all(isinstance(part, Mapping) for part in parts):
+        who = "build" if len(parts) == 1 else "build and draw_batch"
+        raise GraphlabError(f"{who} must return a dictionary of the step's arguments, by name.")
+    return _moved({name: value for part in parts for name, value in part.items()}, device, {})
 
 
 def _moved(value: Any, device: torch.device, done: dict[int, tuple[Any, Any]]) -> Any:
@@ -69,7 +70,7 @@ def _moved(value: Any, device: torch.device, done: dict[int, tuple[Any, Any]]) -
     return result
 
 
-def bind(step: Step, arguments: Arguments) -> Callable[[], object]:
+def bind(step: Callable[..., Any], arguments: Arguments) -> Callable[[], Any]:
     """The step with the arguments that it names filled in."""
     if not callable(step):
         raise GraphlabError(

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
-from graphlab.errors import GraphlabError
+from graphlab.errors import GraphlabError, GraphlabWarning
 from graphlab.gradients.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, build_on
 from graphlab.lessons._calls import call_reference, call_step, replay_step
@@ -96,9 +96,16 @@ class Measurement:
         return None if self.comparison is None else self.comparison._repr_html_()
 
 
+def _missing(name: str) -> NoReturn:
+    raise TypeError(f"Lesson() needs the argument {name!r}.")
+
+
 @dataclass(repr=False)
 class Lesson:
     """A failure from a public project, in miniature, with its variants in teaching order.
+
+    It needs a ``name``, a ``title``, ``build`` and ``references``. With ``evaluate``, which returns
+    the metrics of a toy task, it can also be trained.
 
     Methods take a variant's name, or a step of your own with the same parameter names. They run
     in float64, on the accelerator if there is one and ``device`` names no other, and leave the
@@ -107,21 +114,36 @@ class Lesson:
 
     name: str
     title: str
-    story: str
-    credit: str
-    build: Callable[..., Arguments]
-    draw_batch: Callable[[], Arguments]
-    references: Mapping[str, Step]
-    evaluate: Callable[..., dict[str, Tensor]]
-    training_steps: int
-    training_note: str
+    story: str = ""
+    credit: str = ""
+    build: Callable[..., Arguments] = field(default_factory=partial(_missing, "build"))
+    draw_batch: Callable[[], Arguments] = field(default=dict)
+    references: Mapping[str, Step] = field(default_factory=partial(_missing, "references"))
+    evaluate: Callable[..., dict[str, Tensor]] | None = None
+    training_steps: int = 50
+    training_note: str = ""
     # The compile lessons' model with a large input; None in the lessons that do not compile.
     memory_workload: Callable[[], tuple[nn.Module, Tensor]] | None = None
     variants: dict[str, Variant] = field(default_factory=dict)
     measured_steps: int = 1  # how many calls in a row `measure` judges
 
+    def __post_init__(self) -> None:
+        # A copy made by `dataclasses.replace` must not add its variants to the lesson it came from.
+        self.variants = dict(self.variants)
+
     def __repr__(self) -> str:
         return f"<lesson {self.name}: {', '.join(self.variants)}>"
+
+    @property
+    def original(self) -> Variant:
+        """The step as it was reported: the variant named ``original``, or else the first."""
+        first = next(iter(self.variants), "original")
+        return self["original" if "original" in self.variants else first]
+
+    @property
+    def trains(self) -> bool:
+        """Whether it has a toy task, and so learning curves."""
+        return self.evaluate is not None
 
     @property
     def compiles(self) -> bool:
@@ -135,6 +157,12 @@ class Lesson:
 
         def add(step: Step) -> Step:
             name = step.__name__
+            if name in self.variants and _are_written_together(self.variants[name].step, step):
+                warnings.warn(
+                    f"Two variants are named {name}, so only the last is kept: rename one.",
+                    GraphlabWarning,
+                    stacklevel=2,
+                )
             self.variants[name] = Variant(name, step, title, note, taught, **details)
             return step
 
@@ -148,17 +176,16 @@ class Lesson:
             )
         return self.variants[name]
 
-    def diff(self, name: str, against: str = "original") -> list[tuple[str, str]]:
+    def diff(self, name: str, against: str | None = None) -> list[tuple[str, str]]:
         """The variant's whole source as (mark, line), where a mark is " ", "-" or "+"."""
-        lines = difflib.ndiff(self[against].source.splitlines(), self[name].source.splitlines())
+        before = self.original if against is None else self[against]
+        lines = difflib.ndiff(before.source.splitlines(), self[name].source.splitlines())
         return [(line[0], line[2:]) for line in lines if line[0] != "?"]
 
     def setup(self, device: Device = None, **options: Any) -> Arguments:
         """New networks, optimizers and a batch, the same every time: ``step(**lesson.setup())``."""
         with isolated(compiles=False):
-            return build_on(
-                choose_device(device), lambda: {**self.build(**options), **self.draw_batch()}
-            )
+            return build_on(choose_device(device), partial(self.build, **options), self.draw_batch)
 
     def measure(
         self,
@@ -226,6 +253,8 @@ class Lesson:
 
         A step that raises, or that cannot run here, ends the run and sets ``Training.error``.
         """
+        if self.evaluate is None:
+            raise GraphlabError(f"The lesson {self.name} has no toy task: give it an evaluate.")
         chosen, where = self._resolve(variant), choose_device(device)
         training = Training(chosen.name, self.training_steps if steps is None else steps)
         if training.steps < 1:
@@ -255,6 +284,12 @@ class Lesson:
         if isinstance(variant, str):
             return self[variant]
         return Variant(getattr(variant, "__name__", "step"), variant, "Your step", "", CORRECT)
+
+
+def _are_written_together(earlier: Step, later: Step) -> bool:
+    """True for two functions of one file or cell, and false for a cell that is run again."""
+    one, other = (getattr(step, "__code__", None) for step in (earlier, later))
+    return bool(one and other and one.co_filename == other.co_filename and one != other)
 
 
 def _distance(comparison: Comparison, right_calls: int) -> tuple[int, float]:

@@ -34,7 +34,7 @@ def run_training(
     progress: Callable[[Training], object] | None,
 ) -> None:
     """Fill in ``training``, one step on a new batch at a time."""
-    held_out = draw_batch()
+    measure = bind(evaluate, {**models, **draw_batch()})  # on a batch that no step sees
     while training.done < training.steps:
         take_step = bind(step, {**models, **draw_batch()})
         try:
@@ -45,8 +45,8 @@ def run_training(
             training.error = f"{type(error).__name__}: {error}"
             return
         with torch.no_grad():
-            for metric, value in evaluate(**models, **held_out).items():
-                training.curves.setdefault(metric, []).append(value.item())
+            for metric, value in measure().items():
+                training.curves.setdefault(metric, []).append(float(value))
         training.done += 1
         if progress is not None:
             progress(training)
