@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from html import escape
+from itertools import groupby
 from typing import Any
 
 from IPython.display import display
@@ -77,26 +78,30 @@ class HeldOutput:
             yield
 
     def text(self) -> str:
-        return "\n".join(output.text() for output in self._outputs)
+        return "\n".join(output.text() for output in self._joined())
 
     def html(self) -> str:
-        return "".join(f"<div>{output.html()}</div>" for output in self._outputs)
+        return "".join(f"<div>{output.html()}</div>" for output in self._joined())
 
     def release(self) -> None:
         """Show the outputs as the cell would have."""
-        for output in self._outputs:
+        for output in self._joined():
             if output.stream:
-                print(
-                    output.data["text/plain"], end="", file=getattr(sys, output.stream), flush=True
-                )
+                stream = getattr(sys, output.stream)
+                print(output.data["text/plain"], end="", file=stream, flush=True)
             else:
                 display(output.data, metadata=output.metadata, raw=True)
 
+    def _joined(self) -> Iterator[_Output]:
+        """The outputs, with each run of writes to one stream as one."""
+        for stream, outputs in groupby(self._outputs, lambda output: output.stream):
+            if stream is None:
+                yield from outputs
+            elif text := "".join(output.data["text/plain"] for output in outputs):
+                yield _Output({"text/plain": text}, stream=stream)
+
     def _write(self, stream: str, text: str) -> int:
-        if text:
-            if not self._outputs or self._outputs[-1].stream != stream:
-                self._outputs.append(_Output({"text/plain": ""}, stream=stream))
-            self._outputs[-1].data["text/plain"] += text
+        self._outputs.append(_Output({"text/plain": text}, stream=stream))
         return len(text)
 
     def _publish(self, publish: Any, data: Any, metadata: Any = None, **options: Any) -> None:

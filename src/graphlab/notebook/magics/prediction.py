@@ -41,14 +41,10 @@ def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
             output.render_as(error, output.cell_traceback(shell, error))
         raise
 
-    matches = question.matches(held.text())
-    answered = answered_html(question, run, matches, held.html())
+    shown = held.text()
+    answered = answered_html(question, run, question.matches(shown), held.html())
     clear_output(wait=True)
-    display(
-        {"text/html": answered, "text/plain": held.text()},
-        metadata={"graphlab": {"question": question.name, "matches": matches}},
-        raw=True,
-    )
+    display({"text/html": answered, "text/plain": shown}, raw=True)
 
 
 def _question_named(shell: Any, name: str) -> predictions.Question:
