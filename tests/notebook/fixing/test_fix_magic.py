@@ -10,6 +10,7 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from graphlab import GraphlabError
+from graphlab.predictions import Question
 
 SETUP = """
 import torch
@@ -115,6 +116,19 @@ def test_a_silent_fault_of_a_recorded_cell(notebook):
     assert patched.startswith("%%graphlab\n")
     notebook.run("actor.zero_grad()", patched)
     assert notebook.names["actor"].weight.grad.unique().tolist() == [4]
+
+
+def test_a_patched_prediction_does_not_ask_its_question_again(notebook):
+    notebook.names["asked"] = Question("asked", "Well?", {"A": "a", "B": "b"}, "So.", "A")
+    cell = """
+    %%graphlab_predict asked
+    %%graphlab --expect modified-in-place
+    y = actor(torch.ones(4, 3)).exp()
+    y += 1
+    y.sum().backward()
+    """
+    assert notebook.run(cell)[0] is notebook.run(FIX)[0] is None
+    assert notebook.new_cell(1).startswith("%%graphlab\ny = ")
 
 
 def test_a_fault_in_an_earlier_cell_repeats_the_cells_that_rest_on_it(notebook):

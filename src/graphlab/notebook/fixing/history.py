@@ -15,6 +15,8 @@ from graphlab.trace.findings import Finding
 
 # Settings and shell commands, which a replay leaves out. `%time` runs Python, so it stays.
 _LEFT_OUT = re.compile(r"^(?=%%|%(?!time )\w|!(?!=))", re.MULTILINE)
+# What a cell's magics say about its fault, which a patched copy no longer has.
+_ABOUT_THE_FAULT = re.compile(r" --expect[ =]\S+|%%graphlab_predict .*\n")
 
 
 @dataclass(frozen=True)
@@ -96,5 +98,5 @@ def as_one_cell(sources: list[str]) -> str:
         "\n".join(cells.as_typed(line) for line in source.split("\n") if not is_magic(line[:width]))
         for source in sources
     )
-    header = re.sub(r" --expect[ =]\S+", "", "".join(f"{line}\n" for line in top))
+    header = _ABOUT_THE_FAULT.sub("", "".join(f"{line}\n" for line in top))
     return header + "\n\n".join(body.strip("\n") for body in bodies)

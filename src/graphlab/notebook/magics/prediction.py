@@ -6,7 +6,7 @@ import uuid
 from types import FrameType
 from typing import Any
 
-from IPython.display import clear_output, display
+from IPython.display import display
 
 from graphlab import predictions
 from graphlab.errors import GraphlabError
@@ -14,6 +14,8 @@ from graphlab.notebook.magics import output
 from graphlab.notebook.magics.cell import Body, awaits
 from graphlab.notebook.magics.held_output import HeldOutput
 from graphlab.predictions._html import answered_html, waiting_html
+
+_LIVE = {"graphlab": {"live": True}}
 
 
 def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
@@ -24,7 +26,8 @@ def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
 
     run, held = uuid.uuid4().hex, HeldOutput(shell)
     waiting = {"text/html": waiting_html(question, run), "text/plain": f"Predict: {question.ask}"}
-    display(waiting, metadata={"graphlab": {"live": True}}, raw=True)
+    # This output is updated and never cleared, since a line of progress may stand below it.
+    card = display(waiting, metadata=_LIVE, raw=True, display_id=run)
     try:
         with held.holding():
             try:
@@ -33,7 +36,7 @@ def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
             finally:
                 shell.events.trigger("post_execute")  # matplotlib shows its figures then
     except BaseException as error:
-        clear_output()
+        card.update({"text/plain": ""}, metadata=_LIVE, raw=True)
         # Half an output would give the answer away to a student who will run the cell again.
         if not isinstance(error, KeyboardInterrupt):
             held.release()
@@ -43,8 +46,7 @@ def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
 
     shown = held.text()
     answered = answered_html(question, run, question.matches(shown), held.html())
-    clear_output(wait=True)
-    display({"text/html": answered, "text/plain": shown}, raw=True)
+    card.update({"text/html": answered, "text/plain": shown}, raw=True)
 
 
 def _question_named(shell: Any, name: str) -> predictions.Question:

@@ -76,7 +76,7 @@ function mountPrediction(host) {
     const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
     if (!move) return;
     event.preventDefault();
-    const from = buttons.findIndex((choice) => choice === event.target);
+    const from = buttons.indexOf(/** @type {HTMLButtonElement} */ (event.target));
     buttons.at((from + move) % buttons.length).focus();
   }
 
