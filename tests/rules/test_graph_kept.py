@@ -196,8 +196,20 @@ def test_it_says_how_much_the_pile_grows(run):
     """
     warning = run(program_of(source)).warning("graph-kept")
     assert warning.headline == "kept kept the graphs of 20 steps alive at once."
-    # The results of tanh and exp, and a fifth of x, which all five graphs that were measured share.
-    assert f"adds 7 nodes and {4 * (16 * 8 + 16) + 4 * 16 * 4 // 4} bytes" in warning.message
+    # The results of tanh and exp. All the graphs share x, so no step adds that.
+    assert f"adds 7 nodes and {4 * (16 * 8 + 16)} bytes" in warning.message
+
+
+def test_what_is_computed_after_the_backward_counts_in_full(run):
+    source = """
+        opt, kept = sgd(net), []
+        for step in range(8):
+            out = net(x)
+            out.sum().backward(); opt.step(); opt.zero_grad()
+            kept.append(out.exp().mean())  # culprit
+    """
+    warning = run(program_of(source)).warning("graph-kept")
+    assert f"adds 7 nodes and {4 * 16} bytes" in warning.message  # The result of exp.
 
 
 def test_a_pile_that_no_variable_leads_to(run):

@@ -97,8 +97,6 @@ class Piles:
         self._fast_path.catch_up()  # so that the nodes know their lines
         roots = [held[name][0] for name in holders[holder]]
         nodes = [node for node in behind(roots) if type(node) is not AccumulateGrad]
-        memories = {memory_of(tensor) for node in nodes for _, tensor in saved_by(node)}
-        nbytes = sum(each.buffer.nbytes for each in memories if each and not each.buffer.role)
         is_chain = holder in held
         if is_chain:
             joins = (node for node in reversed(nodes) if _joins_graphs(node))
@@ -106,8 +104,7 @@ class Piles:
         else:
             kept = self._graph.capture(roots[0])
             keeping = line_that_stores(self._sites, holder, kept.name, (kept.place, loss.place))
-        count = counts[holder]
-        sizes = round(len(nodes) / count), nbytes // count, len(rounds)
+        sizes = *_growth(nodes, rounds), len(rounds)
         event = GraphsPiled(tick(), loss.place, None, loss, holder, keeping, is_chain, *sizes)
         oldest = min(held[holders[holder][0]][1], key=lambda each: each.began)
         pile.event, pile.oldest = event, weakref.ref(oldest)
@@ -150,10 +147,31 @@ def _rounds_behind(
     """For each name whose node leads to some of the `wanted` rounds, the node and those rounds."""
     reach: dict[AutogradNode, frozenset[Round]] = {None: frozenset()}
     for node in behind(starts.values()):
-        tag = node.metadata.get(TAG)
-        own = {tag.round.first_of_its_step or tag.round} & wanted if tag else ()
+        own = wanted.intersection([_round_of(node)])
         reach[node] = frozenset(own).union(*(reach[parent] for parent in parents_of(node)))
     return {name: (node, reach[node]) for name, node in starts.items() if reach[node]}
+
+
+def _round_of(node: AutogradNode) -> Round | None:
+    tag = node.metadata.get(TAG)
+    return tag and (tag.round.first_of_its_step or tag.round)
+
+
+def _growth(nodes: list[AutogradNode], rounds: set[Round]) -> tuple[int, int]:
+    """The nodes and the bytes that one step adds to those that the others hold.
+
+    A round ends at a backward, so what is computed after it counts for the next round. The newest
+    round may hold nothing else, and the one before it is whole.
+    """
+    held = sorted(rounds.intersection(map(_round_of, nodes)), key=lambda each: each.began)
+    added = [node for node in nodes if _round_of(node) is held[-2]]
+    older = [node for node in nodes if _round_of(node) not in held[-2:]]
+    ours, theirs = (
+        {memory_of(tensor) for node in part for _, tensor in saved_by(node)}
+        for part in (added, older)
+    )
+    nbytes = sum(each.buffer.nbytes for each in ours - theirs if each and not each.buffer.role)
+    return len(added), nbytes
 
 
 def _joins_graphs(node: AutogradNode) -> bool:
