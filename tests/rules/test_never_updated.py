@@ -1,6 +1,11 @@
 """A parameter whose gradients nothing applies."""
 
+import pytest
+import torch
+from torch import nn
 from training_programs import each
+
+import graphlab
 
 BROKEN = {
     "layers in a plain list": """
@@ -214,3 +219,30 @@ def test_broken(run, program):
 @each(HEALTHY)
 def test_healthy(run, program):
     run(program).assert_no_warning()
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_forgotten"),
+    [
+        (lambda net, other, x: other(net(x).detach()).mean().backward(), True),
+        # A generator's turn: its loss only passes through the other network.
+        (lambda net, other, x: other(net(x)).mean().backward(), False),
+        # A measurement of the other network's gradient.
+        (lambda net, other, x: (other(x).mean().backward(), other.weight.grad.norm()), False),
+    ],
+)
+def test_an_optimizer_from_before_the_recording_is_missed_only_by_a_loss_of_its_own(
+    rest, is_forgotten
+):
+    net, other, x = nn.Linear(4, 4), nn.Linear(4, 1), torch.randn(8, 4)
+    opt = torch.optim.SGD(net.parameters(), lr=0.1)
+    idle = torch.optim.SGD(other.parameters(), lr=0.1)  # noqa: F841
+    with graphlab.record() as trace:
+        for _ in range(4):
+            opt.zero_grad()
+            net(x).mean().backward()
+            rest(net, other, x)
+            opt.step()
+    headline = "other got a gradient in 4 backward calls, but idle never stepped."
+    assert [warning.headline for warning in trace.warnings] == [headline] * is_forgotten
+    assert ("and then idle.zero_grad()" in " ".join(str(trace).split())) == is_forgotten

@@ -85,7 +85,7 @@ class NeverUpdated(Rule):
             if parameter.was_updated or (paths and _is_at_rest(parameter, paths, trained)):
                 continue
             if parameter.optimizers:
-                if all(each.is_in_use and not each.steps for each in parameter.optimizers):
+                if all(_should_step(each, gradients) for each in parameter.optimizers):
                     unstepped.setdefault(parameter.optimizers[-1], []).append(parameter)
             elif parameter.is_weight or _is_in_a_model(parameter, trained):
                 strays.setdefault(_root(parameter), []).append(parameter)
@@ -112,17 +112,18 @@ class NeverUpdated(Rule):
 
     def _not_stepped(self, optimizer: Optimizer, parameters: list[Parameter]) -> Finding:
         gradients, name = self._unapplied[parameters[0]], optimizer_name(optimizer)
+        built = Beat("built", optimizer.built, None, "holds it, and is never stepped")
+        computed = beat("computed", gradients.first, "gave it a gradient")
+        variable = optimizer.name or "optimizer"
+        clearing = "" if gradients.clearings else f", and then {variable}.zero_grad()"
         return warning(
             self.kind,
             optimizer.built or gradients.first.place,
             f"{network_name(parameters)} got a gradient in"
             f" {counted(gradients.calls, 'backward call')}, but {name} never stepped.",
             ["So it still has the weights that it started with."],
-            [
-                Beat("built", optimizer.built, None, "holds it, and is never stepped"),
-                beat("computed", gradients.first, "gave it a gradient"),
-            ],
-            [f"Call {optimizer.name or 'optimizer'}.step() after the backward."],
+            [built, computed] if optimizer.built else [computed],
+            [f"Call {variable}.step() after the backward{clearing}."],
             parameters,
             gradients.calls,
         )
@@ -186,6 +187,14 @@ class NeverUpdated(Rule):
             parameters,
             calls,
         )
+
+
+def _should_step(optimizer: Optimizer, gradients: _Gradients) -> bool:
+    """One from before the recording may be resting, unless a loss is for its parameters alone."""
+    backward = gradients.first
+    has_own_loss = backward.fed <= optimizer.parameters and not backward.was_read
+    is_meant = optimizer.is_in_use or (has_own_loss and gradients.is_lasting())
+    return is_meant and not optimizer.steps
 
 
 def _root(parameter: Parameter) -> str:
