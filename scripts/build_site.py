@@ -1,4 +1,4 @@
-"""Run the course and write it as static pages, whose explorers step with no kernel or network.
+"""Run the course and write it as static pages, which need no kernel and no network.
 
 python scripts/build_site.py [--course notebooks] [--out site]
 """
@@ -70,6 +70,9 @@ def render(
     notebook: nbformat.NotebookNode, names: dict[str, str], navigation: list[tuple[str, str]]
 ) -> str:
     """One page. `names` maps each source file to its page, so that links can follow."""
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [output for output in cell.outputs if not is_live(output)]
     prose = [cell for cell in notebook.cells if cell.cell_type == "markdown"]
     for cell in prose:
         cell.source = _LINK_TARGET.sub(lambda link: names.get(link[0], link[0]), cell.source)
@@ -77,6 +80,11 @@ def render(
         notebook.metadata.title = heading[1]
     exporter = HTMLExporter(template_file=str(SCRIPTS / "site_page.html.j2"))
     return exporter.from_notebook_node(notebook, {"navigation": navigation})[0]
+
+
+def is_live(output: nbformat.NotebookNode) -> bool:
+    """Whether the output is only for someone who waits for its cell, as a line of progress is."""
+    return output.get("metadata", {}).get("graphlab", {}).get("live", False)
 
 
 def main() -> int:
