@@ -1,5 +1,6 @@
 """Where a NaN or an infinity was born, and the ones that do no harm."""
 
+import pytest
 from training_programs import each, program_of
 
 BROKEN = {
@@ -272,3 +273,20 @@ def test_it_says_when_from_what_and_whom_it_reached(run, capsys):
     assert warning.count == 6
     printed = capsys.readouterr().err
     assert printed.index("after 24") < printed.index(warning.headline) < printed.index("after 26")
+
+
+@pytest.mark.parametrize(
+    ("loss", "advice"),
+    [
+        ("(net(x) * 0).log().mean()", "For probabilities, use log_softmax"),
+        ("(net(x).tanh() - 2).log().mean()", "Its input is negative, so check the lines"),
+        ("(net(x) * 0 - 1e-7).sqrt().mean()", "Keep its input above zero"),
+        ("torch.where(y > 9, (net(x).tanh() - 2).sqrt(), 0).mean()", "Keep its input above zero"),
+        ("y[3] = torch.nan; (net(x) - y).square().nanmean()", "Leave those values out"),
+    ],
+)
+def test_a_clamp_or_a_filling_is_not_the_first_advice_where_it_would_hide_the_fault(
+    run, loss, advice
+):
+    source = f"{loss}.backward()  # culprit"
+    assert run(program_of(source)).warning("non-finite").advice[0].startswith(advice)

@@ -23,13 +23,23 @@ _EMPTY_ROW = (
     " row unmasked, or mask with a large finite number."
 )
 _SPREAD = "It needs at least two different values. Skip such a batch, or use (var + 1e-8).sqrt()."
+_LOG = (
+    "For probabilities, use log_softmax or logsigmoid on the logits, since a clamp would leave the"
+    " worst examples with no gradient. Keep any other input above zero, with clamp(min=1e-8)."
+)
+_NEED_A_POSITIVE = ("log", "log2", "log10", "sqrt", "rsqrt")
+_MORE_THAN_ROUNDING = 0.01
+_NEGATIVE = (
+    "Its input is negative, so check the lines that compute it. Use clamp(min=1e-8) only if"
+    " negative values are meant to occur: a clamp hides a mistake, and gives them no gradient."
+)
 _ADVICE = {
     **dict.fromkeys(("log2", "log10", "rsqrt", "pow", "xlogy", "kl_div"), _KEEP_ABOVE_ZERO),
     **dict.fromkeys(("acos", "asin", "atanh", "arccos", "arcsin", "arctanh"), _KEEP_INSIDE),
     **dict.fromkeys(("div", "truediv", "itruediv", "rtruediv", "rdiv", "reciprocal"), _DIVISION),
     **dict.fromkeys(("softmax", "log_softmax", "multi_head_attention_forward"), _EMPTY_ROW),
     **dict.fromkeys(("std", "var"), _SPREAD),
-    "log": f"{_KEEP_ABOVE_ZERO} For probabilities, use log_softmax or logsigmoid on the logits.",
+    "log": _LOG,
     "sqrt": f"{_KEEP_ABOVE_ZERO} For a distance, torch.linalg.vector_norm is safe at zero.",
     "exp": "Subtract the largest value first, or use softmax, logsumexp or softplus, which do.",
     "mean": "The mean of no values is NaN. Skip such a batch, or divide the sum by max(count, 1).",
@@ -117,8 +127,9 @@ def _origin(birth: Birth, event: FinitenessChanged) -> tuple[Beat, str, str]:
         return (
             beat("entered", birth, f"{operation} took {value} as its input"),
             f"It came in with the data{f': {birth.name} holds {value}' if birth.name else ''}.",
-            "Drop or replace those values before they are used, as with torch.nan_to_num. Masking"
-            " the result afterwards does not keep them out of the gradients.",
+            "Leave those values out before any arithmetic, by indexing with a mask from isfinite()."
+            " Masking the result afterwards does not keep them out of the gradients. If you fill"
+            " them in, as torch.nan_to_num does, the model learns from the filling too.",
         )
     inputs = " and ".join(map(_range, birth.inputs))
     advice = _ADVICE.get(action, _SMALLER_STEPS)
@@ -132,6 +143,8 @@ def _origin(birth: Birth, event: FinitenessChanged) -> tuple[Beat, str, str]:
     note = f"It was born in the forward, in {operation}."
     if event.value is None:
         note += " Masking it afterwards keeps it out of the loss, but not out of the gradients."
+    elif action in _NEED_A_POSITIVE and birth.inputs and birth.inputs[0].low < -_MORE_THAN_ROUNDING:
+        advice = _NEGATIVE
     if any(
         max(abs(each.low), abs(each.high)) > 1e9 and math.isfinite(each.low)
         for each in birth.inputs
