@@ -79,9 +79,10 @@ def _check_lesson(lesson: Lesson, device: torch.device) -> list[Measurement]:
 
 
 def _detail(lesson: Lesson, measurement: Measurement) -> str:
+    from graphlab.gradients.result import errors_text
+
     if measurement.gradient_error is not None:
-        errors = measurement.gradient_error.items()
-        detail = "error in " + ", ".join(f"{name} {error:.2g}" for name, error in errors)
+        detail = errors_text(measurement.gradient_error)
         if measurement and len(lesson.references) > 1:
             detail += f" ({measurement.scheme})"
     elif measurement.verdict == "skipped":

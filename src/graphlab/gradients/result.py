@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 
@@ -123,6 +125,8 @@ class Comparison:
             if network.steps > 1:
                 optimizer += f", step {network.step} of {network.steps}"
             status = "ok" if network.correct else "wrong"
+            if any(parameter.problem == "not finite" for parameter in network.parameters):
+                status = "not finite"
             rows.append((network.name, optimizer, *_numbers(network), status))
             wrong = [parameter for parameter in network.parameters if not parameter.correct]
             for parameter in wrong[:_MAX_PARAMETER_ROWS]:
@@ -133,8 +137,17 @@ class Comparison:
         return [tuple(row) for row in rows]
 
 
+def errors_text(errors: Mapping[str, float]) -> str:
+    """Each network's relative error, for one line of a table."""
+    finite = [f"{name} {error:.2g}" for name, error in errors.items() if math.isfinite(error)]
+    others = [name for name, error in errors.items() if not math.isfinite(error)]
+    parts = {"error in": finite, "NaN or infinity in": others}
+    return "; ".join(f"{words} {', '.join(names)}" for words, names in parts.items() if names)
+
+
 def _numbers(result: NetworkResult | ParameterResult) -> tuple[str, str]:
-    return f"{result.error:.3g}", "" if result.cosine is None else f"{result.cosine:+.3f}"
+    error = f"{result.error:.3g}" if math.isfinite(result.error) else ""
+    return error, "" if result.cosine is None else f"{result.cosine:+.3f}"
 
 
 def _describe(network: NetworkResult) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import pairwise
 
 from torch import Tensor
@@ -28,11 +29,31 @@ def cause_of_wrong_gradients(ours: Call, theirs: Call) -> str | None:
     names = {consumed: name for name, consumed in consumed_by_name(ours).items()}
     given = {names[own]: (own, wanted) for wanted, own in pairs.items() if own in names}
     return (
-        _step_not_called(ours, theirs, pairs)
+        _nan_hidden(ours, theirs, given)
+        or _step_not_called(ours, theirs, pairs)
         or _other_number_of_steps(pairs)
         or _step_found_nothing(ours, given)
         or _not_zeroed(ours, given)
     )
+
+
+def _nan_hidden(
+    ours: Call, theirs: Call, given: dict[str, tuple[Consumed, Consumed]]
+) -> str | None:
+    """Whether backward left a NaN in ``.grad``, which the step kept from its optimizer."""
+    for name, wanted in consumed_by_name(theirs).items():
+        if _are_finite([step[-1] for step in ours.arrivals.get(name, ()) if step]):
+            continue
+        spoiled = f"backward gives {wanted.name.network} a gradient that is not finite"
+        if name not in given:
+            return f"{spoiled}, and no step is taken, so this batch is lost."
+        if _are_finite([each for step in given[name][0].steps for each in step]):
+            return f"{spoiled}. Replacing those numbers does not bring the true ones back."
+    return None
+
+
+def _are_finite(gradients: list[Tensor | None]) -> bool:
+    return all(each is None or math.isfinite(between(each, None).actual) for each in gradients)
 
 
 def _step_not_called(ours: Call, theirs: Call, pairs: dict[Consumed, Consumed]) -> str | None:

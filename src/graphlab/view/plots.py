@@ -110,12 +110,17 @@ def learning_curves(runs: Mapping[str, Mapping[str, Sequence[float]]]) -> Plot:
         for (run, curves), colour, dash in zip(runs.items(), cycle(_COLOURS), cycle(_DASHES)):
             for metric, values in curves.items():
                 steps = range(1, len(values) + 1)
-                panels[metric].plot(steps, values, color=colour, linestyle=dash, label=run)
+                style: dict[str, Any] = {"color": colour, "linestyle": dash, "label": run}
+                if (last := _last_finite_step(values)) is not None:
+                    # Other curves may hide this one, so a cross shows where it ends.
+                    style |= {"marker": "X", "markersize": 9, "markevery": [max(last - 1, 0)]}
+                    style["label"] = f"{run} ({metric} {_end_text(values)})"
+                panels[metric].plot(steps, values, **style)
         for metric, axes in panels.items():
             axes.set(title=metric, xlabel="training step")
         _legend(figure, *panels.values())
         words = "; ".join(
-            f"{run}: " + ", ".join(f"{name} {values[-1]:.3g}" for name, values in curves.items())
+            f"{run}: " + ", ".join(f"{name} {_end_text(values)}" for name, values in curves.items())
             for run, curves in runs.items()
         )
         return _finish(figure, f"Learning curves, at the last step. {words}.")
@@ -136,6 +141,18 @@ def peak_memory(peaks: Mapping[str, int]) -> Plot:
         axes.set_xlabel("peak memory of one forward and backward (MiB)")
         words = ", ".join(f"{label} {size}" for label, size in zip(peaks, sizes, strict=True))
         return _finish(figure, f"Peak memory: {words}.")
+
+
+def _last_finite_step(values: Sequence[float]) -> int | None:
+    """For a curve that does not end finite, the last step at which it was, or 0 if at none."""
+    if math.isfinite(values[-1]):
+        return None
+    return max((step for step, value in enumerate(values, 1) if math.isfinite(value)), default=0)
+
+
+def _end_text(values: Sequence[float]) -> str:
+    last = _last_finite_step(values)
+    return f"{values[-1]:.3g}" if last is None else f"not finite from step {last + 1}"
 
 
 def _bar_length(error: float) -> float:

@@ -43,6 +43,14 @@ def test_a_larger_error_has_a_longer_bar_and_zero_and_nan_are_labelled():
     assert "not finite" in found
 
 
+def test_a_curve_that_stops_being_finite_says_from_which_step():
+    curves = {"late": [2.0, 1.0, math.nan], "never": [math.inf], "back": [math.nan, 1.0]}
+    plot = plots.learning_curves({run: {"loss": values} for run, values in curves.items()})
+    legend = {"late (loss not finite from step 3)", "never (loss not finite from step 1)", "back"}
+    assert legend <= set(labels(plot))
+    assert "late: loss not finite from step 3" in repr(plot)
+
+
 def test_the_description_has_the_numbers():
     assert "loss 1" in repr(plots.learning_curves({"run": {"loss": [2.0, 1.0]}, "raised": {}}))
     assert "1.50 MiB" in repr(plots.peak_memory({"with": 3 * 2**19}))

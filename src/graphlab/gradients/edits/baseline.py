@@ -111,6 +111,8 @@ class Baseline:
             )
         if not run.updates and not self._intended.updates:
             yield "Nothing is updated, so each gradient was compared as its backward left it."
+        elif not run.updates:
+            yield "AFTER was not seen to update any weight, so its gradients may never be used."
         for name, network in networks.items():
             if name not in found and network.first_other_update() is not None:
                 yield f"From the same gradient, the step of {name} now makes another update."
