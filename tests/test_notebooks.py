@@ -59,6 +59,15 @@ CLAIMS = {
     ],
     "09-adjoint": [r"5 rows: fine\n(?!6 rows)", r"engine thread: \{'on_my_thread': False"],
     "10-clinic": [r"graphlab: The graph behind total was freed"],
+    "11-nan": [
+        r"born in the backward of sqrt",
+        r"(?m)^correct: every gradient",
+        r"small_constant: test loss (\S+); large_constant: test loss \1; skip_batch: test loss \d"
+        r".*original: test loss not finite from step 7",
+        r"born +\S+ +correction = room\.log\(\) +log gave NaN, from values between -1",
+        r"loss: 2\.5, gradient: nan",
+        r"came in with the data: rainfall holds NaN",
+    ],
 }
 INDUCTOR_CLAIMS = [
     rf"backward 1: relative error {EXACT}\nbackward 2: relative error {WRONG}",

@@ -21,7 +21,7 @@ def test_the_start_fails_the_tempting_fix_is_refused_and_the_solution_passes(nam
 
 def test_the_exercises_cover_the_course():
     counts = {notebook: len(exercises.names(notebook)) for notebook in exercises.NOTEBOOKS}
-    assert len(counts) == 10
+    assert len(counts) == 11
     assert min(counts.values()) >= 2
     assert counts["clinic"] >= 5
     assert sum(counts.values()) == len(exercises.names()) >= 22

@@ -39,7 +39,8 @@ def test_verdict(name, variant, device):
 def test_a_lesson_has_a_failure_and_at_least_two_fixes(name):
     lesson = lessons.get(name)
     taught = [variant.expected("cpu") for variant in lesson.variants.values()]
-    assert lesson["original"].expected("cpu") == "raises"
+    is_silent = name in ("nan", "not_learning")
+    assert lesson["original"].expected("cpu") == ("wrong-gradient" if is_silent else "raises")
     assert taught.count("correct") >= 2
 
 

@@ -1,4 +1,4 @@
-"""`diff` describes every edit of the five lessons, with no help from their references."""
+"""`diff` describes every edit of the lessons, with no help from their references."""
 
 from functools import cache, partial
 
@@ -22,6 +22,11 @@ CHANGES = {
     ("ganimator", "skeleton_aware"): {"coarse": "other", "fine": "other"},
     ("rae", "norms_at_output"): {"autoencoder": "other"},
     ("rae", "flag_after_crash"): {"autoencoder": "other"},
+    ("nan", "clean_gradients"): {"encoder": "other"},
+    ("nan", "large_constant"): {"encoder": "other"},
+    ("nan", "small_constant"): {"encoder": "other"},
+    ("nan", "mask_first"): {"encoder": "other"},
+    ("nan", "vector_norm"): {"encoder": "other"},
 }
 SLOW = (pytest.mark.inductor, pytest.mark.sweep)
 VARIANTS = [
@@ -66,3 +71,7 @@ def test_the_accepted_molgan_fix_is_measured_as_the_lesson_measures_it():
     assert generator.error == pytest.approx(taught)
     assert generator.cosine < -0.99
     assert [place.text for place in generator.places] == ["loss_v.backward()"]
+
+
+def test_an_edit_that_skips_every_nan_step_is_said_to_update_nothing():
+    assert "AFTER was not seen to update" in str(baseline("nan").diff(program("nan", "skip_batch")))
