@@ -51,5 +51,24 @@ def test_a_write_that_is_no_step_is_not_called_one(run):
     assert "step" not in finding.message and "other network" not in finding.message
 
 
+def test_an_older_network_of_the_same_name_does_not_blur_the_advice(run):
+    finding = run("""
+        def build():
+            nets = [nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)) for _ in range(2)]
+            return *nets, *(torch.optim.SGD(net.parameters(), 0.1) for net in nets)
+
+        def step(coarse, fine, opt_coarse, opt_fine):
+            sketch = coarse(torch.ones(1, 2))  # saved
+            loss = fine(sketch).sum()
+            sketch.sum().backward(retain_graph=True)
+            opt_coarse.step()  # culprit
+            loss.backward()  # failed
+
+        coarse, fine, opt_coarse, opt_fine = build()
+        step(*build())
+    """).finding("modified-in-place")
+    assert finding.advice[0].startswith("This backward runs on past fine into coarse,")
+
+
 def test_the_recompile_limit_is_as_the_advice_states_it():
     assert torch._dynamo.config.recompile_limit == 8

@@ -90,7 +90,10 @@ class Situation:
 
     def group(self, leaves: set[Node]) -> Group:
         held = (leaf for optimizer in self.event.optimizers for leaf in optimizer.leaves)
-        return group_of(leaves, {*self.leaves, *self.stepped, *held})
+        # An idle namesake is an older `model`, left in a global that an argument now hides.
+        names = {leaf.name for leaf in leaves}
+        others = (leaf for leaf in held if leaf.name not in names)
+        return group_of(leaves, {*self.leaves, *self.stepped, *others})
 
     def _has_stepped(self, optimizer: Optimizer) -> bool:
         own = set(optimizer.leaves)
