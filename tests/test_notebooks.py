@@ -1,28 +1,115 @@
-"""The course: how its notebooks are stored, and what they show when they run."""
+"""What the course's notebooks show in a real kernel: from the top, out of order, and edited."""
 
 import json
+import random
 import re
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import pytest
-from course_support import COURSE, NOTEBOOKS, code_cells, run_in_one_kernel, run_passes
+from cell_names import names_in
+from course_support import (
+    COURSE,
+    NOTEBOOKS,
+    code_cells,
+    is_setup,
+    kernel,
+    prose,
+    renamed,
+    run_passes,
+    text_of,
+    with_source,
+)
+from prediction_support import assert_predictions_hold
 
 from graphlab import exercises, lessons
 from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
 
-each_notebook = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("notebook_packages")]
+
 WITH_INDUCTOR = COURSE / "08-donated-buffers.ipynb"
+COMPILING = (WITH_INDUCTOR, COURSE / "09-adjoint.ipynb")
+CHAPTERS = [
+    pytest.param(path, marks=[pytest.mark.inductor] * (path == WITH_INDUCTOR), id=path.stem)
+    for path in NOTEBOOKS
+]
 EXACT, WRONG = r"(0|\S+e-1\d)\b", r"0\.[1-9]"
+
+
+class Edit(NamedTuple):
+    """A change that the prose tells the student to make in one cell, and what then shows."""
+
+    old: str
+    new: str
+    shows: str = "Mended: "  # a pattern, in the output of that cell or of one that uses its names
+    said: str | None = None  # the prose's words, where they do not quote `new`
+    cell: str = ""  # some text of the cell, where several hold `old`
+
+
+def explore_instead(shown_one, other, shows):
+    old, new = (f'exercises.explore("{name}", {name})' for name in (shown_one, other))
+    return Edit(old, new, shows)
+
+
+DETACH_THE_STATE = Edit("state = rnn(piece, state)", "state = rnn(piece, state.detach())")
+EDITS = {
+    "01-graphs": [
+        Edit("loss = logged.sum()", "loss = grown.sum()"),
+        explore_instead("frozen_judge", "summed_losses", r"squared\.item\(\)"),
+    ],
+    "02-versions": [
+        Edit("grown += 1", "grown = grown + 1", r"w\.grad: tensor\(\[ 2\.718.*\nMended"),
+        Edit(
+            "percent = probabilities.detach()\npercent *= 100",
+            "percent = probabilities.detach() * 100",
+        ),
+        Edit("w -= 0.1 * w.grad", "with torch.no_grad():\n    w -= 0.1 * w.grad"),
+        Edit("first += 1", "first = first + 1"),
+        Edit(
+            "optimizer.step()\n    optimizer.zero_grad()\n    loss.backward()",
+            "optimizer.zero_grad()\n    loss.backward()\n    optimizer.step()",
+            said="move `optimizer.step()` to the end of the loop",
+        ),
+        explore_instead("detached_preview", "residual_add", r"prediction \+= x"),
+    ],
+    "03-freed-graphs": [
+        Edit("loss_a.backward()", "loss_a.backward(retain_graph=True)", cell="--mend"),
+        DETACH_THE_STATE._replace(cell="--mend graph-freed"),
+        DETACH_THE_STATE._replace(cell="--mend modified-in-place"),
+        explore_instead("carried_state", "shared_trunk", r"loss_b\.backward"),
+    ],
+    "04-bigan": [explore_instead("simultaneous_rivals", "alternating_gan", r"opt_c\.step")],
+    "05-molgan": [
+        Edit(
+            "loss_g.backward(retain_graph=True)\n    loss_v.backward()",
+            "loss_g.backward(retain_graph=True, inputs=list(generator.parameters()))\n"
+            "    loss_v.backward(inputs=list(value.parameters()))",
+            r"(?s)Mended.*whom:\n  loss_g [^\n]*\n  loss_v [^\n]*\ncorrect",
+            said="copy these two `backward` lines over its own",
+        ),
+        explore_instead("leaky_critic", "designer_and_appraiser", r"opt_d\.step"),
+    ],
+    "06-ganimator": [
+        Edit(
+            "fine(stretched.detach()) + stretched", "fine(stretched.detach()) + stretched.detach()"
+        ),
+        explore_instead("hidden_route", "three_stages", r"stage\(estimate\)"),
+    ],
+}
 
 # What the prose says that the cells show, as patterns in their output.
 CLAIMS = {
     "01-graphs": [
         r"same memory: True",
+        r"w\.grad: tensor\(\[ 0\.8244, ",
         r"(?s)modified by an inplace operation.*discriminator\.2\.weight.*changed .* opt_d\.step",
     ],
     "02-versions": [
         r"a.clamp_\(\) +3\na = a \+ 1 +0",
         r"detach\(\) +same memory: True +version of base: 1 +in the graph: False",
         r"clone\(\) +same memory: False +version of base: 0 +in the graph: True",
+        r"from \[2\.718, .* to \[3\.718, ",
+        r"from \[0\.090\d*, .* to \[9\.0",
         r"foreach=True +version (\d) → (?!\1)",
         r"(Tensor|standinFloatType) \[3, 1\]",
     ],
@@ -36,12 +123,14 @@ CLAIMS = {
         r"fused_adam: score of imputed values 0\.[45]",
     ],
     "05-molgan": [
+        r"Warning \(gradient-leak\): .* opt_v trained value on loss_g",
+        r"Who trains whom:\n(.*generator +applied by opt_g.*\n.*value +applied by opt_v.*\n){2}",
         r"generator +opt_g +20 +-1\.000",
         r"reward of the first molecules: 0\.0",
         r"detach: reward 1,.*both_backwards: reward 0,.*detach_without_zeroing: reward 1,",
     ],
     "06-ganimator": [
-        r"the same gradient in the coarse stage: True",
+        r"(?s)the same gradient in the coarse stage: True.*in the fine stage: True",
         r"all_backwards: coarse loss \S+ fine loss 0\.0[01]",
         r"arrived at the coarse weight: 2",
     ],
@@ -84,42 +173,26 @@ ENGINE_THREAD_CLAIMS = [
     r"assign_flag on (?!cpu)\S+: raises",
     r"backward\(\) on (?!cpu)\S+: \{'on_my_thread': False, 'flag': True",
 ]
-HIDE_THE_ACCELERATOR = "lessons._devices._accelerator = lambda: None"
-
-
-def stored(path):
-    return json.loads(path.read_text(encoding="utf-8"))
-
-
-def sources(path, kind):
-    return ["".join(cell["source"]) for cell in stored(path)["cells"] if cell["cell_type"] == kind]
-
-
-def text_of(output):
-    return output.get("text") or output.get("data", {}).get("text/plain", "")
+HIDE_THE_ACCELERATOR = (
+    "import graphlab.lessons\ngraphlab.lessons._devices._accelerator = lambda: None"
+)
+SLOW = r"\.train\(|%graphlab (lesson|fix)|exercises\.|subprocess"
+# A cell's number, and an object's address.
+DIFFERS_EACH_RUN = r"In ?\[\d+\] *|<ipython-input-[^>]*>|0x[0-9a-f]+"
 
 
 def shown(cells):
     """All the output as text, after making sure that none of it is an error or a stray warning."""
     texts = []
     for cell in cells:
-        for output in cell.get("outputs", []):
+        for output in cell.outputs:
             text = text_of(output)
             assert output.output_type != "error", cell.source
             assert "GraphlabWarning" not in text, text
             if output.get("name") == "stderr":
                 assert "Warning" not in text or "Donated buffers are now off" in text, text
             texts.append(text)
-    return re.sub(r"\x1b\[[\d;]*m", "", "".join(t if t.endswith("\n") else t + "\n" for t in texts))
-
-
-def verdicts(cells):
-    found = (
-        re.match(r"(raises|wrong-gradient|correct):|[✕≠✓] [^:]+", text_of(output))
-        for cell in cells
-        for output in cell.get("outputs", [])
-    )
-    return [match[0] for match in found if match]
+    return "".join(text if text.endswith("\n") else text + "\n" for text in texts)
 
 
 def explanations(cells):
@@ -128,103 +201,150 @@ def explanations(cells):
     return [re.sub(r"In\[\d+\]| +", " ", row) for row in re.findall(rows, shown(cells), re.M)]
 
 
-def assert_claims_hold(path, cells):
-    device = lessons.choose_device()
+def assert_each_shows_the_same(first, again):
+    def words(cell):
+        return " ".join(re.sub(DIFFERS_EACH_RUN, "", shown([cell])).split())
+
+    expected = {cell.id: words(cell) for cell in first}
+    for cell in again:
+        assert words(cell) == expected[cell.id], cell.source
+
+
+def edited_and_affected(cells, edit):
+    """The edited cell, the next one, and the later cells that use a name which it binds."""
+    (at,) = [i for i, c in enumerate(cells) if edit.old in c.source and edit.cell in c.source]
+    edited = with_source(cells[at], cells[at].source.replace(edit.old, edit.new, 1))
+    bound = names_in(edited.source).bound
+    users = [cell for cell in cells[at + 2 :] if names_in(cell.source).needed & bound]
+    return [edited, *cells[at + 1 : at + 2], *users]
+
+
+def solved(cell):
+    """An exercise's cell with its solution pasted in, and any other cell as it is."""
+    check = re.search(r'exercises\.check\("(\w+)".*', cell.source)
+    if check is None:
+        return cell
+    solution = renamed(exercises.get(check[1]).solution_source, check[1])
+    return with_source(cell, f"{solution}\n\n{check[0]}")
+
+
+def assert_solutions_pass(run, cells):
+    answers = [solved(cell) for cell in cells if "exercises.check(" in cell.source]
+    assert shown(run(answers)).count("✓ Right") == len(answers) > 0
+
+
+def assert_claims_hold(path, cells, device=None):
+    device = lessons.choose_device(device)
     claims = [rf"torch \S+ on {device}", *CLAIMS[path.stem]]
     if path == WITH_INDUCTOR and not lessons.why_no_inductor():
         claims += INDUCTOR_CLAIMS
     if path.stem == "09-adjoint" and donation_flag_is_per_thread():
         claims += PER_THREAD_CLAIMS + ENGINE_THREAD_CLAIMS * (device.type != "cpu")
+    assert_predictions_hold(cells)
     text = shown(cells)
     assert [claim for claim in claims if not re.search(claim, text)] == []
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def notebook_packages():
     for package in ("nbclient", "ipykernel", "anywidget", "matplotlib", "pygraphviz", "torchviz"):
         pytest.importorskip(package)
 
 
-def test_the_index_lists_every_notebook_in_order_with_its_minutes():
-    index = (COURSE / "README.md").read_text(encoding="utf-8")
-    rows = re.findall(r"\]\((\S+)\) \| (\d+) \|(.*)", index)
-    assert [name for name, _, _ in rows] == [path.name for path in NOTEBOOKS]
-    assert len(rows) == len(exercises.NOTEBOOKS) >= 10
-    for name, minutes, remark in rows:
-        opening = sources(COURSE / name, "markdown")[0]
-        assert f"*{minutes} minutes." in opening
-        assert ("90-minute core" in opening) == ("**core**" in remark)
-    assert sum(int(minutes) for _, minutes, remark in rows if "**core**" in remark) == 90
-
-
-@each_notebook
-def test_it_is_stored_without_outputs(path):
-    notebook = stored(path)
-    assert notebook["metadata"]["kernelspec"]["name"] == "python3"
-    assert len({cell["id"] for cell in notebook["cells"]}) == len(notebook["cells"])
-    assert "widgets" not in notebook["metadata"]
-    for cell in notebook["cells"]:
-        assert not cell.get("outputs") and cell.get("execution_count") is None
-
-
-@each_notebook
-def test_it_opens_with_aims_and_closes_with_a_rule_and_the_next_notebook(path):
-    prose = sources(path, "markdown")
-    assert "you will be able to" in prose[0]
-    assert prose[-1].startswith("## The rule")
-    for following in NOTEBOOKS[NOTEBOOKS.index(path) + 1 :][:1]:
-        assert f"]({following.name})" in prose[-1]
-    for target in re.findall(r"\]\((\S+?)\)", "".join(prose)):
-        assert (COURSE / target).exists()
-
-
-@each_notebook
-def test_its_exercises_are_the_starting_code(path):
-    names = exercises.names(exercises.NOTEBOOKS[NOTEBOOKS.index(path)])
-    expected = [f'{exercises.get(n).source}\n\nexercises.check("{n}", step)' for n in names]
-    assert [code for code in sources(path, "code") if "exercises.check(" in code] == expected
-
-
-@pytest.mark.parametrize("name", lessons.NAMES)
-def test_a_lessons_failing_step_stands_in_a_cell_above_its_toggles(name):
-    (path,) = [path for path in NOTEBOOKS if f"%graphlab lesson {name}" in sources(path, "code")]
-    original = lessons.get(name)["original"].source
-    assert f"{original}\n\nlesson.measure(step)" in sources(path, "code")
-
-
-@pytest.mark.kernel
-@pytest.mark.parametrize(
-    "path",
-    [pytest.param(p, marks=[pytest.mark.inductor] * (p == WITH_INDUCTOR)) for p in NOTEBOOKS],
-    ids=lambda path: path.stem,
-)
-def test_it_runs_twice_in_one_kernel_and_shows_what_it_says(path, tmp_path, notebook_packages):
-    first, second = run_passes(path, tmp_path, passes=2)
-    for cells in (first, second):
-        assert_claims_hold(path, cells)
-    assert verdicts(first) == verdicts(second) != []
-    assert list(tmp_path.iterdir()) == []
-
-
-@pytest.mark.kernel
-@each_notebook
-def test_on_an_accelerator_it_shows_what_it_says_and_finds_what_the_cpu_finds(
-    path, tmp_path, accelerator, notebook_packages
-):
-    from nbformat.v4 import new_code_cell
-
+@pytest.fixture(scope="module", params=CHAPTERS)
+def chapter(request, tmp_path_factory, notebook_packages):
+    """A notebook after Run All in a new kernel, which stays up for the tests that use it."""
+    path, folder = request.param, tmp_path_factory.mktemp("course")
     cells = code_cells(path)
-    recorded = [i for i, cell in enumerate(cells) if cell.source.startswith("%%graphlab")]
-    opening = cells[: recorded[-1] + 1]
-    parts = [cells, [new_code_cell(HIDE_THE_ACCELERATOR)], opening]
-    on_accelerator, _, on_cpu = run_in_one_kernel(parts, tmp_path)
+    with kernel(folder) as run:
+        yield SimpleNamespace(path=path, folder=folder, cells=cells, run=run, first=run(cells))
+
+
+def test_it_shows_what_it_says(chapter):
+    assert_claims_hold(chapter.path, chapter.first)
+    assert list(chapter.folder.iterdir()) == []
+
+
+def test_a_cell_that_shows_nothing_is_tagged_as_set_up(chapter):
+    assert [cell.source for cell in chapter.first if not cell.outputs and not is_setup(cell)] == []
+
+
+def test_a_cell_that_is_meant_to_fail_shows_its_kind(chapter):
+    """Any other outcome gets a verdict on the mend."""
+    for cell in chapter.first:
+        if re.search(r"(?m)^%%graphlab .*--mend ", cell.source):
+            assert not re.search(r"(?m)^(Mended|Not mended yet):", shown([cell])), cell.source
+
+
+def test_no_cell_depends_on_which_ran_last(chapter):
+    """From the bottom up, so each follows every later cell; the quick ones twice in a row."""
+    order = []
+    for cell in reversed(chapter.cells):
+        is_slow = chapter.path in COMPILING or re.search(SLOW, cell.source)
+        order += [cell] if is_slow else [cell, cell]
+    assert_each_shows_the_same(chapter.first, chapter.run(order))
+
+
+def test_an_edit_made_as_the_text_says_works_and_run_all_goes_on(chapter):
+    text = "\n".join(prose(chapter.path))
+    for edit in EDITS.get(chapter.path.stem, []):
+        assert (edit.said or edit.new) in text
+        cells = edited_and_affected(chapter.cells, edit)
+        unedited = [cell for cell in chapter.first if cell.id in {each.id for each in cells}]
+        assert not re.search(edit.shows, shown(unedited)), edit
+        assert re.search(edit.shows, shown(chapter.run(cells))), edit
+        if any(
+            names_in(cell.source).needed & names_in(cells[0].source).bound for cell in cells[1:]
+        ):
+            chapter.run(unedited[:1])
+
+
+def test_each_exercise_passes_with_its_solution_pasted_in(chapter):
+    if chapter.path in COMPILING:
+        pytest.skip("These compile, so the sweep runs them.")
+    assert_solutions_pass(chapter.run, chapter.cells)
+    # The other tests expect the starting code, but need not wait for its check.
+    starts = [cell for cell in chapter.cells if "exercises.check(" in cell.source]
+    chapter.run(with_source(cell, cell.source.rpartition("\n")[0]) for cell in starts)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("path", CHAPTERS)
+def test_on_each_device_it_runs_twice_and_in_any_order(path, tmp_path, device):
+    cells = code_cells(path)
+    with kernel(tmp_path) as run:
+        if device == "cpu":
+            run([with_source(cells[0], HIDE_THE_ACCELERATOR)])
+        first = run(cells)
+        assert_claims_hold(path, first, device)
+        assert_each_shows_the_same(first, run(cells))
+        assert_each_shows_the_same(first, run(random.Random(0).sample(cells, len(cells))))
+        assert_solutions_pass(run, cells)
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_on_an_accelerator_it_shows_what_it_says_and_finds_what_the_cpu_finds(
+    path, tmp_path, accelerator
+):
+    cells = code_cells(path)
+    recorded = [cell for cell in cells if re.search(r"(?m)^%%graphlab\b", cell.source)]
+    needed = set().union(*(names_in(cell.source).needed for cell in recorded))
+    again = [
+        cell
+        for cell in cells
+        if cell in recorded or is_setup(cell) or names_in(cell.source).bound & needed
+    ]
+    with kernel(tmp_path) as run:
+        on_accelerator = run(cells)
+        _, *on_cpu = run([with_source(cells[0], HIDE_THE_ACCELERATOR), *again])
     assert_claims_hold(path, on_accelerator)
     assert re.search(r"torch \S+ on cpu", shown(on_cpu))
-    assert explanations(on_accelerator[: len(opening)]) == explanations(on_cpu) != []
+    same_cells = [on_accelerator[cells.index(cell)] for cell in again]
+    assert explanations(same_cells) == explanations(on_cpu)
+    assert explanations(on_cpu) or "Warning (" in shown(on_cpu)
 
 
-@pytest.mark.kernel
-def test_with_no_compiler_and_no_live_widgets_the_rest_still_shows(tmp_path, notebook_packages):
+def test_with_no_compiler_and_no_live_widgets_the_rest_still_shows(tmp_path):
     (cells,) = run_passes(WITH_INDUCTOR, tmp_path, 1, CXX="no-such-compiler", GRAPHLAB_STATIC="1")
     text = shown(cells)
     assert text.count("Skipped. Inductor needs a C++ compiler") == 3
