@@ -1,0 +1,52 @@
+"""The questions of notebook 6: GANimator."""
+
+from graphlab.predictions import Question
+from graphlab.predictions._patterns import changed, wrong_in
+
+_STAGES = ("coarse", "fine")
+_ARRIVALS = r"^gradients that arrived at the coarse weight: {}$"
+
+QUESTIONS = (
+    Question(
+        name="stale_convolution",
+        ask="The backward of `loss_fine` fails. Which weight is the tensor in the error?",
+        choices={
+            "The fine stage's last": changed("fine.2.weight"),
+            "The fine stage's first": changed("fine.0.weight"),
+            "The coarse stage's last": changed("coarse.2.weight"),
+            "The coarse stage's first": changed("coarse.0.weight"),
+        },
+        expected="The coarse stage's last",
+        then="The backward of `loss_fine` runs on into the coarse stage, after `opt_coarse.step()` "
+        "has changed it. Both of that stage's weights are stale, and backward meets the last one "
+        "first.",
+    ),
+    Question(
+        name="ganimator_steps_last",
+        ask="Each stage should learn from its own loss. With the steps last, whose gradient is "
+        "wrong?",
+        choices={
+            "Nobody's": wrong_in(_STAGES),
+            "Only the coarse stage's": wrong_in(_STAGES, "coarse"),
+            "Only the fine stage's": wrong_in(_STAGES, "fine"),
+            "Both": wrong_in(_STAGES, *_STAGES),
+        },
+        expected="Only the coarse stage's",
+        then="The coarse stage now gets the gradient of both losses, which is not what the authors "
+        "meant. The fine stage is right, because `loss_coarse` does not depend on it.",
+    ),
+    Question(
+        name="gradients_that_arrive",
+        ask="In one step, how many gradients arrive at the coarse weight?",
+        choices={
+            "One: the mask keeps the fine loss out": _ARRIVALS.format(1),
+            "Two: one from each backward": _ARRIVALS.format(2),
+            "Three: one from its own loss, and one by each route": _ARRIVALS.format(3),
+        },
+        expected="Two: one from each backward",
+        then="The fine loss still reaches the coarse stage; backward adds up its two routes on the "
+        "way. That second gradient comes after the step, and the next `zero_grad()` discards it. "
+        "The result is correct, the work is wasted, and the error waits for someone to change the "
+        "option.",
+    ),
+)
