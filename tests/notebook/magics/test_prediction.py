@@ -208,6 +208,14 @@ def test_in_jupyterlab_from_run_all_to_the_next_day(chromium, lab):  # noqa: F81
     slow = 'while not Path("go").exists():\n    time.sleep(0.05)\nprint("grad: 4")'
     cells = [f"{SETUP}\nfrom pathlib import Path", ASK + slow, ASK + FAULT, "'the' + ' end'"]
     lab.write_notebook("ask.ipynb", cells)
+
+    def open_with_no_kernel(name):
+        lab.command(page, "application:close-all")
+        page.locator(".jp-Notebook").wait_for(state="detached")
+        lab.stop_kernels()
+        no_kernel = {"shouldStart": False, "canStart": False}
+        lab.command(page, "docmanager:open", path=name, kernelPreference=no_kernel)
+
     with Tab(chromium) as tab:
         page = tab.page
         page.set_default_timeout(PATIENCE_MS)
@@ -227,21 +235,21 @@ def test_in_jupyterlab_from_run_all_to_the_next_day(chromium, lab):  # noqa: F81
         assert first.get_by_text("grad: 4").is_visible()
         assert not second.locator(".explorer").is_visible()
 
+        lab.run_all(page)
+        assert not first.get_by_text("grad: 4").is_visible()
+        choice(first, "Still 2").click()
+        first.get_by_text("Not this time").wait_for()
+
         lab.command(page, "docmanager:save")
-        lab.stop_kernels()
-        lab.open(page, "ask.ipynb")
-        first.get_by_text("You predicted it").wait_for()
+        open_with_no_kernel("ask.ipynb")
+        first.get_by_text("Not this time").wait_for()
         choice(second, "error").click()
         choice(second, "First step").click()
-
-        lab.run_all(page)
-        first.get_by_text("You get one try").wait_for()
-        assert not first.get_by_text("grad: 4").is_visible()
 
         # A copy that has been changed elsewhere is not trusted, so its scripts are stripped.
         saved = (lab.root / "ask.ipynb").read_text("utf-8")
         (lab.root / "copy.ipynb").write_text(saved.replace("the end", "The end"), "utf-8")
-        lab.open(page, "copy.ipynb")
+        open_with_no_kernel("copy.ipynb")
         first.get_by_role("listitem").filter(has_text="Now 4").wait_for()
         assert not first.get_by_text("grad: 4").is_visible()
         first.get_by_text("open the answer").click()

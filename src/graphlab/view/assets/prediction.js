@@ -3,6 +3,8 @@
 import { html, isNotebookShortcut, setChildren } from "./dom.js";
 import { followTheme } from "./theme.js";
 
+const UNFINISHED = "The output will show when the cell has finished. If it is no longer running, run it again.";
+
 /** Puts buttons in place of each question's plain list. One output can be on a page twice. */
 export function mountPredictions() {
   for (const host of document.querySelectorAll(".graphlab-prediction[data-run]")) {
@@ -63,7 +65,7 @@ function mountPrediction(host) {
       choice.append(html("small", {}, marks.filter(Boolean).join(", and ")));
     }
     if (answer) setChildren(status, verdictFor(right, chosen), explanation);
-    else setChildren(status, html("p", { class: "quiet" }, "The output will show when the cell has finished."));
+    else setChildren(status, html("p", { class: "quiet" }, UNFINISHED));
     output.className = "";
     output.inert = false;
   }
