@@ -39,6 +39,20 @@ def test_functional_call_carries_the_gradient_through_an_inner_step(run):
     run(INNER_STEP.format(update=update, forward=forward)).assert_healthy()
 
 
+def test_the_call_that_is_advised_for_a_wrapped_weight_trains_what_computes_it(run):
+    program = """
+        maker, layer, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.ones(1, 2)
+        opt = torch.optim.SGD([*maker.parameters(), layer.bias], 0.1)
+        weight = maker(torch.eye(2))
+        {}.sum().backward()
+        opt.step()
+    """
+    call = 'torch.func.functional_call(layer, {"weight": weight}, x)'
+    (warning,) = run(program.format("layer.weight = nn.Parameter(weight); layer(x)")).trace.warnings
+    assert call in warning.advice[0]
+    run(program.format(call)).assert_no_warning()
+
+
 def test_a_write_that_is_no_step_is_not_called_one(run):
     finding = run("""
         new, old = (nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)) for _ in range(2))

@@ -32,8 +32,8 @@ _CUTS = {
     ),
     "rewrap": (
         "wraps the values without their history",
-        "Use the tensor itself, without wrapping it. To run a module on computed weights, pass them"
-        " to torch.func.functional_call.",
+        "Compute with the tensor itself, without wrapping it. A layer refuses it as its weight, so"
+        ' run the layer with torch.func.functional_call(layer, {"weight": weight}, x).',
     ),
     "discrete": (
         "gives integers, which have no gradient",
