@@ -52,6 +52,12 @@ def explore_instead(shown_one, other, shows):
 
 
 DETACH_THE_STATE = Edit("state = rnn(piece, state)", "state = rnn(piece, state.detach())")
+BUILD_OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
+REPLACE_HEAD = "model[2] = nn.Linear(8, 1).to(device)"
+ACCUMULATE = """    loss = slope * w / 4
+    loss.backward()
+print(f"the step applies {w.grad}")
+optimizer.step()"""
 EDITS = {
     "01-graphs": [
         Edit("loss = logged.sum()", "loss = grown.sum()"),
@@ -94,6 +100,33 @@ EDITS = {
             "fine(stretched.detach()) + stretched", "fine(stretched.detach()) + stretched.detach()"
         ),
         explore_instead("hidden_route", "three_stages", r"stage\(estimate\)"),
+    ],
+    "12-not-learning": [
+        Edit(
+            "layer.weight = nn.Parameter(weight)\nloss = F.mse_loss(layer(x), y)",
+            "loss = F.mse_loss(F.linear(x, weight, layer.bias), y)",
+            said="`nn.Parameter`, and replace `layer(x)` with `F.linear(x, weight, layer.bias)`",
+        ),
+        Edit(
+            f"{BUILD_OPTIMIZER}\n{REPLACE_HEAD}",
+            f"{REPLACE_HEAD}\n{BUILD_OPTIMIZER}",
+            r"4 of 4\nMended",
+            said="swap the line that starts with `optimizer =` and the line that starts with",
+        ),
+        Edit(
+            "2 * w\n",
+            "2 * w\n    optimizer.zero_grad()\n",
+            r"step 3: \.grad 2\.0, w -0\.6\nMended",
+            said="add the line `optimizer.zero_grad()` just above `loss.backward()`",
+        ),
+        Edit(
+            f"    optimizer.zero_grad()\n{ACCUMULATE}",
+            f"{ACCUMULATE}\noptimizer.zero_grad()",
+            r"applies 2\.5\nMended",
+            said="move `optimizer.zero_grad()` out of the loop, to the very end of the cell",
+        ),
+        Edit("history.append(error)", "history.append(error.item())"),
+        explore_instead("epoch_loss", "idle_student", r"opt_s never stepped"),
     ],
 }
 
@@ -156,6 +189,15 @@ CLAIMS = {
         r"born +\S+ +correction = room\.log\(\) +log gave NaN, from values between -1",
         r"loss: 2\.5, gradient: nan",
         r"came in with the data: rainfall holds NaN",
+    ],
+    "12-not-learning": [
+        r"The loss goes from 5\.0\d to 1\.[56]",
+        r"weight_net +optimizer +1 +wrong",
+        r"(?m)^correct: every gradient",
+        r"original: loss 1\.\d+; pass_weight: loss 0\.01",
+        r"model\.0 +applied by optimizer \(3\)\n.*model\.2 +thrown away",
+        r"\.grad 2\.0.*\n.*\.grad 4\.0.*\n.*\.grad 6\.0",
+        r"400\.0 kB of\s+saved",
     ],
 }
 INDUCTOR_CLAIMS = [

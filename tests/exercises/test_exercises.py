@@ -14,14 +14,15 @@ def test_the_start_fails_the_tempting_fix_is_refused_and_the_solution_passes(nam
     exercise = exercises.get(name)
     start = exercises.check(name, pasted(exercise.source), device)
     assert not start
-    assert start.verdict == "wrong-gradient" or start.summary.startswith("RuntimeError")
-    assert exercises.check(name, exercise.tempting_fix, device).verdict == "wrong-gradient"
+    refusal = "incomplete" if name == "epoch_loss" else "wrong-gradient"  # It only wastes memory.
+    assert start.verdict == refusal or start.summary.startswith("RuntimeError")
+    assert exercises.check(name, exercise.tempting_fix, device).verdict == refusal
     assert exercises.check(name, pasted(exercise.solution_source), device)
 
 
 def test_the_exercises_cover_the_course():
     counts = {notebook: len(exercises.names(notebook)) for notebook in exercises.NOTEBOOKS}
-    assert len(counts) == 11
+    assert len(counts) == 12
     assert min(counts.values()) >= 2
     assert counts["clinic"] >= 5
     assert sum(counts.values()) == len(exercises.names()) >= 22

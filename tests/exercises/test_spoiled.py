@@ -62,12 +62,16 @@ SLIPS = {
 }
 # Compiling takes a second each time, so these exercises get the slips that differ for them.
 WHEN_COMPILED = ("one zero_grad fewer", "no step", "wiped weights")
+# Its step stands under an `if`, so it cannot simply change places with the backward.
+CANNOT_BE_MADE = {("three_at_a_time", "step first")}
 
 
 @pytest.mark.parametrize("name", exercises.names())
 def test_no_spoiled_solution_passes(name):
     exercise, missed = exercises.get(name), []
     for slip in WHEN_COMPILED if exercise.compiles else SLIPS:
+        if (name, slip) in CANNOT_BE_MADE:
+            continue
         spoil, says = SLIPS[slip]
         mutants = spoil(exercise.solution_source)
         assert mutants and exercise.solution_source not in mutants, slip

@@ -29,7 +29,8 @@ def test_verdict(name, variant, device):
     assert measured.verdict == lesson[variant].expected(device), measured
     if measured.verdict == "raises":
         cause = "donated buffers" if lesson.compiles else "modified by an inplace operation"
-        assert ("a second time" if variant == "retain_nothing" else cause) in measured.error
+        others = {"retain_nothing": "a second time", "assign": "TypeError: cannot assign"}
+        assert others.get(variant, cause) in measured.error
     else:
         assert (max(measured.gradient_error.values()) <= 1e-6) == (measured.verdict == "correct")
         assert lesson[variant].scheme in (None, measured.scheme)

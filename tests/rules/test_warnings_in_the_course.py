@@ -24,6 +24,16 @@ WRONG_ANSWERS = {
     ("leftover_gradient", "tempting_fix"): "lost-gradient",
     ("distance_loss", "start"): "non-finite",
     ("distance_loss", "tempting_fix"): "non-finite",
+    ("logged_loss", "start"): "no-gradient",
+    ("logged_loss", "tempting_fix"): "no-gradient",
+    ("idle_student", "start"): "never-updated",
+    ("idle_student", "tempting_fix"): "stale-gradient",
+    ("added_head", "start"): "stale-gradient",
+    ("added_head", "tempting_fix"): "stale-gradient",
+    ("three_at_a_time", "start"): "lost-gradient",
+    ("three_at_a_time", "tempting_fix"): "stale-gradient",
+    ("epoch_loss", "start"): "graph-kept",
+    ("epoch_loss", "tempting_fix"): "graph-kept",
 }
 
 

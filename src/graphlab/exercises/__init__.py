@@ -9,7 +9,16 @@ from __future__ import annotations
 from graphlab.api.recording import Recording
 from graphlab.api.traces import Trace
 from graphlab.errors import GraphlabError
-from graphlab.exercises import adversarial, basics, clinic, compiled, nan, silent, stages
+from graphlab.exercises import (
+    adversarial,
+    basics,
+    clinic,
+    compiled,
+    nan,
+    not_learning,
+    silent,
+    stages,
+)
 from graphlab.exercises._exercise import Exercise, Result
 from graphlab.lessons._arguments import Step
 from graphlab.lessons._devices import Device
@@ -30,6 +39,7 @@ _BY_NOTEBOOK = {
     "adjoint": compiled.ADJOINT,
     "clinic": clinic.CLINIC,
     "nan": nan.NAN,
+    "not-learning": not_learning.NOT_LEARNING,
 }
 _BY_NAME = {exercise.name: exercise for group in _BY_NOTEBOOK.values() for exercise in group}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor, nn
@@ -115,3 +116,28 @@ def changes_only_in_the_step(name: str) -> Rule:
         check()
 
     return rule
+
+
+class _Marker:
+    """Lives as long as the node in whose metadata it is. A node takes no weak reference."""
+
+
+@contextmanager
+def keeps_no_graphs(arguments: Arguments, report: Report) -> Iterator[None]:
+    """The graphs that the model made before earlier updates must not pile up."""
+    # A marker for each state of the weights, so that all the forwards of one step count as one.
+    alive: WeakValueDictionary[float, _Marker] = WeakValueDictionary()
+    most = 0
+
+    def mark(model: nn.Module, _: object, output: Any) -> None:
+        nonlocal most
+        with autograd.functions_disabled():
+            if output.grad_fn is not None:
+                state = next(model.parameters()).detach().sum().item()
+                output.grad_fn.metadata[_Marker] = alive.setdefault(state, _Marker())
+        most = max(most, len(alive))
+
+    with arguments["model"].register_forward_hook(mark):
+        yield
+    if most > 3:  # Variables such as `loss` rightly hold the latest graphs until they are reused.
+        report(f"the graphs of {most} steps are alive at once. Keep each loss without its graph.")

@@ -34,6 +34,7 @@ def cause_of_wrong_gradients(ours: Call, theirs: Call) -> str | None:
         or _other_number_of_steps(pairs)
         or _step_found_nothing(ours, given)
         or _not_zeroed(ours, given)
+        or _zeroed_between_backwards(ours, given)
     )
 
 
@@ -115,6 +116,23 @@ def _not_zeroed(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str 
                 return (
                     f"an old gradient is still in {own.name.network}, and backward adds to it: "
                     f"{zero} first."
+                )
+    return None
+
+
+def _zeroed_between_backwards(
+    ours: Call, given: dict[str, tuple[Consumed, Consumed]]
+) -> str | None:
+    """Whether the backward calls before a step would have added up to the right gradient."""
+    for name, (own, wanted) in given.items():
+        for step, arrivals in enumerate(ours.arrivals[name]):
+            parts = [each for each in arrivals if each is not None]
+            if len(parts) < 2 or _is_close(own.calls(step)[0], wanted, step):
+                continue
+            if _is_close(sum(parts[1:], parts[0]), wanted, step):
+                return (
+                    f"the gradient of {own.name.network} is zeroed between its backward calls, so "
+                    f"the step uses only the last of {len(parts)}."
                 )
     return None
 

@@ -15,7 +15,7 @@ from graphlab.lessons._files import reported_as, run_file
 from graphlab.lessons._judging import INCOMPLETE
 from graphlab.lessons._lesson import CORRECT, RAISES, WRONG, Lesson
 
-NAMES = ("bigan", "molgan", "ganimator", "rae", "adjoint", "nan")
+NAMES = ("bigan", "molgan", "ganimator", "rae", "adjoint", "nan", "not_learning")
 _VERDICTS = (RAISES, WRONG, INCOMPLETE, CORRECT)
 
 

@@ -27,6 +27,10 @@ CHANGES = {
     ("nan", "small_constant"): {"encoder": "other"},
     ("nan", "mask_first"): {"encoder": "other"},
     ("nan", "vector_norm"): {"encoder": "other"},
+    ("not_learning", "pass_weight"): {"weight_net": "added"},
+    ("not_learning", "functional_call"): {"weight_net": "added"},
+    ("not_learning", "never_zeroed"): {"weight_net": "added", "layer": "added"},
+    ("not_learning", "zeroed_late"): {"layer": "dropped"},
 }
 SLOW = (pytest.mark.inductor, pytest.mark.sweep)
 VARIANTS = [
