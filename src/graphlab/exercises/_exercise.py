@@ -15,7 +15,7 @@ from graphlab.errors import GraphlabError
 from graphlab.gradients.measure import NothingMatches
 from graphlab.gradients.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, bind, build_on
-from graphlab.lessons._calls import Call, Rule, call_reference, call_step
+from graphlab.lessons._calls import Call, Rule, call_reference, call_step, show_printed
 from graphlab.lessons._devices import Device, choose_device
 from graphlab.lessons._judging import INCOMPLETE, judge
 from graphlab.lessons._steps import isolated, step_source
@@ -112,6 +112,7 @@ class Exercise:
             comparison, right_calls = judge(calls, expected, objection)
         except NothingMatches:
             return Result(self, "wrong-gradient", "the step trains none of the given networks.")
+        show_printed(calls, right_calls)
         headline = self._error_headline(comparison.error, setup) if comparison.error else None
         return Result(
             self, comparison.verdict, comparison.summary, comparison, headline, right_calls

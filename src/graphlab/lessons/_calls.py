@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from graphlab.gradients.capture import Consumed, Run, capture, capture_reference
 from graphlab.gradients.updates import cpu_copy
 from graphlab.lessons._arguments import Arguments, Step, bind, optimizers_in, weights_in
 from graphlab.lessons._compiled_backwards import no_late_flag
+from graphlab.lessons._printing import held_back
 from graphlab.lessons._steps import isolated
 from graphlab.recorder.intercept import steps
 from graphlab.recorder.torch_internals.autograd import functions_disabled
@@ -36,6 +37,7 @@ class Call:
     arrivals: dict[str, list[list[Tensor | None]]] = field(default_factory=dict)
     broken_rules: list[str] = field(default_factory=list)
     left_grad_mode_off: bool = False
+    printed: list[str] = field(default_factory=list)  # held back, in every call but the first
 
     def shows_update(self, consumed: Consumed) -> bool:
         """False for a gradient that was only returned, or given to an optimizer of one's own."""
@@ -55,12 +57,21 @@ def call_step(
     rules = [no_late_flag, *rules] if compiles else rules
     with isolated(compiles):
         for arguments in _repeated(setup(), times):
-            with _observed(arguments, rules) as call:
+            with (
+                _observed(arguments, rules) as call,
+                held_back(call.printed) if calls else nullcontext(),
+            ):
                 call.run = capture(bind(step, arguments), arguments, None if calls else within)
             calls.append(call)
             if call.run.error is not None:
                 break
     return calls
+
+
+def show_printed(calls: list[Call], right_calls: int) -> None:
+    """Print what the first wrong call printed, if that was held back."""
+    if right_calls < len(calls) and (text := "".join(calls[right_calls].printed)):
+        print(f"Call {right_calls + 1}, the first that goes wrong, printed:\n{text}", end="")
 
 
 def replay_step(
@@ -69,7 +80,7 @@ def replay_step(
     """Make the same calls as ``call_step``, unmeasured, with ``within`` around them all."""
     with isolated(compiles):
         calls = [bind(step, arguments) for arguments in _repeated(setup(), times)]
-        with suppress(Exception, SystemExit), within:
+        with held_back([]), suppress(Exception, SystemExit), within:
             for call in calls:
                 call()
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from graphlab.errors import GraphlabError, GraphlabWarning
 from graphlab.gradients.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, build_on
-from graphlab.lessons._calls import call_reference, call_step, replay_step
+from graphlab.lessons._calls import call_reference, call_step, replay_step, show_printed
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor
 from graphlab.lessons._judging import judge
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
@@ -214,6 +214,7 @@ class Lesson:
         scheme, (comparison, right_calls) = min(
             judged.items(), key=lambda item: _distance(*item[1])
         )
+        show_printed(calls, right_calls)
         messages = (str(each.message) for each in caught if each.category is UserWarning)
         return Measurement(
             chosen.name,
