@@ -20,7 +20,7 @@ help:
 	@echo 'make course-sweep    run the course in other orders, twice on the stand-in, and on its site'
 	@echo 'make fix-sweep       run graphlab fix on every sample program, and check its patches'
 	@echo 'make check-gpu       run what needs a real CUDA device, and print a table of the results'
-	@echo 'make check-launch    try each way to install, and the lowest versions (needs micromamba)'
+	@echo 'make check-launch    try each way to install, the lowest versions and both graders (needs micromamba)'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
 	@echo 'ARGS="..." goes to the command; PYTHON= and TORCH= choose what .venv is made of.'
 

@@ -1,6 +1,6 @@
 """Launch the course in each way that the docs offer, from a fresh clone of the last commit.
 
-python scripts/check_launch.py [repo2docker | binder | conda | wheel | git | colab | lowest ...]
+python scripts/check_launch.py [CHECK ...]
 
 It needs Linux, git, micromamba, Chromium and the test extra. It does not need Docker.
 """
@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -23,12 +24,18 @@ from peak_memory import PeakMemory
 CHECKOUT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(CHECKOUT / "tests"))
 
+import graders  # noqa: E402
 from browser_support import PATIENCE_MS, Tab, launch_chromium  # noqa: E402
 from server_support import Server, jupyter_home, serve  # noqa: E402
 
 MEMORY_LIMIT = 1.5e9
 TORCH = "torch==2.13.0"
 FIRST = "01-graphs.ipynb"
+PLACES_IN_WHEEL = {
+    "src/graphlab": "graphlab",
+    "notebooks": "graphlab/course",
+    "assignments": "graphlab/assignments",
+}
 # The tests that use Jupyter, the plots or LibCST, and the tools that those tests need.
 TESTS_OF_DEPENDENCIES = (
     "tests/notebook",
@@ -76,9 +83,7 @@ def check_conda(clone: Path, work: Path) -> None:
 
 
 def check_wheel(clone: Path, work: Path) -> None:
-    subprocess.run([sys.executable, "-m", "build", "--outdir", work / "dist", clone], check=True)
-    (wheel,) = (work / "dist").glob("*.whl")
-    check_pip_install(str(wheel), work)
+    check_pip_install(build_wheel(clone, work), work)
 
 
 def check_git(clone: Path, work: Path) -> None:
@@ -110,13 +115,54 @@ def check_lowest(clone: Path, work: Path) -> None:
     run_tests(python, clone, work, "-m", "not (accelerator or sweep)")
 
 
+def check_nbgrader(clone: Path, work: Path) -> None:
+    course, environment = copy_assignment("nbgrader", "nbgrader", clone, work)
+    handout = graders.release_with_nbgrader(course, environment)
+    graders.try_handout(handout, environment)
+    require_fair(graders.scores_from_nbgrader(course, handout, environment))
+
+
+def check_otter(clone: Path, work: Path) -> None:
+    """The submissions are graded in the autograder's own environment, but not in its container."""
+    course, environment = copy_assignment("otter", "otter-grader", clone, work)
+    handout, environment_file = graders.release_with_otter(course, environment)
+    graders.try_handout(handout, environment)
+    grading = new_conda_environment(environment_file, work)
+    torch = graders.run(work, grading, "python", "-c", "import torch; print(torch.version.cuda)")
+    require(torch.strip() == "None", "The grading environment has a CUDA build of torch.")
+    require_fair(graders.scores_from_otter(course, handout, grading))
+
+
+def copy_assignment(
+    grader: str, requirement: str, clone: Path, work: Path
+) -> tuple[Path, dict[str, str]]:
+    """As an instructor does who has installed the wheel. Returns the copy, and their variables."""
+    environment = activated(new_venv(work, TORCH, build_wheel(clone, work), requirement), work)
+    graders.run(work, environment, "graphlab", "assignment", grader, "my assignment")
+    return work / "my assignment", environment
+
+
+def require_fair(scores: dict[str, float]) -> None:
+    print("scores:", scores)
+    require(scores == {"right": 10, "silenced": 0, "untouched": 0}, "The scores are wrong.")
+
+
+def build_wheel(clone: Path, work: Path) -> str:
+    subprocess.run([sys.executable, "-m", "build", "--outdir", work / "dist", clone], check=True)
+    (wheel,) = (work / "dist").glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        for folder, place in PLACES_IN_WHEEL.items():
+            files = output_of("git", "-C", clone / folder, "ls-files").splitlines()
+            missing = {f"{place}/{file}" for file in files} - set(archive.namelist())
+            require(files and not missing, f"The wheel lacks {sorted(missing) or folder}.")
+    return str(wheel)
+
+
 def run_tests(python: Path, clone: Path, work: Path, *arguments: str) -> None:
     # Old releases call what newer ones beneath them have deprecated.
     pytest = [python, "-m", "pytest", "-q", "-ra", "-W", "ignore::DeprecationWarning"]
-    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
-    environment = os.environ | own_state(work) | {"PATH": path}
     command = [*pytest, *TESTS_OF_DEPENDENCIES, *arguments]
-    subprocess.run(command, cwd=clone, env=environment, check=True)
+    subprocess.run(command, cwd=clone, env=activated(python, work), check=True)
 
 
 def check_pip_install(requirement: str, work: Path) -> None:
@@ -173,6 +219,11 @@ def new_venv(work: Path, *requirements: str) -> Path:
     return python
 
 
+def activated(python: Path, work: Path) -> dict[str, str]:
+    path = os.pathsep.join([str(python.parent), *os.get_exec_path()])
+    return os.environ | own_state(work) | {"PATH": path}
+
+
 def pip_install(python: Path, *arguments: str | Path) -> None:
     subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments], check=True)
 
@@ -186,8 +237,8 @@ def new_conda_environment(file: Path, work: Path) -> dict[str, str]:
     prefix = ("--prefix", work / "conda")
     subprocess.run(["micromamba", "create", "-y", "--quiet", *prefix, "--file", file], check=True)
     report = "import json, os; print(json.dumps(dict(os.environ)))"
-    activated = json.loads(output_of("micromamba", "run", *prefix, "python", "-c", report))
-    return activated | own_state(work)
+    variables = json.loads(output_of("micromamba", "run", *prefix, "python", "-c", report))
+    return variables | own_state(work)
 
 
 def own_state(work: Path) -> dict[str, str]:
@@ -212,6 +263,8 @@ CHECKS = {
     "git": check_git,
     "colab": check_colab,
     "lowest": check_lowest,
+    "nbgrader": check_nbgrader,
+    "otter": check_otter,
 }
 
 
