@@ -21,17 +21,14 @@ from graphlab import lessons
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from browser_support import PATIENCE_MS, Tab, launch_chromium, serve_lab
+from browser_support import PATIENCE_MS, Lab, Tab, launch_chromium, serve_lab
 from course_support import NOTEBOOKS, run_passes
 
-# Resolves once the page shows the clicked variant's verdict and the progress bar has gone,
-# which happens after the explorer and the plot have been sent.
-_CLICK_AND_WAIT = """async (button, name) => {
-  const panel = button.closest(".graphlab-lesson"), start = performance.now();
+# Resolves once the run that a click starts has ended, and its result has been drawn.
+_CLICK_AND_WAIT = """async (button) => {
+  const bar = button.getRootNode().querySelector("progress"), start = performance.now();
   button.click();
-  const done = () => [...panel.querySelectorAll("p > code")].some((c) => c.textContent === name)
-    && !panel.querySelector("[role=status]");
-  do await new Promise(requestAnimationFrame); while (!done());
+  do await new Promise(requestAnimationFrame); while (!bar.hidden);
   return (performance.now() - start) / 1000;
 }"""
 
@@ -46,7 +43,7 @@ def time_notebooks() -> None:
 
 
 def time_toggles() -> None:
-    print("\nlesson      seconds from click to answer")
+    print("\nlesson       seconds to the answer")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{folder}/cache"
         with serve_lab(Path(folder)) as lab, launch_chromium() as browser:
@@ -57,22 +54,34 @@ def time_toggles() -> None:
                 with Tab(browser) as tab:
                     tab.page.set_default_timeout(PATIENCE_MS)
                     lab.open(tab.page, f"{name}.ipynb")
-                    lab.run_all(tab.page)
-                    print(f"{name:11} {_click_all(tab, lessons.get(name))}", flush=True)
+                    cell = "cell {:.1f}, again {:.1f}".format(*(_run(lab, tab) for _ in range(2)))
+                    print(f"{name:12} {cell}; {_click_all(tab, lessons.get(name))}", flush=True)
                 lab.stop_kernels()
 
 
+def _run(lab: Lab, tab: Tab) -> float:
+    start = time.perf_counter()
+    lab.run_all(tab.page)
+    tab.page.get_by_role("button", name="Run again").wait_for()
+    return time.perf_counter() - start
+
+
 def _click_all(tab: Tab, lesson: lessons.Lesson) -> str:
+    """The first click shows the result that the cell measured, and the second runs it afresh."""
     original, *others = lesson.variants.values()
-    quick, with_inductor = [], ""
+    shown, fresh, with_inductor = [], [], ""
     for variant in [*others, original]:
         button = tab.page.get_by_role("button", name=variant.title, exact=True)
-        seconds = button.evaluate(_CLICK_AND_WAIT, variant.name)
+        seconds = button.evaluate(_CLICK_AND_WAIT)
         if variant.needs_inductor:
             with_inductor += f"; {variant.name}, with Inductor, {seconds:.1f}"
         else:
-            quick.append(seconds)
-    return f"median {statistics.median(quick):.2f}, slowest {max(quick):.2f}{with_inductor}"
+            shown.append(seconds)
+            fresh.append(button.evaluate(_CLICK_AND_WAIT))
+    return (
+        f"slowest click {max(shown):.2f}; a fresh run: median {statistics.median(fresh):.2f}, "
+        f"slowest {max(fresh):.2f}{with_inductor}"
+    )
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -20,7 +19,7 @@ from graphlab.lessons._calls import call_reference, call_step, replay_step, show
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor
 from graphlab.lessons._judging import judge
 from graphlab.lessons._memory import PeakMemory, measure_peak_memory
-from graphlab.lessons._steps import isolated, step_source
+from graphlab.lessons._steps import isolated, step_diff, step_source
 from graphlab.lessons._training import Training, run_training
 from graphlab.recorder.compiled.progress import task
 
@@ -179,8 +178,7 @@ class Lesson:
     def diff(self, name: str, against: str | None = None) -> list[tuple[str, str]]:
         """The variant's whole source as (mark, line), where a mark is " ", "-" or "+"."""
         before = self.original if against is None else self[against]
-        lines = difflib.ndiff(before.source.splitlines(), self[name].source.splitlines())
-        return [(line[0], line[2:]) for line in lines if line[0] != "?"]
+        return step_diff(before.step, self[name].step)
 
     def setup(self, device: Device = None, **options: Any) -> Arguments:
         """New networks, optimizers and a batch, the same every time: ``step(**lesson.setup())``."""

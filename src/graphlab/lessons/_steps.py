@@ -6,6 +6,7 @@ A step is a plain function whose parameters name what it needs: networks, optimi
 from __future__ import annotations
 
 import ast
+import difflib
 import inspect
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -52,3 +53,9 @@ def step_source(step: Step) -> str:
         return source
     lines = source.splitlines(keepends=True)[definition.lineno - 1 :]
     return "".join(lines).replace(f"def {definition.name}(", "def step(", 1)
+
+
+def step_diff(before: Step, after: Step) -> list[tuple[str, str]]:
+    """The whole source of ``after`` as (mark, line), where a mark is " ", "-" or "+"."""
+    lines = difflib.ndiff(step_source(before).splitlines(), step_source(after).splitlines())
+    return [(line[0], line[2:]) for line in lines if line[0] != "?"]

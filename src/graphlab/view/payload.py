@@ -170,9 +170,12 @@ class PlaceEntry(TypedDict, total=False):
     library: str
 
 
-class FileEntry(TypedDict):
+class FileEntry(TypedDict, total=False):
     label: str
     lines: dict[str, str]
+    # A lesson's step, against the reported one: its new lines, and the old ones above each line.
+    added: list[int]
+    removed: dict[str, list[str]]
 
 
 class Scene(TypedDict):
@@ -195,6 +198,67 @@ class Scene(TypedDict):
     files: list[FileEntry]
     values: list[ValuesEntry]
     dot: str
+
+
+class ResultEntry(TypedDict):
+    """One run of a variant. A number that is not finite is None."""
+
+    verdict: str
+    headline: str
+    summary: str
+    brief: str  # for the table of all verdicts
+    remarks: list[str]
+    printed: str
+    errors: list[tuple[str, float | None]]
+    tolerance: float | None
+    numbers: str
+    curves: dict[str, list[float | None]]
+    stopped: str | None  # why training ended early
+    scene: Scene | None
+
+
+class VariantEntry(TypedDict):
+    name: str
+    title: str
+    note: str
+    own: bool  # the student's step
+    code: FileEntry | None
+    result: ResultEntry | None
+    absent: str  # why there is no result
+    time: float  # when this was found, in seconds since 1970
+
+
+class MemoryEntry(TypedDict):
+    peaks: list[tuple[str, int]]
+    text: str
+
+
+class LessonPage(TypedDict):
+    id: str
+    name: str
+    title: str
+    caption: str
+    training_note: str
+    trains: bool
+    compiles: bool
+    predict: bool
+    linked: bool  # a kernel offered to run more
+    variants: list[VariantEntry]
+    memory: MemoryEntry | None
+
+
+class JobEntry(TypedDict):
+    name: str
+    running: bool
+    text: str  # how it is going, or why it gave no result
+
+
+class News(TypedDict, total=False):
+    """What a kernel tells the toggles."""
+
+    job: JobEntry
+    variants: list[VariantEntry]
+    memory: MemoryEntry | None
 
 
 def without_none(entry: T) -> T:

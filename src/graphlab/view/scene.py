@@ -16,7 +16,7 @@ from graphlab.view.captions import caption
 from graphlab.view.dot import scene_dot
 from graphlab.view.items import Items
 from graphlab.view.lanes import Tensors, bytes_held, gradient_lanes
-from graphlab.view.payload import FindingEntry, Scene, StepEntry, without_none
+from graphlab.view.payload import FindingEntry, LessonPage, Scene, StepEntry, without_none
 from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
@@ -41,7 +41,7 @@ def build_scene(timeline: Timeline) -> Scene:
     return scene
 
 
-def scene_json(scene: Scene) -> str:
+def scene_json(scene: Scene | LessonPage) -> str:
     """ASCII with no `<`, so that it is inert inside a script element, whatever users wrote."""
     return json.dumps(scene, separators=(",", ":")).replace("<", "\\u003c")
 

@@ -1,38 +1,178 @@
-"""The toggles in real JupyterLab."""
+"""The toggles in real JupyterLab: fresh runs, an interrupt, a restart, and a notebook reopened."""
 
 import json
+import re
 
 import pytest
 from browser_support import PATIENCE_MS, Tab, chromium, lab  # noqa: F401
 
+from graphlab import lessons
+
 pytestmark = pytest.mark.browser
+expect = pytest.importorskip("playwright.sync_api").expect
+expect.set_options(timeout=PATIENCE_MS)
+
+# MolGAN, cut short, with a variant that waits for a click as Inductor's does. It compiles for as
+# long as the file `hold` is there.
+LESSON = """
+import dataclasses, os, time, torch
+from graphlab.lessons import _lesson, molgan
+
+_lesson.why_no_inductor = lambda device: None
+kept = {name: molgan.lesson[name] for name in ("original", "both_backwards", "detach")}
+lesson = dataclasses.replace(molgan.lesson, training_steps=3, variants=kept)
 
 
-def test_flipping_a_toggle_changes_the_verdict(chromium, lab):  # noqa: F811
-    lab.write_notebook("toggles.ipynb", ["%load_ext graphlab", "%graphlab lesson molgan"])
-    with Tab(chromium, height=1600) as tab:
-        page = tab.page
-        page.set_default_timeout(PATIENCE_MS)
-        lab.open(page, "toggles.ipynb")
-        lab.run_all(page)
-        assert "inplace operation" in page.locator("[data-verdict=raises]").inner_text()
+def held(graph, inputs):
+    while os.path.exists("hold"):
+        time.sleep(0.02)
+    return graph
 
-        page.get_by_role("button", name="The accepted fix").click()
-        assert "points the wrong way" in page.locator("[data-verdict=wrong-gradient]").inner_text()
-        assert page.locator("[data-verdict]").count() == 1
 
-        page.get_by_label("Beside it").select_option(label="Aim each backward with inputs=")
-        page.locator("[data-verdict=correct]").wait_for()
-        page.get_by_role("slider", name="Step").nth(1).wait_for()
+@lesson.variant("The slow one", "correct", "", needs_inductor=True)
+def slow(generator, value, opt_g, opt_v, noise, real):
+    torch.compile(lambda x: x + 1, backend=held)(noise)
+    molgan.detach(generator, value, opt_g, opt_v, noise, real)
+"""
+TOGGLES = "%reload_ext graphlab\n%graphlab lesson short.py --step my_step"
+WRONG_FIX = "The accepted fix"
 
-        page.get_by_role("button", name="Train", exact=True).click()
-        curves = page.get_by_role("img", name="Learning curves").get_attribute("alt")
-        assert "both steps: reward 0," in curves and "inputs=: reward 1," in curves
 
-        lab.command(page, "docmanager:save")
+def my_step(variant):
+    source = lessons.get("molgan")[variant].source.replace("def step", "def my_step")
+    return f"from graphlab.lessons.molgan import F, reward\n\n\n{source}"
+
+
+class Notebook:
+    def __init__(self, lab, tab, name):  # noqa: F811
+        self.lab, self.page, self.name = lab, tab.page, name
+        self.page.set_default_timeout(PATIENCE_MS)
+        lab.open(self.page, name)
+        self.toggles = self.page.locator(".graphlab-toggles")
+        self.verdict = self.page.get_by_role("region", name="Verdict", exact=True)
+        self.status = self.verdict.get_by_role("status")
+
+    def click(self, name):
+        self.toggles.get_by_role("button", name=name).click()
+
+    def run_cell(self, index, source=None):
+        self.page.evaluate(
+            """async ([index, source]) => {
+              const notebook = jupyterapp.shell.currentWidget.content;
+              document.activeElement.blur();
+              notebook.activeCellIndex = index;
+              if (source) notebook.activeCell.model.sharedModel.setSource(source);
+              await jupyterapp.commands.execute("notebook:run-cell");
+            }""",
+            [index, source],
+        )
+
+    def saved_output(self):
+        self.run_cell(2)  # Its reply comes after all that the kernel sent earlier.
+        self.lab.command(self.page, "docmanager:save")
+        cell = json.loads((self.lab.root / self.name).read_text("utf-8"))["cells"][1]
+        (output,) = [each["data"] for each in cell["outputs"] if "text/html" in each["data"]]
+        assert set(output) == {"text/html", "text/plain"}
+        return dict(line.split()[:2] for line in "".join(output["text/plain"]).splitlines()[1:])
+
+
+@pytest.fixture(scope="module")
+def live(chromium, lab):  # noqa: F811
+    """One kernel serves the tests up to the restart, so their order matters."""
+    (lab.root / "short.py").write_text(LESSON)
+    lab.write_notebook("toggles.ipynb", [my_step("original"), TOGGLES, "pass"])
+    with Tab(chromium, 1280, 720) as tab:
+        notebook = Notebook(lab, tab, "toggles.ipynb")
+        lab.run_all(tab.page)
+        expect(notebook.status).to_contain_text("Measured on")
+        yield notebook
         assert tab.errors == []
 
-    # A viewer with no kernel falls back on the HTML that was saved beside the widget.
-    (output,) = json.loads((lab.root / "toggles.ipynb").read_text())["cells"][1]["outputs"]
-    table = "".join(output["data"]["text/html"])
-    assert "detach_without_zeroing" in table and "error in generator 20" in table
+
+def test_a_click_shows_a_verdict_and_run_again_measures_it_afresh(live):
+    expect(live.verdict).to_contain_text("inplace operation")
+    live.click(WRONG_FIX)
+    expect(live.verdict).to_contain_text("points the wrong way")
+    before = live.status.inner_text()
+    live.click("Run again")
+    expect(live.status).to_have_text(re.compile(f"^(?!{re.escape(before)})Measured on"))
+    expect(live.verdict).to_have_attribute("data-verdict", "wrong-gradient")
+
+
+def test_the_students_step_is_run_anew_at_each_click(live):
+    live.click("Your step")
+    expect(live.verdict).to_have_attribute("data-verdict", "raises")
+    live.run_cell(0, my_step("backward_inputs"))
+    live.click("Your step")
+    expect(live.verdict).to_have_attribute("data-verdict", "correct")
+    # The cell's line 13 is the step's line 10, in the diff and in the explorer alike.
+    current = live.toggles.locator(".row.current[data-edit=insertion]")
+    expect(current).to_have_attribute("data-line", "10")
+    expect(current).to_contain_text("loss_v.backward(inputs=")
+
+
+def test_a_compile_tells_its_progress_and_runs_again_after_an_interrupt(live):
+    hold = live.lab.root / "hold"
+    hold.touch()
+    live.click("The slow one")
+    expect(live.status).to_have_text(re.compile(r"Running slow · Compiling: .* · \d+ s"))
+    expect(live.status).not_to_have_text(live.status.inner_text())
+    expect(live.toggles.get_by_role("progressbar")).to_be_visible()
+    assert live.verdict.get_attribute("data-verdict") is None
+
+    live.lab.command(live.page, "notebook:interrupt-kernel")
+    expect(live.status).to_contain_text("Interrupted. Click its button again")
+    live.click("The slow one")
+    expect(live.status).to_contain_text("Compiling")
+
+    # The result reaches the saved output, and leaves the student where they have gone meanwhile.
+    live.click(WRONG_FIX)
+    live.click("First step")
+    hold.unlink()
+    assert live.saved_output()["slow"] == "correct"
+    expect(live.verdict).to_have_attribute("data-verdict", "wrong-gradient")
+    expect(live.toggles.get_by_role("slider")).to_have_value("0")
+    live.click("The slow one")
+    expect(live.verdict).to_have_attribute("data-verdict", "correct")
+
+
+def test_a_reloaded_page_finds_its_kernel_again(live, chromium):  # noqa: F811
+    live.saved_output()
+    with Tab(chromium) as tab:
+        again = Notebook(live.lab, tab, live.name)
+        expect(again.status).to_contain_text("Measured on")
+        again.click("Your step")
+        expect(again.status).to_contain_text("Measured on")
+        assert again.verdict.get_attribute("data-verdict") is not None
+
+
+def test_after_a_restart_a_wrong_fix_shows_its_own_saved_verdict_and_what_to_run(live):
+    live.click("Score detached")
+    live.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    live.click(WRONG_FIX)
+    expect(live.status).to_have_text(re.compile("Saved result .* For a fresh run, run this cell."))
+    expect(live.verdict).to_have_attribute("data-verdict", "wrong-gradient")
+    expect(live.toggles.get_by_role("button", name="Run again")).to_have_count(0)
+    live.click("Your step")
+    expect(live.status).to_contain_text("run the cell that defines my_step, and then this one")
+
+
+def test_a_reopened_notebook_toggles_and_its_cell_runs_in_a_fresh_kernel(live, chromium):  # noqa: F811
+    live.lab.command(live.page, "docmanager:save")
+    live.lab.stop_kernels()
+    with Tab(chromium) as tab:
+        reopened = Notebook(live.lab, tab, live.name)
+        reopened.click(WRONG_FIX)
+        expect(reopened.verdict).to_contain_text("The generator now gets the gradient of both")
+        expect(reopened.status).to_contain_text("Saved result")
+        expect(reopened.toggles.get_by_role("slider")).to_be_visible()
+        assert "model not found" not in tab.page.content()
+
+        reopened.run_cell(1)
+        expect(reopened.status).to_contain_text("Measured on")
+        reopened.click("Your step")
+        expect(reopened.status).to_contain_text("my_step is not defined. Run the cell that")
+        reopened.run_cell(0)
+        reopened.click("Your step")
+        expect(reopened.verdict).to_have_attribute("data-verdict", re.compile("raises|correct"))
+        assert tab.errors == []

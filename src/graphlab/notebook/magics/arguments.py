@@ -70,7 +70,8 @@ def lesson_options(line: str) -> tuple[str, bool, str | None]:
     """The NAME, whether to predict, and the FUNCTION of `lesson NAME --predict --step FUNCTION`."""
     usage = "the form is %graphlab lesson NAME [--predict] [--step FUNCTION]"
     # NAME may be a path with spaces, so the line is cut only before options.
-    name, *options = re.split(r"(?:^|\s)--", re.sub(r"(?:^|\s)#.*", "", line))
+    uncommented = re.sub(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""", r"\1", line)
+    name, *options = re.split(r"(?:^|\s)--", uncommented)
     predict, step = False, None
     for option in options:
         flag, *values = option.replace("=", " ", 1).split() or [""]

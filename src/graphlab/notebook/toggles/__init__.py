@@ -1,4 +1,4 @@
-"""``%graphlab lesson NAME``: choose a fix, run it for real, and see whether it is right."""
+"""``%graphlab lesson NAME``: choose a fix, and see what a real run of it gave."""
 
 from __future__ import annotations
 
@@ -6,31 +6,33 @@ from IPython import get_ipython
 from IPython.display import display
 
 from graphlab import lessons
-from graphlab.errors import GraphlabError
-from graphlab.notebook.toggles.controls import has_widgets
-from graphlab.notebook.toggles.panel import LessonPanel
-from graphlab.notebook.toggles.progress import Progress
-from graphlab.notebook.toggles.verdicts import measure_all
-from graphlab.view.widget import view_of
+from graphlab.notebook.toggles.link import KernelLink, has_widgets
+from graphlab.notebook.toggles.results import Results
 
 __all__ = ["show_lesson"]
 
 
 def show_lesson(name: str, predict: bool = False, step: str | None = None) -> None:
-    """Display a lesson's toggles. Where widgets cannot work, the output is a table of verdicts."""
-    if not name:
-        raise GraphlabError(f"Name a lesson; choose from {', '.join(lessons.NAMES)}.")
-    lesson = lessons.get(name)
-    if not has_widgets(get_ipython()):
-        display(measure_all(lesson, with_inductor=True))
-        return
-    progress = Progress()
-    output = display(view_of(progress.widget), raw=True, display_id=True)
+    """Measure a lesson's variants, and display toggles that hold the results.
+
+    ``step`` names a function of the user's, which becomes one more variant.
+    """
+    shell = get_ipython()
+    variables = shell.user_ns if shell else {}
+    linked = has_widgets(shell)
+    results = Results(lessons.load(name, variables), step, variables, predict, linked)
     try:
-        # A saved notebook keeps this table when the widgets are gone. Inductor waits for a click.
-        verdicts = measure_all(lesson, with_inductor=False, report=progress.report)
-        panel = LessonPanel(lesson, verdicts)
-    finally:
-        progress.hide()
-    fallbacks = {"text/html": verdicts._repr_html_(), "text/plain": repr(verdicts)}
-    output.update(view_of(panel.widget) | fallbacks, raw=True)
+        # Inductor takes long, so it waits for a click wherever one can reach the kernel.
+        results.measure_all(with_inductor=not linked)
+        if not linked and hasattr(shell, "kernel") and results.lesson.compiles:
+            results.measure_memory()
+    except KeyboardInterrupt:
+        _display(results)  # What was measured is kept, and a click runs the rest.
+        raise
+    _display(results)
+
+
+def _display(results: Results) -> None:
+    display(results, display_id=results.page["id"])
+    if results.page["linked"]:
+        KernelLink(results)

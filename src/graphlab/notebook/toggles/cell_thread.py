@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import signal
 import threading
 from collections.abc import Callable
 
@@ -26,4 +27,15 @@ class CellThread:
         if self._loop is None or threading.current_thread() is self._thread:
             work()
         else:
-            self._loop.call_soon_threadsafe(work)
+            self._loop.call_soon_threadsafe(_interruptibly, work)
+
+
+def _interruptibly(work: Callable[[], None]) -> None:
+    """A kernel ignores an interrupt unless it is answering a message on its main thread."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        work()
+    finally:
+        signal.signal(signal.SIGINT, previous)

@@ -5,7 +5,7 @@ import { html, isNotebookShortcut } from "./dom.js";
 import { GraphPane } from "./graph.js";
 import { Lanes } from "./lanes.js";
 import { legend } from "./legend.js";
-import { SourcePane } from "./source.js";
+import { placeInStep, SourcePane } from "./source.js";
 import { Store } from "./store.js";
 import { advicePane, flowsPane, storyPane } from "./story.js";
 import { followTheme } from "./theme.js";
@@ -14,10 +14,13 @@ import { walkPane } from "./walk.js";
 
 /**
  * Shows `scene` in place of what `element` holds. Returns a function that cleans up.
+ * Under a lesson's verdict the code and the graph come first, and the finding in words after them.
  * @param {Element} element @param {Scene} scene
  */
-export function mountExplorer(element, scene) {
+export function mountExplorer(element, scene, inLesson = false) {
   const store = new Store(scene);
+  if (inLesson) store.line = placeInStep(scene, store.now.place);
+  const story = storyPane(store);
   const source = new SourcePane(store);
   const graph = new GraphPane(store);
   const lanes = new Lanes(store);
@@ -32,12 +35,13 @@ export function mountExplorer(element, scene) {
   }
 
   const frame = html("div", { class: "explorer", role: "group", "aria-label": "Autograd explorer", tabindex: -1, onkeydown },
-    storyPane(store),
+    !inLesson && story,
     html("div", { class: "panes" },
       html("div", { class: "side" }, source.element, detailsPane(store)), graph.element),
-    transport(store), scene.values.length > 0 && walkPane(store), lanes.element,
+    transport(store), inLesson && story, scene.values.length > 0 && walkPane(store), lanes.element,
     advicePane(store), flowsPane(scene), legend(scene));
   frame.classList.toggle("one-moment", scene.steps.length === 1);
+  frame.classList.toggle("in-lesson", inLesson);
 
   // A shadow root keeps the page's styles out, and several explorers apart.
   const host = html("div", { class: "graphlab-explorer" });

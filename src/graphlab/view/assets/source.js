@@ -26,6 +26,57 @@ function highlighted(code) {
   return [...parts, ...breakable(code.slice(end))];
 }
 
+/**
+ * A row for each line. A lesson's step also has rows, with no number, for the lines that it took out.
+ * @param {FileEntry} file @param {(row: HTMLElement, number: number) => void} [onRow]
+ */
+function listingRows({ lines, added = [], removed = {} }, onRow) {
+  const numbers = Object.keys(lines).map(Number);
+  /** @param {string} text */
+  const indentOf = (text) => (text ? text.length - text.trimStart().length : Infinity);
+  const shared = Math.min(...Object.values(lines).map(indentOf));
+  /** @type {(text: string, number: number, edit: string) => HTMLElement} */
+  const rowOf = (text, number, edit) => {
+    // A long line wraps under its own start, and half-width indents leave it more room.
+    const indent = text ? (indentOf(text) - shared) / 2 : 0;
+    return html("div", { class: "row", "data-line": number, "data-edit": edit },
+      html("span", { class: "number" }, `${number ?? ""}`),
+      html("code", { style: `padding-left:${indent + 2}ch`, role: edit }, highlighted(text.trimStart())));
+  };
+  /** @param {number} number */
+  const above = (number) => (removed[number] ?? []).map((text) => rowOf(text, null, "deletion"));
+  const rows = numbers.flatMap((number, index) => {
+    const row = rowOf(lines[number], number, added.includes(number) && "insertion");
+    onRow?.(row, number);
+    return [index > 0 && number > numbers[index - 1] + 1 && html("div", { class: "skipped" }, "⋯"), ...above(number), row];
+  });
+  return [...rows, ...above(numbers.at(-1) + 1)];
+}
+
+/** @param {FileEntry} file */
+function editsInWords({ added, removed }) {
+  if (!added) return null;
+  const edited = added.length > 0 || Object.keys(removed).length > 0;
+  return html("span", { class: "quiet" }, edited ? "+ and − mark what differs from the report" : "The step is as reported");
+}
+
+/**
+ * A lesson's step where there is no run to explore.
+ * @param {FileEntry} file
+ */
+export function listingOf(file) {
+  return html("section", { class: "code-alone", "aria-label": "Source" },
+    html("div", { class: "bar" }, editsInWords(file)), html("div", { class: "listing" }, listingRows(file)));
+}
+
+/**
+ * The line of a lesson's step that led to a place in other code.
+ * @param {Scene} scene @param {number} place
+ */
+export function placeInStep({ places, files }, place) {
+  return [place, ...(places[place]?.callers ?? [])].find((number) => files[places[number]?.file]?.added) ?? null;
+}
+
 export class SourcePane {
   /** @param {Store} store */
   constructor(store) {
@@ -34,6 +85,7 @@ export class SourcePane {
     this.listing = html("div", { class: "listing", tabindex: 0, role: "group", "aria-label": "Source lines" });
     this.element = html("section", { class: "source-pane", "aria-label": "Source" },
       this.heading, this.listing);
+    this.listing.onscroll = () => this.noteScroll();
     this.rows = new Map();
     this.sized = false;
     store.subscribe((change) => this.update(change));
@@ -46,6 +98,11 @@ export class SourcePane {
 
   dispose() {
     this.resizing.disconnect();
+  }
+
+  /** A browser forgets the scroll of an element that is moved, as a lesson's toggles are. */
+  noteScroll() {
+    this.listing.dataset.scroll = `${this.listing.scrollTop}`;
   }
 
   /** @param {Change} change */
@@ -83,7 +140,8 @@ export class SourcePane {
       return button(`Called from ${label}`, () => store.goTo(store.step, { line: number }), `called from ${label}`, "link");
     };
     setChildren(this.heading, html("b", {}, place.label), place.callers.slice(0, 1).map(caller),
-      place.library && html("span", { title: place.library }, `in ${place.library}`));
+      place.library && html("span", { title: place.library }, `in ${place.library}`),
+      editsInWords(store.scene.files[place.file]));
   }
 
   /** @param {number} file */
@@ -91,25 +149,13 @@ export class SourcePane {
     const { scene, finding } = this.store;
     this.file = file;
     this.rows.clear();
-    const lines = Object.entries(scene.files[file].lines);
-    /** @param {string} text */
-    const indentOf = (text) => (text ? text.length - text.trimStart().length : Infinity);
-    const shared = Math.min(...lines.map(([, text]) => indentOf(text)));
-    const rows = lines.map(([key, text], index) => {
-      const number = +key;
+    setChildren(this.listing, listingRows(scene.files[file], (row, number) => {
       const roles = (finding?.story ?? []).filter(({ place }) =>
         scene.places[place]?.file === file && scene.places[place].line === number).map((b) => b.role);
-      // A long line wraps under its own start, and half-width indents leave it more room.
-      const indent = text ? (indentOf(text) - shared) / 2 : 0;
-      const row = html("div", { "data-line": number, onclick: () => this.goToLine(number) },
-        html("span", { class: "number" }, key),
-        html("code", { style: `padding-left:${indent + 2}ch` }, highlighted(text.trimStart()),
-          [...new Set(roles)].map((role) => html("span", { class: "tag", "data-role": role }, role))));
+      row.lastElementChild.append(...[...new Set(roles)].map((role) => html("span", { class: "tag", "data-role": role }, role)));
+      row.addEventListener("click", () => this.goToLine(number));
       this.rows.set(number, row);
-      const skipped = index > 0 && number > +lines[index - 1][0] + 1;
-      return [skipped && html("div", { class: "skipped" }, "⋯"), row];
-    });
-    setChildren(this.listing, rows);
+    }));
   }
 
   /**
@@ -148,5 +194,9 @@ export class SourcePane {
     if (!regardless && top >= 0 && top + shownRow.offsetHeight <= listing.clientHeight) return;
     // Most of what explains a line comes before it.
     listing.scrollTop = shownRow.offsetTop + shownRow.offsetHeight - 0.8 * listing.clientHeight;
+    // A fix that runs is known by its edit, which may lie far above its last backward.
+    const edit = /** @type {HTMLElement} */ (listing.querySelector("[data-edit]"));
+    if (regardless && edit && !this.store.finding) listing.scrollTop = Math.min(listing.scrollTop, edit.offsetTop - 4);
+    this.noteScroll();
   }
 }

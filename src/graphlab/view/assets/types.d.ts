@@ -6,6 +6,22 @@ type Store = import("./store.js").Store;
 type Card = import("./cards.js").Card;
 type Drawing = import("./drawing.js").Drawing;
 
+type Choices = import("./choices.js").Choices;
+
+/** A widget's model, through which the toggles and their kernel talk. */
+interface Channel {
+  comm_live: boolean;
+  send(message: { run: string }): void;
+  on(events: string, listener: (news: News) => void): void;
+}
+interface LinkModel {
+  get(name: string): string;
+  widget_manager: { get_model(id: string): Promise<Channel> };
+}
+interface Window {
+  graphlabToggles?: Record<string, { toggles: import("./toggles.js").Toggles[]; channel: Channel }>;
+}
+
 type Child = Node | string | false | null | undefined | Child[];
 type Pointing = MouseEvent & { target: Element; currentTarget: Element };
 type Attributes = Record<string, string | number | boolean | null | ((event: never) => unknown)>;

@@ -1,0 +1,121 @@
+"""One variant, measured, recorded and trained, as plain data for the toggles."""
+
+from __future__ import annotations
+
+import inspect
+import io
+import math
+import os
+import textwrap
+from contextlib import redirect_stdout
+
+from graphlab.api.recording import Recording
+from graphlab.gradients.result import errors_text
+from graphlab.lessons import Lesson, Measurement
+from graphlab.lessons._arguments import Step
+from graphlab.lessons._steps import step_diff
+from graphlab.recorder.source import cells
+from graphlab.trace.timeline import Timeline
+from graphlab.trace.verdicts import Verdict
+from graphlab.view.payload import FileEntry, ResultEntry, Scene
+from graphlab.view.scene import build_scene
+from graphlab.view.step_listing import listing, renumbered
+
+_HEADLINES = {
+    "raises": "Raises",
+    "wrong-gradient": "Runs, but the gradient is wrong",
+    "incomplete": "Runs, but is not complete",
+    "correct": "Correct",
+    "skipped": "Skipped",
+}
+_UNSEEN = "The explorer finds no fault in this run: only the measurement shows that it is wrong."
+_MOST_PRINTED = 5000  # characters
+
+
+def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
+    """What a step prints is kept for its measured calls, and dropped for the many that follow."""
+    recording = Recording(values=True)
+    with redirect_stdout(io.StringIO()) as printed:
+        measurement = lesson.measure(variant, within=recording)
+    with redirect_stdout(io.StringIO()):
+        if measurement.right_calls and not measurement:
+            recording = Recording(values=True)
+            lesson.replay(variant, within=recording)
+        trains = lesson.trains and measurement.comparison is not None
+        curves, stopped = _trained(lesson, variant) if trains else ({}, None)
+    comparison = measurement.comparison
+    summary = measurement.error or "" if comparison is None else comparison.summary
+    headline = _HEADLINES[measurement.verdict]
+    if measurement and len(lesson.references) > 1:
+        headline += f", for {measurement.scheme} updates"
+    remarks = [f"It warned: {warning}" for warning in measurement.warnings]
+    if not measurement.as_taught:
+        remarks.append(f"That is a surprise: the lesson expects {measurement.expected} here.")
+    step = lesson[variant].step if isinstance(variant, str) else variant
+    return {
+        "verdict": measurement.verdict,
+        "headline": headline,
+        # The explorer has the whole error. Its hint would take two lines of a small screen.
+        "summary": summary.partition(" Hint: ")[0],
+        "brief": _brief(measurement),
+        "remarks": remarks,
+        "printed": printed.getvalue()[:_MOST_PRINTED],
+        "errors": [(name, _number(e)) for name, e in (measurement.gradient_error or {}).items()],
+        "tolerance": None if comparison is None else comparison.tolerance,
+        "numbers": "" if comparison is None else comparison.details_text(),
+        "curves": curves,
+        "stopped": stopped,
+        "scene": _scene(lesson, step, measurement, recording.timeline),
+    }
+
+
+def code_of(lesson: Lesson, step: Step) -> FileEntry | None:
+    """The step against the reported one, or None if Python has kept no source of either."""
+    try:
+        return listing(step_diff(lesson.original.step, step))
+    except (OSError, TypeError, SyntaxError):
+        return None
+
+
+def _scene(
+    lesson: Lesson, step: Step, measurement: Measurement, timeline: Timeline
+) -> Scene | None:
+    if measurement.comparison is None:
+        return None
+    if measurement.verdict in ("wrong-gradient", "incomplete") and not timeline.faults:
+        timeline.verdict = Verdict(False, _UNSEEN)
+    scene, code = build_scene(timeline), code_of(lesson, step)
+    if code is None:
+        return scene
+    file = inspect.getfile(inspect.unwrap(step))
+    with_decorators, start = inspect.getsourcelines(step)
+    first_line = start + len(with_decorators) - len(code["lines"])
+    return renumbered(scene, code, cells.label(file) or os.path.basename(file), first_line)
+
+
+def _trained(
+    lesson: Lesson, variant: str | Step
+) -> tuple[dict[str, list[float | None]], str | None]:
+    try:
+        training = lesson.train(variant)
+    except Exception as error:  # A step can spoil what evaluates it, and its verdict still stands.
+        return {}, f"could not be trained. {type(error).__name__}: {error}"
+    curves = {metric: list(map(_number, values)) for metric, values in training.curves.items()}
+    if training.error is None:
+        return curves, None
+    return curves, f"stopped after {training.done} training steps. {_shortened(training.error)}"
+
+
+def _brief(measurement: Measurement) -> str:
+    if (errors := measurement.gradient_error) is None:
+        return _shortened(measurement.error or "")
+    return errors_text(errors)
+
+
+def _shortened(error: str) -> str:
+    return textwrap.shorten(error.removeprefix("RuntimeError: "), 110, placeholder=" …")
+
+
+def _number(value: float) -> float | None:
+    """Five digits are more than a chart shows, and JSON has no NaN."""
+    return float(f"{value:.5g}") if math.isfinite(value) else None

@@ -1,0 +1,66 @@
+"""A training step as a listing of its own: numbered from its `def`, with its edits marked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from graphlab.view.payload import FileEntry, Scene
+from graphlab.view.sources import CONTEXT
+
+
+def listing(diff: Iterable[tuple[str, str]]) -> FileEntry:
+    """From (mark, line), where a mark is " ", "-" or "+"."""
+    code: FileEntry = {"label": "step", "lines": {}, "added": [], "removed": {}}
+    for mark, text in diff:
+        number = len(code["lines"]) + 1
+        if mark == "-":
+            code["removed"].setdefault(str(number), []).append(text)
+            continue
+        code["lines"][str(number)] = text
+        if mark == "+":
+            code["added"].append(number)
+    return code
+
+
+def renumbered(scene: Scene, code: FileEntry, label: str, first_line: int) -> Scene:
+    """The scene with `code` as a file of its own, where the step began at `label:first_line`.
+
+    With a step that begins at line 110, "molgan.py:113" becomes "line 4" in every sentence too.
+    """
+    span, shift = range(first_line, first_line + len(code["lines"])), first_line - 1
+
+    def rename(found: re.Match[str]) -> str:
+        return f"line {int(found[1]) - shift}" if int(found[1]) in span else found[0]
+
+    mention = re.compile(rf"(?<![\w.]){re.escape(label)}:(\d+)")
+    files = scene["files"]
+    moved: Scene = _reworded({**scene, "files": []}, lambda text: mention.sub(rename, text))
+    for place in moved["places"]:
+        if files[place["file"]]["label"] == label and place["line"] in span:
+            place["file"], place["line"] = len(files), place["line"] - shift
+    for place in moved["places"]:
+        # Whatever called the step is no part of the lesson.
+        chain = [place, *(moved["places"][n] for n in place["callers"] if n is not None)]
+        if depths := [depth for depth, each in enumerate(chain) if each["file"] == len(files)]:
+            del place["callers"][depths[-1] :]
+    for index, file in enumerate(files):
+        # The lines around the step are other variants, with their verdicts.
+        used = [place["line"] for place in moved["places"] if place["file"] == index]
+        lines = {
+            number: text
+            for number, text in file["lines"].items()
+            if any(abs(int(number) - line) <= CONTEXT for line in used)
+        }
+        moved["files"].append({**file, "lines": lines})
+    moved["files"].append(code)
+    return moved
+
+
+def _reworded(value: Any, reword: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _reworded(item, reword) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_reworded(item, reword) for item in value]
+    return reword(value) if isinstance(value, str) else value
