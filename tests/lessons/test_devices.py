@@ -110,7 +110,8 @@ def test_a_lessons_findings_are_the_cpus(name, accelerator):
 
         on_cpu, on_accelerator = (findings_on(each, measure) for each in ("cpu", accelerator))
         assert on_accelerator == on_cpu, variant
-        assert on_cpu or lesson[variant].expected("cpu") != "raises"
+        # The error of `assign` is nn.Module's, and breaks no rule of autograd.
+        assert on_cpu or lesson[variant].expected("cpu") != "raises" or variant == "assign"
 
 
 @pytest.mark.parametrize("name", exercises.names())

@@ -35,4 +35,10 @@ def _why_it_could_not_show(kind: str, timeline: Timeline) -> str | None:
         )
     if not timeline.backward_count:
         return "no backward ran"
-    return "no step was taken" if rule.needs_steps and not timeline.step_count else None
+    if timeline.step_count >= rule.needs_steps:
+        return None
+    return (
+        f"it takes fewer than {rule.needs_steps} steps"
+        if timeline.step_count
+        else "no step was taken"
+    )
