@@ -101,6 +101,17 @@ EDITS = {
         ),
         explore_instead("hidden_route", "three_stages", r"stage\(estimate\)"),
     ],
+    "11-nan": [
+        Edit("(squared + 1e-12).sqrt()", "(squared + 0.1).sqrt()", r"relative error 0\.00"),
+        Edit("(squared + 1e-12).sqrt()", "squared.sqrt() + 1e-12", "gradient that is not finite"),
+        Edit("squared.sqrt()", "(squared + 1e-12).sqrt()", cell="def reported"),
+        Edit("room = 1 - action**2", "room = 1 - squashed**2"),
+        Edit(
+            "misses = rate * hours - rainfall",
+            "misses = rate * hours[known] - rainfall[known]",
+            r"gradient: -7\.0\nMended: ",
+        ),
+    ],
     "12-not-learning": [
         Edit(
             "layer.weight = nn.Parameter(weight)\nloss = F.mse_loss(layer(x), y)",
@@ -186,8 +197,8 @@ CLAIMS = {
         r"(?m)^correct: every gradient",
         r"small_constant: test loss (\S+); large_constant: test loss \1; skip_batch: test loss \d"
         r".*original: test loss not finite from step 7",
-        r"born +\S+ +correction = room\.log\(\) +log gave NaN, from values between -1",
-        r"loss: 2\.5, gradient: nan",
+        r"born +\S+ +term = room\.log.* +log gave NaN, from values between -1",
+        r"error: 2\.5, gradient: nan",
         r"came in with the data: rainfall holds NaN",
     ],
     "12-not-learning": [

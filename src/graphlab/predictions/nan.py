@@ -5,18 +5,18 @@ from graphlab.predictions import Question
 QUESTIONS = (
     Question(
         name="twin_in_the_batch",
-        ask="The step runs twice on this batch. The twin's distance is 0, and its push is "
-        "multiplied by 0. Which of the two losses is NaN?",
+        ask="The twin's distance is 0, and its push is multiplied by 0. Which loss is NaN?",
         choices={
-            "Neither": r"^step 1: loss \d.*\nstep 2: loss \d",
-            "Only the second": r"^step 1: loss \d.*\nstep 2: loss nan",
-            "Both": r"^step 1: loss nan\nstep 2: loss nan",
+            "Neither": r"^first loss: \d\S*, second loss: \d",
+            "Only the second": r"^first loss: \d\S*, second loss: nan",
+            "Both": r"^first loss: nan, second loss: nan",
         },
         expected="Only the second",
-        then="The first forward is sound, since the root of 0 is 0. But its backward gives the "
-        "weights a NaN gradient, and the optimizer writes that into them.\n\n"
-        "So you see the NaN in the loss of step 2, and it was born in step 1, on another line. "
-        "Printing the tensors of step 2 would only show you NaN everywhere.",
+        then="The first forward is sound, since the root of 0 is 0. The NaN is born in the "
+        "backward. The slope of `sqrt` is `1 / (2 * distance)`, and the twin's gradient of 0 "
+        "arrives at a distance of 0. That makes `0 / 0`. Each weight's gradient is a sum over all "
+        "pairs, so this one NaN spoils them all, and the optimizer writes it into the weights.\n\n"
+        "So you see the NaN in the loss of step 2, but it was born in step 1, on another line.",
     ),
     Question(
         name="root_behind_where",
@@ -48,17 +48,17 @@ QUESTIONS = (
     ),
     Question(
         name="log_of_a_negative",
-        ask="For the second action, `log` gets a negative number. What is not finite?",
+        ask="For the second action, `log` gets a negative number. What is NaN?",
         choices={
-            "The loss and the gradient": r"^loss: nan\ngradient is finite: False",
-            "Only the loss": r"^loss: nan\ngradient is finite: True",
-            "Only the gradient": r"^loss: -?\d.*\ngradient is finite: False",
-            "Both are finite": r"^loss: -?\d.*\ngradient is finite: True",
+            "The term and that action's gradient": r"^term: nan, gradient: nan",
+            "Only the gradient": r"^term: -?\d\S*, gradient: nan",
+            "Only the term": r"^term: nan, gradient: -?\d",
+            "Neither": r"^term: -?\d\S*, gradient: -?\d",
         },
-        expected="Only the loss",
+        expected="Only the term",
         then="The slope of `log(x)` is `1 / x`, which is finite for a negative `x` too, and no "
-        "node here reads the NaN. So training would go on, with a finite gradient that means "
+        "node here reads the NaN. Training would go on, with a finite gradient that means "
         "nothing.\n\nThe twin had a finite loss and a NaN gradient, and this is the reverse. "
-        "Checking one of the two tells you nothing about the other.",
+        "So checking one of the two is not enough.",
     ),
 )
