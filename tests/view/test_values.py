@@ -68,3 +68,15 @@ def test_without_values_there_is_no_trace_of_them(visit):
     page = visit(gan())
     expect(page.locator(".cell.fault")).to_be_visible()
     expect(page.locator(".walk, figure")).to_have_count(0)
+
+
+def test_an_infinity_is_marked_and_is_not_lost_in_a_shortened_list(visit, tmp_path):
+    program = (
+        "w = torch.tensor([1.0, 1, 1, 1, 0, 1], requires_grad=True)\nw.sqrt().sum().backward()"
+    )
+    page = visit(record(tmp_path, program, values=True))
+    page.get_by_role("button", name="Next node").click()
+    expect(page.locator("mark.not-finite")).to_have_count(0)
+    page.get_by_role("button", name="Next node").click()
+    expect(page.locator("mark.not-finite")).to_have_text(["inf"])
+    expect(page.locator(".flowing")).to_have_text("[0.5, … with inf]")

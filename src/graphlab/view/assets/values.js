@@ -6,6 +6,7 @@ import { placeLabel } from "./words.js";
 
 const BRIEF_NUMBERS = 4;
 const MOST_LINES = 6;
+const NOT_FINITE = /^(nan|-?inf|[1-9][\d,]* (NaN|infinite))$/;
 
 /**
  * A few numbers or a norm, to go on a card or an edge.
@@ -13,7 +14,10 @@ const MOST_LINES = 6;
  */
 export function briefValues({ shape, whole, parts }) {
   if (!whole) return parts.slice(parts.length > 2 ? 1 : 0).filter((part) => part !== "0 NaN").join(", ");
-  const shown = parts.length > BRIEF_NUMBERS ? [...parts.slice(0, BRIEF_NUMBERS - 1), "…"] : parts;
+  // A NaN matters more than the numbers before it.
+  const hidden = parts.slice(BRIEF_NUMBERS - 1).find((part) => NOT_FINITE.test(part));
+  const shortened = hidden ? [parts[0], `… with ${hidden}`] : [...parts.slice(0, BRIEF_NUMBERS - 1), "…"];
+  const shown = parts.length > BRIEF_NUMBERS ? shortened : parts;
   return shape.length ? `[${shown.join(", ")}]` : shown[0];
 }
 
@@ -57,7 +61,10 @@ function figure(title, values, absent = "not read") {
   const caption = html("figcaption", {}, title);
   if (!values) return html("figure", {}, caption, html("code", { class: "quiet" }, absent));
   const { shape, whole, changed } = values;
-  const parts = values.parts.map((part, index) => (changed.includes(index) ? html("mark", {}, part) : part));
+  const parts = values.parts.map((part, index) => {
+    if (NOT_FINITE.test(part)) return html("mark", { class: "not-finite" }, part);
+    return changed.includes(index) ? html("mark", {}, part) : part;
+  });
   const isTable = shape.at(-1) > 1 && parts.length / shape.at(-1) <= MOST_LINES;
   return html("figure", {}, caption, html("code", {}, whole
     ? bracketed(parts, shape, isTable ? "\n" : "")
