@@ -1,7 +1,10 @@
 """Where a NaN or an infinity was born, and the ones that do no harm."""
 
 import pytest
+import torch
 from training_programs import each, program_of
+
+import graphlab
 
 BROKEN = {
     "log of a probability of zero": """
@@ -288,5 +291,21 @@ def test_it_says_when_from_what_and_whom_it_reached(run, capsys):
 def test_a_clamp_or_a_filling_is_not_the_first_advice_where_it_would_hide_the_fault(
     run, loss, advice
 ):
-    source = f"{loss}.backward()  # culprit"
+    source = f"for step in range(2): {loss}.backward()  # culprit"
     assert run(program_of(source)).warning("non-finite").advice[0].startswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("factor", "says"),
+    [("rainfall", "rainfall holds NaN"), ("torch.inf * 0", "made on this line or before it")],
+)
+def test_a_variable_is_blamed_only_in_a_cell_that_uses_it(write_program, factor, says):
+    cell = write_program(f"""
+        w = torch.ones(2, requires_grad=True)
+        (w * {factor}).square().nanmean().backward()
+    """)
+    namespace = {"rainfall": torch.tensor([torch.nan])}
+    with graphlab.record() as trace:
+        exec(compile(cell.read_text(), str(cell), "exec"), namespace)
+    (warning,) = trace.warnings
+    assert says in warning.message

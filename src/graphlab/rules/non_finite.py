@@ -122,7 +122,10 @@ def _origin(birth: Birth, event: FinitenessChanged) -> tuple[Beat, str, str]:
         return _in_a_weight(birth.parameter, birth, value)
     if birth.how in ("data", "seen"):
         if birth.how == "seen" and birth.name is None:
-            note = "It was made on this line or before it, as by an overflow or by 0 * inf."
+            note = (
+                "It was made on this line or before it, as by an overflow or by 0 * inf, or else it"
+                " came in with the data."
+            )
             return beat("seen", birth, f"{operation} met {value}"), note, _SMALLER_STEPS
         return (
             beat("entered", birth, f"{operation} took {value} as its input"),

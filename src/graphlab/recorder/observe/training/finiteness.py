@@ -92,7 +92,9 @@ class Finiteness:
         self._unread = _Unread(
             event, [(p, Reading(each)) for p, each in pairs if is_readable(each)]
         )
-        if all(each.is_cpu for each in gradients.values()) or event.value is not None:
+        # Reading values has waited for the device already.
+        is_at_hand = self._listeners.value_readers or all(g.is_cpu for g in gradients.values())
+        if is_at_hand or event.value is not None:
             self.catch_up()
         return event.value is None and not event.spoiled
 

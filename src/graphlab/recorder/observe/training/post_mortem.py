@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import linecache
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -134,6 +136,10 @@ class PostMortem:
             return birth
         found = self.names.search(frames.outwards(sys._getframe()))
         data = [item for item in found if is_readable(item.value) and not item.value.requires_grad]
+        # A notebook also holds the variables of other cells, which took no part in this.
+        files = {line.file for line in birth.place.chain} if birth.place else ()
+        if words := set(re.findall(r"\w+", "".join("".join(linecache.getlines(f)) for f in files))):
+            data = [item for item in data if re.split(r"\W", item.name)[0] in words]
         for item, value in zip(data, extremes_of([item.value for item in data]), strict=True):
             if has_nan(value) and item.name:
                 birth.name = item.name
