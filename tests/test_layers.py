@@ -20,7 +20,8 @@ MAY_IMPORT = {
     "gradients": {*BASE, "recorder", "gradients", "torch"},
     "patches": {*BASE, "patches", "gradients"},
     "lessons": {*COURSE, "torch"},
-    "exercises": {*COURSE, "exercises", "api", "torch"},
+    "exercises": {*COURSE, "exercises", "api", "home", "torch"},
+    "home": {"errors", "home"},
 }
 
 

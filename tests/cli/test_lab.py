@@ -10,12 +10,15 @@ from pathlib import Path
 
 import pytest
 from course_support import COURSE, NOTEBOOKS
+from home_support import make_first_edition
 from server_support import jupyter_home, serve
 
 from graphlab.cli import lab, main
 from graphlab.errors import GraphlabError
+from graphlab.home import chapters
 
 CHECKOUT = COURSE.parent
+FIRST = NOTEBOOKS[0].name
 FILES = sorted(["README.md", *(path.name for path in NOTEBOOKS)])
 
 
@@ -27,7 +30,6 @@ def test_it_copies_the_whole_course_into_a_new_folder(tmp_path):
     folder = tmp_path / "a class" / "week 1"
     assert lab.copy_course(folder) == (FILES, [])
     assert names_in(folder) == FILES
-    assert FILES[0] == lab.FIRST_NOTEBOOK
     for name in FILES:
         assert (folder / name).read_text("utf-8") == (COURSE / name).read_text("utf-8")
 
@@ -43,9 +45,33 @@ def test_it_keeps_a_students_edits_and_restores_what_they_deleted(tmp_path):
     assert (edited.read_text(), emptied.read_text()) == ("my answers", "")
 
 
+def test_earlier_copies_are_pointed_out_and_an_update_keeps_them(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("jupyterlab.labapp.LabApp.launch_instance", lambda arguments: None)
+    monkeypatch.setenv("PATH", os.environ["PATH"])
+    lab.copy_course(tmp_path)
+    make_first_edition(tmp_path / FIRST)
+    (tmp_path / FILES[1]).write_text("my answers")
+    (tmp_path / "01-graphs-earlier.ipynb").write_text("from last year")
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    assert main(["lab", str(tmp_path)]) == 0
+    assert "Add --update" in capsys.readouterr().out
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+    assert main(["lab", "--update", str(tmp_path)]) == 0
+    printed = capsys.readouterr().out
+    assert f"Your {FIRST} is now 01-graphs-earlier-2.ipynb." in printed
+    assert "Add --update" not in printed
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before | {
+        FIRST: (COURSE / FIRST).read_bytes(),
+        "01-graphs-earlier-2.ipynb": before[FIRST],
+        "README-earlier.md": before["README.md"],
+    }
+
+
 def test_it_does_not_write_through_a_link_that_leads_nowhere(tmp_path):
-    (tmp_path / lab.FIRST_NOTEBOOK).symlink_to(tmp_path / "elsewhere")
-    assert lab.copy_course(tmp_path)[1] == [lab.FIRST_NOTEBOOK]
+    (tmp_path / FIRST).symlink_to(tmp_path / "elsewhere")
+    assert lab.copy_course(tmp_path)[1] == [FIRST]
     assert not (tmp_path / "elsewhere").exists()
 
 
@@ -61,7 +87,7 @@ def test_a_full_disk_leaves_no_half_notebook_to_be_kept_next_time(tmp_path, monk
 
 
 def test_an_installation_without_notebooks_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(lab, "_COURSE_FOLDERS", (tmp_path,))
+    monkeypatch.setattr(chapters, "_COURSE_FOLDERS", (tmp_path,))
     with pytest.raises(GraphlabError, match="has no notebooks"):
         lab.copy_course(tmp_path / "course")
 
@@ -93,12 +119,14 @@ def test_without_jupyterlab_it_says_so_and_copies_nothing(tmp_path, monkeypatch)
 
 
 @pytest.mark.kernel
-def test_it_serves_the_copy_and_its_link_leads_to_the_first_notebook(tmp_path):
+def test_it_serves_the_copy_and_its_home_page(tmp_path):
     pytest.importorskip("jupyterlab")
     command = [sys.executable, "-m", "graphlab", "lab", "my course"]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with serve(command, tmp_path, jupyter_home(tmp_path / "home")) as server:
-        assert f"/lab/tree/{lab.FIRST_NOTEBOOK}?" in server.link
+        assert "/lab?" in server.link
+        with direct.open(f"{server.lab.url}graphlab/home?token={server.lab.token}") as response:
+            assert f'href="/lab/tree/{FIRST}"' in response.read().decode()
         with direct.open(f"{server.lab.url}api/contents?token={server.lab.token}") as response:
             assert sorted(entry["name"] for entry in json.load(response)["content"]) == FILES
     assert server.process.returncode == 0
@@ -114,15 +142,11 @@ def test_a_wheel_built_from_the_sdist_carries_the_course_and_the_explorer(tmp_pa
         archive.extractall(tmp_path / "installed")
     assets = "graphlab/view/assets"
     assert names_in(tmp_path / "installed" / assets) == names_in(CHECKOUT / "src" / assets)
+    for home in ("graphlab/home/page.css", "graphlab/home/labextensions/graphlab-home/home.js"):
+        assert (tmp_path / "installed" / home).is_file()
 
     # -S leaves out site-packages, and with it the graphlab under test.
     copy = "import graphlab.cli.lab, pathlib; graphlab.cli.lab.copy_course(pathlib.Path('course'))"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed")}
     subprocess.run([sys.executable, "-S", "-c", copy], cwd=tmp_path, env=environment, check=True)
     assert names_in(tmp_path / "course") == FILES
-
-
-def test_binder_opens_the_first_notebook():
-    workspace = json.loads((CHECKOUT / "binder" / "workspace.json").read_text())["data"]
-    current = workspace["layout-restorer:data"]["main"]["current"]
-    assert CHECKOUT / workspace[current]["data"]["path"] == NOTEBOOKS[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import socket
 import sysconfig
@@ -12,17 +13,18 @@ from pathlib import Path
 
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
-
-FIRST_NOTEBOOK = "01-graphs.ipynb"
-_PACKAGE = Path(__file__).resolve().parents[1]
-# A wheel carries the course inside the package; an editable install leaves it in the checkout.
-_COURSE_FOLDERS = (_PACKAGE / "course", _PACKAGE.parent.parent / "notebooks")
+from graphlab.home.chapters import INDEX, earlier_copies, installed_course
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser = add_parser("lab", help="copy the course into a folder and open JupyterLab")
     parser.add_argument(
         "folder", nargs="?", default="graphlab-course", metavar="DIR", help="default: %(default)s"
+    )
+    parser.add_argument(
+        "--update",
+        action="store_true",
+        help="get the new edition of the notebooks, and keep your earlier copies under other names",
     )
     parser.add_argument("--no-browser", action="store_true", help="only print the address")
     parser.add_argument("--ip", help="the address to listen on; default: localhost")
@@ -31,11 +33,16 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
 
 
 def _prepare(options: argparse.Namespace) -> int:
-    return open_course(options.folder, not options.no_browser, options.ip, options.port)
+    browser = not options.no_browser
+    return open_course(options.folder, browser, options.ip, options.port, options.update)
 
 
 def open_course(
-    folder: str, browser: bool = True, ip: str | None = None, port: int | None = None
+    folder: str,
+    browser: bool = True,
+    ip: str | None = None,
+    port: int | None = None,
+    update: bool = False,
 ) -> int:
     """Copy the course into `folder`, and serve it until JupyterLab is stopped."""
     _check_address(ip, port)
@@ -47,8 +54,17 @@ def open_course(
         ) from None
 
     root = Path(os.path.abspath(os.path.expanduser(folder)))
+    if update:
+        for name, new_name in set_earlier_copies_aside(root).items():
+            print(f"Your {name} is now {new_name}.")
     copied, kept = copy_course(root)
     print(f"The course is in {root} ({len(copied)} copied, {len(kept)} kept).", flush=True)
+    if earlier := earlier_copies(root):
+        print(
+            f"Your copy of {len(earlier)} of the chapters is an earlier edition, which still works."
+            " Add --update to get the new one; your own copies are then kept under other names.",
+            flush=True,
+        )
     # graphlab accepts ipywidgets 7 for Colab's sake, but JupyterLab 4 may not draw its widgets.
     if any(each.version.startswith("7.") for each in distributions(name="ipywidgets")):
         print(
@@ -59,7 +75,8 @@ def open_course(
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
     arguments = [
         f"--ServerApp.root_dir={root}",
-        f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}",
+        "--ServerApp.jpserver_extensions=jupyterlab=True",
+        "--ServerApp.jpserver_extensions=graphlab.home.server=True",
         "--allow-root",  # in a container, root is often the only user
     ]
     if not browser:
@@ -77,7 +94,7 @@ def open_course(
 
 def copy_course(folder: Path) -> tuple[list[str], list[str]]:
     """Copy the files that `folder` lacks. Returns the names copied, and those left as they were."""
-    course = _course()
+    course = installed_course()
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except FileExistsError:
@@ -95,6 +112,23 @@ def copy_course(folder: Path) -> tuple[list[str], list[str]]:
     return copied, kept
 
 
+def set_earlier_copies_aside(folder: Path) -> dict[str, str]:
+    """Rename the files of an earlier edition. Returns the new name of each."""
+    names = [chapter.file for chapter in earlier_copies(folder)]
+    if names and os.path.isfile(folder / INDEX):
+        names.append(INDEX)
+    renamed = {}
+    for path in (folder / name for name in names):
+        suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        choices = (path.with_stem(f"{path.stem}-earlier{suffix}") for suffix in suffixes)
+        free = next(choice for choice in choices if not os.path.lexists(choice))
+        try:
+            renamed[path.name] = path.rename(free).name
+        except OSError as error:
+            raise GraphlabError(f"Cannot rename {path}: {error.strerror}.") from None
+    return renamed
+
+
 def _check_address(ip: str | None, port: int | None) -> None:
     """Jupyter would answer a mistyped address with pages of tracebacks."""
     if port is not None and not 0 <= port <= 65535:
@@ -104,10 +138,3 @@ def _check_address(ip: str | None, port: int | None) -> None:
             socket.getaddrinfo(ip, None)
         except (OSError, UnicodeError):
             raise GraphlabError(f"{ip} is neither an IP address nor a known host.") from None
-
-
-def _course() -> Path:
-    for folder in _COURSE_FOLDERS:
-        if (folder / FIRST_NOTEBOOK).is_file():
-            return folder
-    raise GraphlabError("This installation has no notebooks; install graphlab again.")

@@ -20,6 +20,7 @@ from graphlab.exercises import (
     stages,
 )
 from graphlab.exercises._exercise import Exercise, Result
+from graphlab.home.progress import record_pass
 from graphlab.lessons._arguments import Step
 from graphlab.lessons._devices import Device
 from graphlab.lessons._steps import exact_step
@@ -65,8 +66,14 @@ def get(name: str) -> Exercise:
 
 
 def check(name: str, step: Step, device: Device = None) -> Result:
-    """Run your step for an exercise. The result is true only when the step is right."""
-    return get(name).check(step, device)
+    """Run your step for an exercise. The result is true only when the step is right.
+
+    In a notebook of a course folder, a pass gets a tick on the home page.
+    """
+    result = get(name).check(step, device)
+    if result:
+        record_pass(name)
+    return result
 
 
 def explore(name: str, step: Step, device: Device = None) -> Trace:

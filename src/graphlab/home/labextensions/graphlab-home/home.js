@@ -1,0 +1,116 @@
+// A JupyterLab extension that shows the server's home page in a tab, and the ways back to it.
+// It needs no build: a prebuilt extension is any object with webpack's `init` and `get`.
+(() => {
+  const REFRESH_MS = 3000;
+  const LIBRARIES = [
+    "@lumino/widgets",
+    "@jupyterlab/coreutils",
+    "@jupyterlab/services",
+    "@jupyterlab/ui-components",
+  ];
+
+  /** @param {any} app JupyterLab @param {any} lab What the LIBRARIES export. */
+  function activate(app, lab) {
+    const home = homeTab(app, lab);
+    const show = () => {
+      if (!home.parent) app.shell.add(home, "main");
+      app.shell.activateById(home.id);
+    };
+
+    app.docRegistry.addWidgetExtension("Notebook", {
+      /** @param {any} notebook */
+      createNew(notebook) {
+        const button = new lab.ToolbarButton({
+          icon: lab.homeIcon,
+          label: "Course home",
+          tooltip: "The chapters, and the exercises that you have passed",
+          onClick: show,
+        });
+        notebook.toolbar.insertItem(0, home.id, button);
+        return button;
+      },
+    });
+
+    // Notebooks link to README.md, which lists the chapters wherever this extension is missing.
+    const index = `/files/${lab.PageConfig.getOption("graphlabFolder")}README.md`;
+    onLinkClick(document.body, (link) => decodeURI(link.pathname).endsWith(index), show);
+
+    // An address that names a file, such as that of a reloaded page, still opens that file.
+    const namesFile = Boolean(lab.PageConfig.getOption("treePath"));
+    app.restored.then(() => {
+      if (namesFile) return;
+      show();
+      if (app.format === "mobile") app.shell.collapseLeft();
+    });
+  }
+
+  /** @param {any} app @param {any} lab */
+  function homeTab(app, lab) {
+    const home = new lab.Widget();
+    home.id = "graphlab-home";
+    home.node.tabIndex = -1;
+    Object.assign(home.title, { label: "Course home", icon: lab.homeIcon, closable: true });
+
+    let shown = "";
+    async function refresh() {
+      if (!home.isVisible || document.hidden) return;
+      const server = app.serviceManager.serverSettings;
+      const url = lab.URLExt.join(server.baseUrl, "graphlab/home");
+      // JupyterLab itself tells the student when the server has gone.
+      const response = await lab.ServerConnection.makeRequest(url, {}, server).catch(() => null);
+      const page = response?.ok ? await response.text() : shown;
+      if (!page) home.node.textContent = "The server did not send this page. Its log says why.";
+      else if (page !== shown) home.node.innerHTML = shown = page;
+    }
+    home.onAfterAttach = home.onAfterShow = refresh;
+    home.onActivateRequest = () => home.node.focus();
+    setInterval(refresh, REFRESH_MS); // the tab may stand beside a notebook
+
+    onLinkClick(
+      home.node,
+      (link) => "path" in link.dataset,
+      async (link) => {
+        const notebook = await app.commands.execute("docmanager:open", { path: link.dataset.path });
+        await notebook?.revealed; // before that, it cannot scroll
+        if (link.hash) notebook?.setFragment(link.hash);
+      },
+    );
+    return home;
+  }
+
+  /**
+   * Take over the clicks on some links, before JupyterLab's own listeners hear of them.
+   * @param {HTMLElement} area
+   * @param {(link: HTMLAnchorElement) => boolean} isOurs
+   * @param {(link: HTMLAnchorElement) => void} follow
+   */
+  function onLinkClick(area, isOurs, follow) {
+    /** @param {MouseEvent} event */
+    const listener = (event) => {
+      const link = /** @type {Element} */ (event.target).closest("a");
+      if (!(link instanceof HTMLAnchorElement && isOurs(link))) return;
+      event.preventDefault();
+      event.stopPropagation();
+      follow(link);
+    };
+    area.addEventListener("click", listener, { capture: true });
+  }
+
+  /** @type {Record<string, Record<string, {get(): Promise<() => object>}>>} By name and version. */
+  let shared;
+  const page = /** @type {any} */ (window);
+  page._JUPYTERLAB ??= {};
+  page._JUPYTERLAB["graphlab-home"] = {
+    /** @param {typeof shared} scope */
+    init(scope) {
+      shared = scope;
+    },
+    async get() {
+      const loading = LIBRARIES.map((name) => Object.values(shared[name])[0].get());
+      const lab = Object.assign({}, ...(await Promise.all(loading)).map((load) => load()));
+      /** @param {any} app */
+      const start = (app) => activate(app, lab);
+      return () => ({ id: "graphlab-home:plugin", autoStart: true, activate: start });
+    },
+  };
+})();

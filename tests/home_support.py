@@ -1,0 +1,33 @@
+"""Course folders in the states that students leave them in."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import contextmanager
+
+
+@contextmanager
+def editing(notebook, saved_at=None):
+    """Yields the notebook's cells, and saves them afterwards."""
+    content = json.loads(notebook.read_bytes())
+    yield content["cells"]
+    notebook.write_text(json.dumps(content), encoding="utf-8")
+    if saved_at:
+        os.utime(notebook, (saved_at, saved_at))
+
+
+def make_first_edition(notebook):
+    """That edition tagged no cell."""
+    with editing(notebook) as cells:
+        for cell in cells:
+            cell["metadata"] = {}
+
+
+def index_of(cells, text):
+    """Of the first code cell that holds `text`."""
+    return next(
+        index
+        for index, cell in enumerate(cells)
+        if cell["cell_type"] == "code" and text in "".join(cell["source"])
+    )
