@@ -62,7 +62,8 @@ def check_binder(clone: Path, work: Path) -> None:
     command = ["jupyter-lab", "--allow-root"]
     with serve(command, clone, environment) as server, launch_chromium() as browser:
         with Tab(browser) as tab:
-            open_on_first_notebook(server, tab.page)
+            start_from_home_page(server, tab.page)
+            close_notebook(server, tab.page)
         for path in sorted((clone / "notebooks").glob("*.ipynb")):
             with Tab(browser) as tab, PeakMemory(server.process.pid) as peak:
                 server.lab.open(tab.page, f"notebooks/{path.name}")
@@ -176,7 +177,7 @@ def check_graphlab_lab(graphlab: str | Path, work: Path, environment: dict[str, 
         launch_chromium() as browser,
         Tab(browser) as tab,
     ):
-        open_on_first_notebook(server, tab.page)
+        start_from_home_page(server, tab.page)
         run_all(server, tab.page)
         explorer = tab.page.locator(".explorer:visible").last
         explorer.get_by_role("button", name="First step").click()
@@ -184,8 +185,10 @@ def check_graphlab_lab(graphlab: str | Path, work: Path, environment: dict[str, 
         explorer.get_by_text("step 2 of").wait_for()
 
 
-def open_on_first_notebook(server: Server, page: Any) -> None:
+def start_from_home_page(server: Server, page: Any) -> None:
+    """A link with no path opens the home page, whose button starts the course."""
     page.goto(server.link)
+    page.get_by_role("link", name="Start →").click(timeout=PATIENCE_MS)
     page.wait_for_function(
         f"""{_NOTEBOOK}?.context?.path.endsWith("{FIRST}")
         && {_NOTEBOOK}.sessionContext.session?.kernel?.status === "idle"

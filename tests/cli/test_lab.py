@@ -49,9 +49,10 @@ def test_earlier_copies_are_pointed_out_and_an_update_keeps_them(tmp_path, monke
     monkeypatch.setattr("jupyterlab.labapp.LabApp.launch_instance", lambda arguments: None)
     monkeypatch.setenv("PATH", os.environ["PATH"])
     lab.copy_course(tmp_path)
-    make_first_edition(tmp_path / FIRST)
+    last = NOTEBOOKS[-1]
+    make_first_edition(tmp_path / last.name)
     (tmp_path / FILES[1]).write_text("my answers")
-    (tmp_path / "01-graphs-earlier.ipynb").write_text("from last year")
+    (tmp_path / f"{last.stem}-earlier.ipynb").write_text("from last year")
     before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
 
     assert main(["lab", str(tmp_path)]) == 0
@@ -60,11 +61,11 @@ def test_earlier_copies_are_pointed_out_and_an_update_keeps_them(tmp_path, monke
 
     assert main(["lab", "--update", str(tmp_path)]) == 0
     printed = capsys.readouterr().out
-    assert f"Your {FIRST} is now 01-graphs-earlier-2.ipynb." in printed
+    assert f"Your {last.name} is now {last.stem}-earlier-2.ipynb." in printed
     assert "Add --update" not in printed
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before | {
-        FIRST: (COURSE / FIRST).read_bytes(),
-        "01-graphs-earlier-2.ipynb": before[FIRST],
+        last.name: last.read_bytes(),
+        f"{last.stem}-earlier-2.ipynb": before[last.name],
         "README-earlier.md": before["README.md"],
     }
 

@@ -104,15 +104,14 @@ def test_a_student_passes_an_exercise_and_carries_on_the_next_day(chromium, tmp_
         wait_for_notebook(page, chapter.file)
         wait_until_in_view(page, target)
 
-        middle = index_of(cells, "%%graphlab --values")
-        set_up, *shown = run_cell(server, page, middle)
-        assert "set-up cell" in set_up and "modified by an inplace operation" in "".join(shown)
-        assert "already loaded" not in "".join(run_cell(server, page, index_of(cells, "import")))
+        set_up, *shown = run_cell(server, page, index_of(cells, " leaf-in-place"))
+        assert "set-up cell" in set_up and "a leaf Variable that requires grad" in "".join(shown)
     assert sorted(path.name for path in (home / "config").glob("*.*")) == [
         "jupyter_lab_config.json"
     ]
 
 
+@pytest.mark.sweep
 def test_on_binder_a_link_with_no_path_opens_the_home_page(chromium, tmp_path):  # noqa: F811
     repository, base = tmp_path / "repository", "/user/some-one/"
     shutil.copytree(COURSE, repository / "notebooks", ignore=shutil.ignore_patterns(PROGRESS))

@@ -75,7 +75,7 @@ def kernel_of(notebook, cells):
 def test_a_middle_cell_runs_the_set_up_cells_above_it_once_and_no_other(folder):
     with kernel_of(folder / CHAPTER, CELLS) as run:
         assert run("middle") == (
-            "Running this notebook's 2 set-up cells first, as this kernel has not done so yet."
+            "This kernel is not set up yet, so graphlab first runs the saved set-up cells."
             "['first', 'second']"
         )
         assert run("middle") == "['first', 'second']"
@@ -110,7 +110,7 @@ def test_the_first_edition_is_set_up_by_the_cell_that_loads_graphlab(folder):
     set_up = new_code_cell('runs = ["""\n%load_ext graphlab"""]; runs = ["set-up"]')
     with kernel_of(folder / CHAPTER, [own, set_up, CELLS[4]]) as run:
         assert run("print(runs, 'a cell that is not saved yet')") == (
-            "Running this notebook's set-up cell first, as this kernel has not done so yet."
+            "This kernel is not set up yet, so graphlab first runs the saved set-up cell."
             "['set-up'] a cell that is not saved yet"
         )
 

@@ -142,9 +142,9 @@ def test_a_students_heading_and_cell_id_stay_text(folder):
 
 
 def test_a_folder_of_the_first_edition_is_told_so_and_shows_every_chapter(folder):
-    make_first_edition(folder / SECOND.file)
+    make_first_edition(folder / CHAPTERS[-1].file)
     (folder / "README.md").write_text("Ten notebooks")
-    assert re.search(r"earlier edition of\s+chapter 2\.", page(folder))
+    assert re.search(rf"earlier edition of\s+chapter {len(CHAPTERS)}\.", page(folder))
     assert page(folder).count("<li") == len(NOTEBOOKS)
 
 

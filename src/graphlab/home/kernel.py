@@ -65,8 +65,8 @@ class SetUp:
             set_up = []  # a cell that is not saved yet has no place, so only a new kernel is set up
         due = [cell for cell in set_up if not {cell.id, cell.source} & self._done]
         if due:
-            which = "set-up cell" if len(due) == 1 else f"{len(due)} set-up cells"
-            _say(f"Running this notebook's {which} first, as this kernel has not done so yet.")
+            which = "set-up cell" if len(due) == 1 else "set-up cells"
+            _say(f"This kernel is not set up yet, so graphlab first runs the saved {which}.")
         if all(self._run(cell, cells) for cell in due):
             self._done |= {getattr(info, "cell_id", None) or info.raw_cell, info.raw_cell}
 

@@ -9,7 +9,6 @@ from typing import Any
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import JupyterHandler
-from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 from tornado.web import authenticated
 from traitlets import Unicode
@@ -50,7 +49,7 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
     return [{"module": __name__}]
 
 
-def _load_jupyter_server_extension(server: ServerApp) -> None:
+def _load_jupyter_server_extension(server: Any) -> None:
     server.kernel_spec_manager.kernel_spec_class = CourseKernelSpec
 
     # Extensions are loaded in alphabetical order, so JupyterLab has not read this list yet.

@@ -57,7 +57,7 @@
       const server = app.serviceManager.serverSettings;
       const url = lab.URLExt.join(server.baseUrl, "graphlab/home");
       // JupyterLab itself tells the student when the server has gone.
-      const response = await lab.ServerConnection.makeRequest(url, {}, server).catch(() => null);
+      const response = await lab.ServerConnection.makeRequest(url, {}, server).catch(console.warn);
       const page = response?.ok ? await response.text() : shown;
       if (!page) home.node.textContent = "The server did not send this page. Its log says why.";
       else if (page !== shown) home.node.innerHTML = shown = page;
