@@ -1,11 +1,18 @@
-"""The readable copy, built from a tiny course."""
+"""The readable copy, built from a tiny course and from the real one."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from browser_support import Tab, chromium  # noqa: F401
+from course_support import NOTEBOOKS, code_cells
+from own_lesson import SOURCE
+from prediction_support import question_asked
+from site_support import SCREENS, answer_every_prediction, click_every_variant, overflowing
+
+from graphlab import lessons
 
 nbformat = pytest.importorskip("nbformat")
 pytest.importorskip("nbconvert")
@@ -16,13 +23,27 @@ FAILURE = """%%graphlab --expect modified-in-place
 y = torch.ones(3, requires_grad=True).exp()
 y += 1
 y.sum().backward()"""
+QUESTION = """from graphlab.predictions import Question
+size = Question("size", "How many?", {"Two": "^2 ", "Three": "^3 "}, "Count them.", "Three")"""
+PREDICTION = """%%graphlab_predict size
+display("Still " + "busy", metadata={"graphlab": {"live": True}})
+print(len(torch.ones(3)), "wide" * 40)"""
+PROSE = f"""# One lesson
+
+[Back](README.md#Tiny-course) to `{"a_long_name." * 8}`
+
+| Step | Verdict |
+|---|---|
+| `{"a_long_name." * 8}` | correct |"""
+
+each_screen = pytest.mark.parametrize("screen", SCREENS.values(), ids=SCREENS)
 
 
 def build(folder, *cells):
     course = folder / "course"
     course.mkdir()
     (course / "README.md").write_text("# Tiny course\n\n[The lesson](lesson.ipynb)")
-    prose = nbformat.v4.new_markdown_cell("# One lesson\n\n[Back](README.md#Tiny-course)")
+    prose = nbformat.v4.new_markdown_cell(PROSE)
     notebook = nbformat.v4.new_notebook(cells=[prose, *map(nbformat.v4.new_code_cell, cells)])
     nbformat.write(notebook, course / "lesson.ipynb")
     command = [sys.executable, SCRIPT, "--course", course, "--out", folder / "site"]
@@ -32,7 +53,8 @@ def build(folder, *cells):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("readable")
-    finished = build(folder, "%load_ext graphlab\nimport torch", FAILURE)
+    cells = [SOURCE, QUESTION, FAILURE, PREDICTION, "%graphlab lesson lesson --predict"]
+    finished = build(folder, "%load_ext graphlab", *cells)
     assert finished.returncode == 0, finished.stderr
     return folder / "site"
 
@@ -50,11 +72,35 @@ def test_the_explorer_steps_offline(site, chromium):  # noqa: F811
     with Tab(chromium, offline=True) as tab:
         tab.page.goto((site / "index.html").as_uri())
         tab.page.get_by_role("link", name="The lesson").click()
-        tab.page.get_by_role("button", name="First step").click()
-        tab.page.get_by_role("button", name="Next step").click()
-        assert tab.page.get_by_role("slider", name="Step").input_value() == "1"
+        tab.page.get_by_role("button", name="First step").first.click()
+        tab.page.get_by_role("button", name="Next step").first.click()
+        assert tab.page.get_by_role("slider", name="Step").first.input_value() == "1"
         assert tab.page.title() == "One lesson"
         assert tab.errors == tab.requests_outside(site.as_uri()) == []
+
+
+def test_progress_is_left_out(site):
+    assert "Still busy" not in (site / "lesson.html").read_text("utf-8")
+
+
+@pytest.mark.browser
+@each_screen
+def test_predictions_and_toggles_work_offline_and_fit(site, chromium, screen):  # noqa: F811
+    with Tab(chromium, *screen, offline=True) as tab:
+        page = tab.page
+        page.goto((site / "lesson.html").as_uri())
+        for _ in range(2):
+            assert answer_every_prediction(page) == ["size"]
+            assert page.get_by_role("group", name="Your prediction").is_visible()
+            verdicts = click_every_variant(page.locator(".graphlab-toggles"))
+            assert verdicts == {"original": "raises", "out_of_place": "correct"}
+            assert overflowing(page.locator("main")) == []
+            with page.expect_navigation():
+                page.get_by_role("button", name="Forget my predictions").click()
+        assert tab.errors == tab.requests_outside(site.as_uri()) == []
+
+        page.add_style_tag(content=".jp-Notebook .jp-Cell pre { width: 2000px; }")
+        assert overflowing(page.locator("main")) != []
 
 
 def test_a_failing_notebook_is_named_and_nothing_is_written(tmp_path):
@@ -62,3 +108,36 @@ def test_a_failing_notebook_is_named_and_nothing_is_written(tmp_path):
     assert finished.returncode == 1
     assert "lesson.ipynb raised ZeroDivisionError" in finished.stderr.splitlines()[-1]
     assert list((tmp_path / "site").iterdir()) == []
+
+
+@pytest.fixture(scope="module")
+def whole_site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole")
+    subprocess.run([sys.executable, SCRIPT, "--out", folder], check=True)
+    return folder
+
+
+@pytest.mark.sweep
+@pytest.mark.browser
+@each_screen
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_all_of_a_chapter_works_offline_and_fits(whole_site, chromium, path, screen):  # noqa: F811
+    sources = [cell.source for cell in code_cells(path)]
+    with Tab(chromium, *screen, offline=True) as tab:
+        page = tab.page
+        page.goto((whole_site / "index.html").as_uri())
+        assert overflowing(page.locator("main")) == []
+        with page.expect_navigation():
+            page.locator(f'a[href="{path.stem}.html"]').first.click()
+
+        assert answer_every_prediction(page) == list(filter(None, map(question_asked, sources)))
+        names = re.findall(r"^%graphlab lesson (\w+)", "\n".join(sources), re.MULTILINE)
+        for name, toggles in zip(names, page.locator(".graphlab-toggles").all(), strict=True):
+            taught = {key: each.expected() for key, each in lessons.get(name).variants.items()}
+            verdicts = click_every_variant(toggles)
+            assert [key for key in taught if verdicts[key] not in (taught[key], "skipped")] == []
+        assert overflowing(page.locator("main")) == []
+
+        links = page.locator("main a[href]").evaluate_all("links => links.map(a => a.pathname)")
+        assert {Path(link).name for link in links} <= {each.name for each in whole_site.iterdir()}
+        assert tab.errors == tab.requests_outside(whole_site.as_uri()) == []
