@@ -26,7 +26,8 @@ _LOADS_GRAPHLAB = re.compile(r"^%(re)?load_ext graphlab\b", re.MULTILINE)
 
 
 def load_ipython_extension(shell: Any) -> None:
-    shell.magics_manager.register_lazy("graphlab", "graphlab")
+    for magic in ("graphlab", "graphlab_predict"):
+        shell.magics_manager.register_lazy(magic, "graphlab")
     _keep_load_ext_quiet(shell)
     # The server names the kernel's notebook, and starts the kernel in that notebook's folder.
     notebook = Path(shell.starting_dir, Path(shell.user_ns.get("__session__", "")).name)
