@@ -61,6 +61,8 @@ def click_every_variant(toggles: Any) -> dict[str, str]:
         verdicts[name] = outcome.get_attribute("data-verdict")
         assert toggles.locator(".explorer").is_visible() or verdicts[name] == "skipped", name
         assert not (cut_off := overflowing(toggles)), (name, cut_off)
+    runs = next(name for name, verdict in verdicts.items() if verdict not in ("raises", "skipped"))
+    toggles.locator(f'[data-variant="{runs}"]').click()
     for view in toggles.get_by_role("group", name="Views").get_by_role("button").all():
         view.click()
         assert not (cut_off := overflowing(toggles)), (view.inner_text(), cut_off)

@@ -28,6 +28,7 @@ size = Question("size", "How many?", {"Two": "^2 ", "Three": "^3 "}, "Count them
 PREDICTION = """%%graphlab_predict size
 display("Still " + "busy", metadata={"graphlab": {"live": True}})
 print(len(torch.ones(3)), "wide" * 40)"""
+TABLE = 'lesson.measure("out_of_place")'
 PROSE = f"""# One lesson
 
 [Back](README.md#Tiny-course) to `{"a_long_name." * 8}`
@@ -53,7 +54,7 @@ def build(folder, *cells):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     folder = tmp_path_factory.mktemp("readable")
-    cells = [SOURCE, QUESTION, FAILURE, PREDICTION, "%graphlab lesson lesson --predict"]
+    cells = [SOURCE, QUESTION, FAILURE, PREDICTION, TABLE, "%graphlab lesson lesson --predict"]
     finished = build(folder, "%load_ext graphlab", *cells)
     assert finished.returncode == 0, finished.stderr
     return folder / "site"

@@ -166,5 +166,5 @@ def _describe(network: NetworkResult) -> str:
 
 
 def _html_row(tag: str, cells: tuple[str, ...]) -> str:
-    style = "text-align:left;white-space:pre"
+    style = "text-align:left;white-space:pre-wrap"
     return "<tr>" + "".join(f'<{tag} style="{style}">{escape(c)}</{tag}>' for c in cells) + "</tr>"

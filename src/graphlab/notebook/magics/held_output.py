@@ -22,7 +22,8 @@ from graphlab.view.images import svg_image
 _UNSEEN = re.compile(r"\x1b\[[\d;]*[A-Za-z]|^[^\n]*\r(?=[^\n])", re.MULTILINE)
 _TEXT_STYLE = (
     "margin:4px 0;padding:0;background:none;white-space:pre-wrap;word-break:break-word;"
-    "font-size:var(--jp-code-font-size,13px);line-height:1.3"
+    "font-family:var(--jp-code-font-family,monospace);font-size:var(--jp-code-font-size,13px);"
+    "line-height:1.3"
 )
 
 
