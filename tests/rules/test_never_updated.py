@@ -3,7 +3,7 @@
 import pytest
 import torch
 from torch import nn
-from training_programs import each
+from training_programs import each, program_of
 
 import graphlab
 
@@ -246,3 +246,16 @@ def test_an_optimizer_from_before_the_recording_is_missed_only_by_a_loss_of_its_
     headline = "other got a gradient in 4 backward calls, but idle never stepped."
     assert [warning.headline for warning in trace.warnings] == [headline] * is_forgotten
     assert ("and then idle.zero_grad()" in " ".join(str(trace).split())) == is_forgotten
+
+
+def test_the_explorer_opens_at_the_backward_if_no_graph_existed_at_the_culprit(run):
+    source = """
+        opt = sgd(net)
+        net[2] = nn.Linear(8, 1)  # culprit
+        for step in range(3):
+            net.zero_grad()
+            net(x).mean().backward()
+            opt.step()
+    """
+    warning = run(program_of(source)).warning("never-updated")
+    assert [beat.role for beat in warning.story if beat.time == warning.time] == ["computed"]

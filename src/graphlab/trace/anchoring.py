@@ -27,4 +27,6 @@ def anchor(warning: Finding, events: Sequence[Event]) -> None:
         if place is warning.culprit and isinstance(event, Op) and event.nodes:
             warning.node = max(event.nodes, key=lambda node: node.sequence)
     blamed = (beat.time for beat in warning.story if beat.time and beat.place is warning.culprit)
-    warning.time = next(blamed, previous or when)
+    # A culprit that ran before the first forward, such as making a layer, has no graph to show.
+    drawn = next((event.time for event in events if isinstance(event, Op) and event.nodes), 0)
+    warning.time = next((time for time in blamed if time >= drawn), previous or when)
