@@ -36,9 +36,9 @@ QUESTIONS = (
         ask="Each `Linear` has a weight and a bias. How many of the optimizer's tensors get a "
         "gradient?",
         choices={
-            "2 of 4": r"^with a gradient: 2 of 4",
             "4 of 4": r"^with a gradient: 4 of 4",
             "4 of 6": r"^with a gradient: 4 of 6",
+            "2 of 4": r"^with a gradient: 2 of 4",
             "0 of 4": r"^with a gradient: 0 of 4",
         },
         expected="2 of 4",
