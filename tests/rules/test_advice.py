@@ -86,3 +86,25 @@ def test_an_older_network_of_the_same_name_does_not_blur_the_advice(run):
 
 def test_the_recompile_limit_is_as_the_advice_states_it():
     assert torch._dynamo.config.recompile_limit == 8
+
+
+@pytest.mark.parametrize(
+    ("advised", "edit", "expected"),
+    [
+        ("leave out .data and make a new tensor", "y = y / 2", 0.5),
+        ("clone the tensor just before that line", "y = y.clone(); y.data /= 2", 1.0),
+    ],
+)
+def test_both_ways_out_of_a_write_through_data_give_the_gradient_they_promise(
+    run, advised, edit, expected
+):
+    program = """
+        w = torch.zeros(1, requires_grad=True)
+        y = w.exp()
+        {}
+        y.backward()
+        assert w.grad == {}
+    """
+    (finding,) = run(program.format("y.data /= 2", 0.5)).trace.findings
+    assert advised in " ".join(finding.advice) and "view" not in " ".join(finding.advice)
+    run(program.format(edit, expected)).assert_healthy()

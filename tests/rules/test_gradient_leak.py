@@ -22,6 +22,18 @@ BROKEN = {
             (-net(generator(x))).mean().backward()
             opt_g.step()
     """,
+    **{
+        f"only one of two losses is aimed, then {steps}": f"""
+        generator = mlp(4, 4)
+        opt_g, opt_v = sgd(generator), sgd(net)
+        predicted = net(generator(x))
+        loss_v = F.l1_loss(net(x), y) + F.l1_loss(predicted, y)
+        (-predicted.mean()).backward(retain_graph=True, inputs=list(generator.parameters()))
+        loss_v.backward()  # culprit
+        {steps}
+    """
+        for steps in ("opt_g.step(); opt_v.step()", "opt_v.step(); opt_g.step()")
+    },
     "opposite losses on one forward": """
         generator = mlp(4, 4)
         opt_g, opt_d = sgd(generator), sgd(net)

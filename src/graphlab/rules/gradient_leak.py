@@ -34,6 +34,10 @@ from graphlab.trace.light_events import (
 from graphlab.trace.remedies import Edit, Remedy
 
 _WAYS_TO_SPLIT = 6  # all that a sum of three terms has
+_AIMED = (
+    "The loss of {into} is kept out of {meant_for}, so the two losses are meant apart. But this"
+    " one is not kept out of {into}."
+)
 
 
 @dataclass(slots=True)
@@ -82,7 +86,8 @@ class GradientLeak(Rule):
                 if other is not optimizer and (leak := _leak(mix.step, other, takers)):
                     leaks.setdefault(frozenset((optimizer, other)), []).append((leak, mix, other))
         for found in leaks.values():
-            leak, mix, other = found[0]
+            # A summed loss may only look like a leak because the other loss is aimed.
+            leak, mix, other = min(found, key=lambda each: each[0].reason != _AIMED)
             count = sum(each.count for _, each, theirs in found if theirs is other)
             self.report(self._warning(leak, mix.step, other, count))
 
@@ -188,6 +193,10 @@ def _sign(
             "What the loss of {into} leaves in {meant_for} is thrown away, so the two losses are"
             " meant apart. But this one is not kept out of {into}."
         )
+    aimed = [term for each in applied if each not in shared for term in each.terms]
+    has_a_term_of_theirs = any(t.runs_a_layer and not t.reaches & ours for t in paths.terms)
+    if has_a_term_of_theirs and any(term.reaches & theirs for term in aimed):
+        return _AIMED
     terms = [(term, each) for each in applied for term in each.terms]
     if any(_passes(term, theirs, ours) for term, _ in terms):
         return None  # they are the two halves of one model

@@ -217,6 +217,17 @@ def for_tensor(group: list[Use], write: Write, at: Place, event: Backward) -> li
         if move:
             move.advice = f"Or m{move.advice[1:]}"
         return [*remedies, *filter(None, [move]), call_on_clones(use, "buffers")]
+    if write.via == "data" and not is_refill(action):
+        advice = (
+            f"At {at}, leave out .data and make a new tensor, as in a = a / b, so that the change"
+            " is part of the graph. If the gradient is meant to ignore the change, "
+        )
+        if is_result:
+            return [write_to_clone(at, f"{advice}clone the tensor just before that line instead.")]
+        return [
+            read_clone(group, f"{advice}use a .clone() at {saved_at} instead."),
+            last_resorts[-1],
+        ]
     if is_refill(action) or write.via != "tensor":
         cause = (
             f"{name} is refilled while backward still needs its old values, and all its parts share"
