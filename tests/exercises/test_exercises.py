@@ -134,3 +134,10 @@ def test_explore_says_when_only_the_second_call_is_wrong():
     source = exercises.get("residual_add").solution_source.replace("optimizer.zero_grad()", "pass")
     (notice,) = exercises.explore("residual_add", pasted(source)).notices
     assert "zero_grad" in notice
+
+
+def test_the_solution_is_shown_under_the_name_of_the_checked_function():
+    def my_answer(model, optimizer, x, y):
+        pass
+
+    assert "def my_answer(model" in exercises.check("residual_add", my_answer)._repr_html_()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from html import escape
 from typing import Any
@@ -93,7 +93,13 @@ class Exercise:
 
         ``within`` is entered around the step's first call, as in ``Lesson.measure``.
         """
-        setup = partial(self.setup, choose_device(device))
+        result = self._judge(step, partial(self.setup, choose_device(device)), within)
+        name = getattr(step, "__name__", "")
+        return replace(result, step_name=name) if name.isidentifier() else result
+
+    def _judge(
+        self, step: Step, setup: Callable[[], Arguments], within: AbstractContextManager[Any] | None
+    ) -> Result:
         try:
             bind(step, setup())
         except GraphlabError as error:
@@ -149,6 +155,7 @@ class Result:
     comparison: Comparison | None = None
     headline: str | None = None  # in place of the verdict's own
     right_calls: int = 0  # how many calls in a row were right
+    step_name: str = "step"  # the solution is shown under it, so that it can be pasted
 
     def __bool__(self) -> bool:
         return self.verdict == "correct"
@@ -167,7 +174,8 @@ class Result:
                 parts.append(self.comparison.details_html())
             for number, hint in enumerate(self.exercise.hints, start=1):
                 parts.append(_closed(f"Hint {number}", f"<p>{escape(hint)}</p>"))
-        if solution := self.exercise.solution_source:
+        if self.exercise.solution is not None:
+            solution = step_source(self.exercise.solution, self.step_name)
             parts.append(_closed("A solution", f"<pre>{escape(solution)}</pre>"))
         style = f"border-left:4px solid {colour};padding:0.1em 0.8em"
         return f'<div style="{style}">{"".join(parts)}</div>'

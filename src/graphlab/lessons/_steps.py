@@ -45,14 +45,14 @@ def isolated(compiles: bool, seed: int = 0) -> Iterator[None]:
         yield
 
 
-def step_source(step: Step) -> str:
-    """The function's source without decorators, under the name ``step``."""
+def step_source(step: Step, name: str = "step") -> str:
+    """The function's source without decorators, under another name."""
     source = textwrap.dedent(inspect.getsource(step))
     definition = ast.parse(source).body[0]
     if not isinstance(definition, ast.FunctionDef):
         return source
     lines = source.splitlines(keepends=True)[definition.lineno - 1 :]
-    return "".join(lines).replace(f"def {definition.name}(", "def step(", 1)
+    return "".join(lines).replace(f"def {definition.name}(", f"def {name}(", 1)
 
 
 def step_diff(before: Step, after: Step) -> list[tuple[str, str]]:
