@@ -36,7 +36,10 @@ def _draw_pairs(count: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def draw_batch() -> dict[str, Any]:
-    """Eight pairs. In about one batch of four, and in the lesson's own, pair 3 is a twin."""
+    """Eight pairs. In about one batch of four, the fourth holds one sample twice: a twin.
+
+    Under the lesson's seed, the measured batch has a twin, and training meets one in step 7.
+    """
     left, right, same = _draw_pairs(8)
     if torch.rand(()) < 0.25:
         right[3] = left[3]
@@ -79,8 +82,8 @@ lesson = Lesson(
     measured_steps=2,
     training_steps=80,
     training_note="A step that keeps the NaN ends at the first twin. Skipping or zeroing loses the "
-    "batches that hold a twin, and so learns more slowly. The large constant is wrong, but trains "
-    "no worse on this toy.",
+    "batches that hold a twin, and so learns a little more slowly. The large constant is wrong, "
+    "but trains no worse on this toy.",
 )
 
 
