@@ -28,6 +28,10 @@ def write(source, name="mine.py"):
     return name
 
 
+def with_argument(argument):
+    return SOURCE.replace("build=build", f"build=build, {argument}")
+
+
 def test_a_file_as_windows_saves_it_is_checked_and_its_lines_are_quoted(capsys):
     path = Path("Mes leçons", "leçon #1.py")
     path.parent.mkdir()
@@ -155,7 +159,12 @@ def test_a_bad_name_gets_a_sentence(name, message):
         (SOURCE.replace("reference(model", "reference(net"), "reference plain of the lesson"),
         (SOURCE.replace("nn.Linear", "nn.Liner"), "(line 6 of mine.py): AttributeError"),
         (SOURCE.replace("return {", "{"), "must return a dictionary"),
-        (SOURCE.replace("exact_step({", "exact_stop({"), "The reference raised NameError"),
+        (SOURCE.replace("exact_step({", "exact_stop({"), "(line 14 of mine.py): NameError"),
+        (SOURCE.replace("exact_step({", "({"), "The reference neither stepped an optimizer"),
+        (with_argument("measured_steps=0"), "measured_steps of the lesson résidu must be 1 or"),
+        (with_argument("evaluate=lambda x: x.mean()"), "one number for each metric"),
+        (with_argument("evaluate=lambda x: {'x': x}"), "one number for each metric"),
+        (with_argument("evaluate=lambda x: x.nope"), "Cannot evaluate the lesson résidu (line 17"),
     ],
     ids=lambda value: value[:30],
 )
@@ -182,3 +191,5 @@ def test_a_lesson_trains_only_if_it_can_be_evaluated():
         lesson.train("out_of_place")
     lesson = dataclasses.replace(lesson, evaluate=lambda model: {"size": model.in_features})
     assert lesson.train("out_of_place", steps=2).curves == {"size": [4, 4]}
+    wrapped = dataclasses.replace(lesson, evaluate=lambda *args, **named: {"rows": len(named["x"])})
+    assert wrapped.train("out_of_place", steps=1).curves == {"rows": [8]}

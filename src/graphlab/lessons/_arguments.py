@@ -80,6 +80,8 @@ def bind(step: Callable[..., Any], arguments: Arguments) -> Callable[[], Any]:
     for name, parameter in inspect.signature(step).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             given.update(arguments)
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            continue  # as in a decorator's wrapper
         elif name in arguments:
             given[name] = arguments[name]
         elif parameter.default is parameter.empty:

@@ -6,7 +6,6 @@ import importlib
 import linecache
 import re
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.machinery import PathFinder
@@ -14,8 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from graphlab.errors import GraphlabError
-from graphlab.recorder.source import cells
-from graphlab.recorder.source.sites import is_users_file
+from graphlab.lessons._mistakes import reported_as
 
 # What the last file imported from its own folder. The next load imports them anew, as they may
 # have been edited, and another lesson's folder may have a `models.py` too.
@@ -36,25 +34,6 @@ def run_file(path: Path) -> ModuleType:
     with _importing_from(str(file.parent)), reported_as(f"Cannot load {path}"):
         exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     return module
-
-
-@contextmanager
-def reported_as(what: str) -> Iterator[None]:
-    """Turn an error of the instructor's code into a sentence that says where it was raised."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        kind = "" if isinstance(error, GraphlabError) else f"{type(error).__name__}: "
-        raise GraphlabError(f"{what}{_place(error)}: {kind}{error}") from error
-
-
-def _place(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [(frame.filename, frame.lineno) for frame in frames if is_users_file(frame.filename)]
-    if not own:
-        return ""
-    file, line = own[-1]
-    return f" (line {line} of {cells.label(file) or Path(file).name})"
 
 
 @contextmanager

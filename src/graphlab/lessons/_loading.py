@@ -10,13 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from graphlab.errors import GraphlabError, GraphlabWarning
-from graphlab.lessons._arguments import bind
-from graphlab.lessons._files import reported_as, run_file
-from graphlab.lessons._judging import INCOMPLETE
-from graphlab.lessons._lesson import CORRECT, RAISES, WRONG, Lesson
+from graphlab.lessons._files import run_file
+from graphlab.lessons._lesson import Lesson
+from graphlab.lessons._mistakes import require_usable
 
 NAMES = ("bigan", "molgan", "ganimator", "rae", "adjoint", "nan", "not_learning")
-_VERDICTS = (RAISES, WRONG, INCOMPLETE, CORRECT)
 
 
 def get(name: str) -> Lesson:
@@ -42,11 +40,8 @@ def find(name: str, variables: Mapping[str, object] | None = None) -> dict[str, 
     if name in NAMES:
         own = (variables or {}).get(name)
         if isinstance(own, Lesson) and own is not get(name):
-            warnings.warn(
-                f"This is the course's {name}. To open your own, give its variable another name.",
-                GraphlabWarning,
-                stacklevel=1,
-            )
+            advice = f"This is the course's {name}. For your own, give its variable another name."
+            warnings.warn(advice, GraphlabWarning, stacklevel=1)
         return {name: get(name)}
     path, _, variable = name.rpartition(":")
     if name.endswith(".py"):
@@ -58,7 +53,7 @@ def find(name: str, variables: Mapping[str, object] | None = None) -> dict[str, 
     else:
         raise GraphlabError(_why_not_found(name, variables is not None))
     for lesson in found.values():
-        _require_measurable(lesson)
+        require_usable(lesson)
     return found
 
 
@@ -104,26 +99,3 @@ def _why_not_found(name: str, has_variables: bool) -> str:
         return f"{problem}; for the file, write {name}.py."
     own = "a .py file or a variable" if has_variables else "a .py file"
     return f"{problem}; choose from {', '.join(NAMES)}, or name {own} that holds a Lesson."
-
-
-def _require_measurable(lesson: Lesson) -> None:
-    subject = f"the lesson {lesson.name}"
-    if not lesson.variants:
-        raise GraphlabError(
-            f"There are no variants in {subject}: put @lesson.variant(title, verdict, note) "
-            "above each of its steps."
-        )
-    if not isinstance(lesson.references, Mapping) or not lesson.references:
-        raise GraphlabError(f'The references of {subject} must be like {{"plain": reference}}.')
-    for name, variant in lesson.variants.items():
-        with reported_as(f"Cannot build {subject}"):
-            arguments = lesson.setup("cpu", **variant.options)
-        with reported_as(f"Cannot use the variant {name} of {subject}"):
-            bind(variant.step, arguments)
-            if (verdict := variant.expected("cpu")) not in _VERDICTS:
-                raise GraphlabError(
-                    f"{verdict!r} is not a verdict; choose from {', '.join(_VERDICTS)}."
-                )
-        for scheme, reference in lesson.references.items():
-            with reported_as(f"Cannot use the reference {scheme} of {subject}"):
-                bind(reference, arguments)

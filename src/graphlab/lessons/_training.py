@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
 
+from graphlab.errors import GraphlabError
 from graphlab.lessons._arguments import Arguments, Step, bind
 
 
@@ -44,9 +45,18 @@ def run_training(
         except (Exception, SystemExit) as error:
             training.error = f"{type(error).__name__}: {error}"
             return
-        with torch.no_grad():
-            for metric, value in measure().items():
-                training.curves.setdefault(metric, []).append(float(value))
+        for metric, value in metrics_of(measure).items():
+            training.curves.setdefault(metric, []).append(value)
         training.done += 1
         if progress is not None:
             progress(training)
+
+
+def metrics_of(evaluate: Callable[[], object]) -> dict[str, float]:
+    with torch.no_grad():
+        metrics = evaluate()
+    if not isinstance(metrics, Mapping) or any(
+        torch.as_tensor(v).numel() != 1 for v in metrics.values()
+    ):
+        raise GraphlabError('evaluate must return one number for each metric, as in {"loss": 0.5}.')
+    return {metric: float(value) for metric, value in metrics.items()}
