@@ -64,9 +64,14 @@ SLIPS = {
 WHEN_COMPILED = ("one zero_grad fewer", "no step", "wiped weights")
 # Its step stands under an `if`, so it cannot simply change places with the backward.
 CANNOT_BE_MADE = {("three_at_a_time", "step first")}
+# These take many steps in each call. test_not_learning.py tries their likeliest wrong answers.
+SLOW = ("idle_student", "added_head", "three_at_a_time", "epoch_loss")
 
 
-@pytest.mark.parametrize("name", exercises.names())
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.sweep] * (name in SLOW)) for name in exercises.names()],
+)
 def test_no_spoiled_solution_passes(name):
     exercise, missed = exercises.get(name), []
     for slip in WHEN_COMPILED if exercise.compiles else SLIPS:
