@@ -51,6 +51,13 @@ def explore_instead(shown_one, other, shows):
     return Edit(old, new, shows)
 
 
+def mend_reported(lesson, fix):
+    old, new = (renamed(lessons.get(lesson)[each].source, "reported") for each in ("original", fix))
+    return Edit(
+        old, new, r"(?s)^correct.*\nMended", said="mend `reported` and run both cells again"
+    )
+
+
 DETACH_THE_STATE = Edit("state = rnn(piece, state)", "state = rnn(piece, state.detach())")
 BUILD_OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
 REPLACE_HEAD = "model[2] = nn.Linear(8, 1).to(device)"
@@ -60,7 +67,12 @@ print(f"the step applies {w.grad}")
 optimizer.step()"""
 EDITS = {
     "01-graphs": [
-        Edit("loss = logged.sum()", "loss = grown.sum()"),
+        Edit(
+            "loss = logged.sum()",
+            "loss = logged.sum().requires_grad_()",
+            r"after the step: tensor\(\[1\., 2\.\].*\nNot mended yet",
+        ),
+        Edit("loss = logged.sum()", "loss = grown.sum()", r"step: tensor\(\[0\.7282.*\nMended"),
         explore_instead("frozen_judge", "summed_losses", r"squared\.item\(\)"),
     ],
     "02-versions": [
@@ -84,18 +96,23 @@ EDITS = {
         DETACH_THE_STATE._replace(cell="--mend modified-in-place"),
         explore_instead("carried_state", "shared_trunk", r"loss_b\.backward"),
     ],
-    "04-bigan": [explore_instead("simultaneous_rivals", "alternating_gan", r"opt_c\.step")],
+    "04-bigan": [
+        mend_reported("bigan", "second_forward"),
+        explore_instead("simultaneous_rivals", "alternating_gan", r"opt_c\.step"),
+    ],
     "05-molgan": [
+        mend_reported("molgan", "detach"),
         Edit(
             "loss_g.backward(retain_graph=True)\n    loss_v.backward()",
             "loss_g.backward(retain_graph=True, inputs=list(generator.parameters()))\n"
             "    loss_v.backward(inputs=list(value.parameters()))",
-            r"(?s)Mended.*whom:\n  loss_g [^\n]*\n  loss_v [^\n]*\ncorrect",
+            r"(?s)Mended.*whom:\n  loss_g [^\n]*\n  loss_v [^\n]*\nwrong-gradient",
             said="copy these two `backward` lines over its own",
         ),
         explore_instead("leaky_critic", "designer_and_appraiser", r"opt_d\.step"),
     ],
     "06-ganimator": [
+        mend_reported("ganimator", "detach_both"),
         Edit(
             "fine(stretched.detach()) + stretched", "fine(stretched.detach()) + stretched.detach()"
         ),

@@ -50,9 +50,9 @@ QUESTIONS = (
             "Both": wrong_in(_NETWORKS, *_NETWORKS),
         },
         expected="Only the value network's",
-        then="The leak runs the other way too: `loss_g` passes through the value network and "
-        "leaves a gradient there. This leak is small, a relative error of about 0.04, and only "
-        "the later `opt_v.zero_grad()` clears it.",
+        then="This is the leak that the warning named: `loss_g` passes through the value network "
+        "and leaves a gradient there. It is small, a relative error of about 0.04, and only an "
+        "`opt_v.zero_grad()` after that backward clears it.",
     ),
     Question(
         name="full_reward",
