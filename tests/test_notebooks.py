@@ -23,6 +23,7 @@ from course_support import (
 from prediction_support import assert_predictions_hold
 
 from graphlab import exercises, lessons
+from graphlab.notebook.magics.mending import has_verdict_on_mend
 from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
 
 pytestmark = [pytest.mark.kernel, pytest.mark.usefixtures("notebook_packages")]
@@ -343,7 +344,7 @@ def test_a_cell_that_is_meant_to_fail_shows_its_kind(chapter):
     """Any other outcome gets a verdict on the mend."""
     for cell in chapter.first:
         if re.search(r"(?m)^%%graphlab .*--mend ", cell.source):
-            assert not re.search(r"(?m)^(Mended|Not mended yet):", shown([cell])), cell.source
+            assert not has_verdict_on_mend(shown([cell])), cell.source
 
 
 def test_no_cell_depends_on_which_ran_last(chapter):

@@ -12,7 +12,7 @@ def _bumps(by_slice: int, by_transpose: int, by_detach: int, by_clone: int) -> s
 QUESTIONS = (
     Question(
         name="last_version",
-        ask="A new tensor has version 0. Which version does the last line print?",
+        ask="The first version that the cell prints is 0. What is the last?",
         choices={str(version): rf"^a = a \+ 1 +{version}$" for version in (0, 1, 3, 4)},
         expected="0",
         then="The three writes count up to 3. But `a = a + 1` is no write: it makes a new tensor, "

@@ -94,6 +94,12 @@ def test_progress_is_not_held_back(outputs):
     assert list(map(text_of, outputs["live"])) == ["grad: 4", "'busy'"]
 
 
+def test_a_mended_cell_shows_its_verdict_without_asking_again(outputs):
+    (fault,), (mended,) = outputs["fault"], outputs["mended"]
+    assert "graphlab-prediction" in fault.data["text/html"]
+    assert "graphlab-prediction" not in mended.data["text/html"]
+
+
 def test_a_stacked_recording_has_the_lines_of_the_editor(outputs):
     (fault,), (mended,) = outputs["fault"], outputs["mended"]
     assert re.search(r"changed +In\[\d+\]:4 +y \+= 1", text_of(fault))

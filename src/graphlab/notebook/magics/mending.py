@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from graphlab.rules import all_rules
 from graphlab.trace.events import Op
 from graphlab.trace.timeline import Timeline
@@ -23,6 +25,10 @@ def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
         f"Mended: the cell runs with no {kind}, and graphlab saw no other fault."
         + unchecked * bool(timeline.backward_count),
     )
+
+
+def has_verdict_on_mend(output: str) -> bool:
+    return bool(re.search(r"^(Mended|Not mended yet): ", output, re.MULTILINE))
 
 
 def _why_it_could_not_show(kind: str, timeline: Timeline) -> str | None:

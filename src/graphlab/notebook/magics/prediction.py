@@ -13,6 +13,7 @@ from graphlab.errors import GraphlabError
 from graphlab.notebook.magics import output
 from graphlab.notebook.magics.cell import Body, awaits
 from graphlab.notebook.magics.held_output import HeldOutput
+from graphlab.notebook.magics.mending import has_verdict_on_mend
 from graphlab.predictions._html import answered_html, waiting_html
 
 _LIVE = {"graphlab": {"live": True}}
@@ -45,6 +46,10 @@ def predict(shell: Any, line: str, text: str, caller: FrameType) -> None:
         raise
 
     shown = held.text()
+    if has_verdict_on_mend(shown):  # the fault that the question is about has been edited away
+        card.update({"text/plain": ""}, metadata=_LIVE, raw=True)
+        held.release()
+        return
     answered = answered_html(question, run, question.matches(shown), held.html())
     card.update({"text/html": answered, "text/plain": shown}, raw=True)
 
