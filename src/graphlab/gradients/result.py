@@ -137,6 +137,12 @@ class Comparison:
         return [tuple(row) for row in rows]
 
 
+def table_of(comparison: Comparison) -> list[tuple[str, ...]]:
+    """The header and the rows of a comparison's table, or nothing for a step that raised."""
+    rows = comparison._rows()
+    return [_HEADER, *rows] if rows else []
+
+
 def errors_text(errors: Mapping[str, float]) -> str:
     """Each network's relative error, for one line of a table."""
     finite = [f"{name} {error:.2g}" for name, error in errors.items() if math.isfinite(error)]

@@ -211,7 +211,8 @@ class ResultEntry(TypedDict):
     printed: str
     errors: list[tuple[str, float | None]]
     tolerance: float | None
-    numbers: str
+    numbers: list[tuple[str, ...]]  # a table, with its header
+    notes: tuple[str, ...]  # on that table
     curves: dict[str, list[float | None]]
     stopped: str | None  # why training ended early
     scene: Scene | None

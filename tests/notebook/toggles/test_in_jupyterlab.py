@@ -19,8 +19,7 @@ import dataclasses, os, time, torch
 from graphlab.lessons import _lesson, molgan
 
 _lesson.why_no_inductor = lambda device: None
-kept = {name: molgan.lesson[name] for name in ("original", "both_backwards", "detach")}
-lesson = dataclasses.replace(molgan.lesson, training_steps=3, variants=kept)
+lesson = dataclasses.replace(molgan.lesson, training_steps=3)
 
 
 def held(graph, inputs):
@@ -99,6 +98,17 @@ def test_a_click_shows_a_verdict_and_run_again_measures_it_afresh(live):
     expect(live.verdict).to_have_attribute("data-verdict", "wrong-gradient")
 
 
+def test_the_buttons_the_verdict_and_the_explorer_share_a_small_screen(live):
+    expect(live.page.locator("#filebrowser")).to_be_visible()
+    for name in ("The reported code", WRONG_FIX, "Aim each backward"):
+        live.toggles.get_by_role("button", name=name).press("Enter")
+        expect(live.toggles.get_by_role("button", name=name, pressed=True)).to_be_focused()
+        expect(live.status).to_contain_text("Measured on")
+        live.toggles.evaluate("toggles => toggles.scrollIntoView()")
+        for part in (".variants", "[data-verdict]", ".source-pane", ".graph-pane", ".caption"):
+            expect(live.toggles.locator(part)).to_be_in_viewport(ratio=0.97)
+
+
 def test_the_students_step_is_run_anew_at_each_click(live):
     live.click("Your step")
     expect(live.verdict).to_have_attribute("data-verdict", "raises")
@@ -147,7 +157,7 @@ def test_a_reloaded_page_finds_its_kernel_again(live, chromium):  # noqa: F811
 
 
 def test_after_a_restart_a_wrong_fix_shows_its_own_saved_verdict_and_what_to_run(live):
-    live.click("Score detached")
+    live.click("Aim each backward")
     live.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     live.click(WRONG_FIX)
     expect(live.status).to_have_text(re.compile("Saved result .* For a fresh run, run this cell."))
@@ -175,4 +185,8 @@ def test_a_reopened_notebook_toggles_and_its_cell_runs_in_a_fresh_kernel(live, c
         reopened.run_cell(0)
         reopened.click("Your step")
         expect(reopened.verdict).to_have_attribute("data-verdict", re.compile("raises|correct"))
+
+        tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
+        reopened.click(WRONG_FIX)
+        expect(reopened.status).to_contain_text("No kernel is connected")
         assert tab.errors == []

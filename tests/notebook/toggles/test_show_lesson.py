@@ -126,7 +126,7 @@ def test_a_result_holds_its_diff_errors_curves_and_own_trace():
     code, result = entry["code"], entry["result"]
     assert [code["lines"][str(number)].strip() for number in code["added"]] == ["loss_v.backward()"]
     assert code["removed"] == {"12": ["    loss_v.backward()"]}
-    assert "points the wrong way" in result["summary"] and "cosine" in result["numbers"]
+    assert "points the wrong way" in result["summary"] and "cosine" in result["numbers"][0]
     assert dict(result["errors"]) == pytest.approx({"generator": 20, "value": 0.045}, rel=0.05)
     assert {name: len(values) for name, values in result["curves"].items()} == {
         "reward": 3,

@@ -44,7 +44,7 @@ class KernelLink:
         _Introduction(output=results.page["id"], channel=self.channel.model_id)
 
     def _hear(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        if (job := message["run"]) not in self._asked:
+        if (job := message["run"]) and job not in self._asked:
             self._asked.add(job)
             self._cell_thread.run(partial(self._run, job))
 

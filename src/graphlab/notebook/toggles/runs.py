@@ -10,7 +10,7 @@ import textwrap
 from contextlib import redirect_stdout
 
 from graphlab.api.recording import Recording
-from graphlab.gradients.result import errors_text
+from graphlab.gradients.result import errors_text, table_of
 from graphlab.lessons import Lesson, Measurement
 from graphlab.lessons._arguments import Step
 from graphlab.lessons._steps import step_diff
@@ -41,7 +41,7 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
         if measurement.right_calls and not measurement:
             recording = Recording(values=True)
             lesson.replay(variant, within=recording)
-        trains = lesson.trains and measurement.comparison is not None
+        trains = lesson.trains and (measurement.error is None or measurement.right_calls > 0)
         curves, stopped = _trained(lesson, variant) if trains else ({}, None)
     comparison = measurement.comparison
     summary = measurement.error or "" if comparison is None else comparison.summary
@@ -62,7 +62,8 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
         "printed": printed.getvalue()[:_MOST_PRINTED],
         "errors": [(name, _number(e)) for name, e in (measurement.gradient_error or {}).items()],
         "tolerance": None if comparison is None else comparison.tolerance,
-        "numbers": "" if comparison is None else comparison.details_text(),
+        "numbers": [] if comparison is None else table_of(comparison),
+        "notes": () if comparison is None else comparison.notes,
         "curves": curves,
         "stopped": stopped,
         "scene": _scene(lesson, step, measurement, recording.timeline),

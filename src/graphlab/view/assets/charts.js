@@ -2,13 +2,13 @@
 
 import { MEMORY } from "./choices.js";
 import { html, svg } from "./dom.js";
-import { howToRun, SIGNS } from "./outcome.js";
+import { howToMeasure, SIGNS } from "./outcome.js";
 
 const DECADES = { least: -16, span: 18 }; // float64 resolves no smaller error
 const PLOT = { width: 300, height: 190, left: 56, right: 10, top: 10, bottom: 32 };
 
 /** @param {number} value */
-const rounded = (value) => (value == null ? "not finite" :
+const rounded = (value) => (value == null ? "NaN or infinite" :
   value && (Math.abs(value) < 1e-3 || Math.abs(value) >= 1e5) ? value.toExponential(1) : `${+value.toPrecision(3)}`);
 
 /**
@@ -25,6 +25,11 @@ function plotted(choices, lack) {
     runs: runs.filter(({ why }) => !why),
     remarks: runs.filter(({ why }) => why).map(({ title, why }) => html("p", {}, `“${title}” ${why}`)),
   };
+}
+
+/** @param {ResultEntry} result @param {string} what */
+function lacking({ verdict }, what) {
+  return `${{ skipped: "was skipped, so it ", raises: "raises, so it " }[verdict] ?? ""}has no ${what}.`;
 }
 
 /** @param {{ title: string, column: number }[]} runs */
@@ -51,8 +56,7 @@ function barChart(description, bars, limit) {
 
 /** @param {Choices} choices */
 export function errorsView(choices) {
-  const { runs, remarks } = plotted(choices, ({ errors, verdict }) =>
-    !errors.length && `${verdict === "skipped" ? "was skipped" : "raises"}, so it has no gradient to compare.`);
+  const { runs, remarks } = plotted(choices, (result) => !result.errors.length && lacking(result, "gradient to compare"));
   if (!runs.length) return remarks;
   /** @param {number} error */
   const share = (error) => (error == null ? 1 : Math.max(0, Math.min(1, (Math.log10(error) - DECADES.least) / DECADES.span)));
@@ -64,14 +68,17 @@ export function errorsView(choices) {
     html("p", { class: "quiet" }, "Each bar is the relative error of a network's gradient, on a logarithmic scale. " +
       `Beyond the dotted line, at ${rounded(tolerance)}, the gradient is wrong.`),
     remarks,
-    runs.map(({ title, result }) =>
-      html("details", { open: "open" }, html("summary", {}, `The numbers of “${title}”`), html("pre", { tabindex: 0 }, result.numbers))),
+    runs.map(({ title, result }) => html("details", { open: "open" }, html("summary", {}, `The numbers of “${title}”`),
+      html("table", { class: "numbers" }, result.numbers.map((row, index) =>
+        html("tr", {}, row.map((cell) => html(index ? "td" : "th", {}, cell))))),
+      result.notes.map((note) => html("p", {}, note)))),
   ];
 }
 
 /** @param {Choices} choices */
 export function curvesView(choices) {
-  const { runs, remarks } = plotted(choices, ({ curves, stopped }) => !Object.keys(curves).length && (stopped ?? "has no curve."));
+  const { runs, remarks } = plotted(choices, (result) =>
+    !Object.keys(result.curves).length && (result.stopped ?? lacking(result, "learning curve")));
   if (!runs.length) return remarks;
   const metrics = [...new Set(runs.flatMap(({ result }) => Object.keys(result.curves)))];
   const note = html("p", {}, choices.page.training_note);
@@ -117,7 +124,7 @@ export function memoryView(choices) {
   const job = choices.jobs.get(MEMORY);
   const { memory } = choices.page;
   if (job) return html("p", { class: "status" }, job.running && html("progress", { "aria-label": "Running" }), html("span", { role: "status" }, job.text));
-  if (!memory) return html("p", {}, `Memory has not been measured. ${howToRun(choices, "To measure it")}`);
+  if (!memory) return html("p", {}, `Memory has not been measured. ${howToMeasure(choices)}`);
   const most = Math.max(...memory.peaks.map(([, bytes]) => bytes));
   const bars = memory.peaks.map(([label, bytes]) => ({ label, column: 0, share: bytes / most, text: `${(bytes / 2 ** 20).toFixed(2)} MiB` }));
   return [bars.length > 0 && barChart("Peak memory", bars), html("p", {}, memory.text)];
@@ -131,5 +138,5 @@ export function verdictsView(choices) {
       : choices.mustPredict(name) ? ["Predict it first", ""] : ["No result", absent];
     return html("tr", { "data-tone": result?.verdict }, html("th", { scope: "row" }, title), cells.map((cell) => html("td", {}, cell)));
   });
-  return [html("p", { class: "quiet" }, choices.page.caption), html("table", {}, rows)];
+  return [html("p", { class: "quiet" }, choices.page.caption), html("table", { class: "verdicts" }, rows)];
 }

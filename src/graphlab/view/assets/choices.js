@@ -86,8 +86,7 @@ export class Choices {
   show(name, afresh) {
     const { own, result } = this.variant(name);
     if (this.mustPredict(name)) this.view = null;
-    if (afresh || own || !result || this.jobs.has(name)) this.run(name);
-    else this.announce();
+    this.run(afresh || own || !result || this.jobs.has(name) ? name : null);
   }
 
   /** @param {string} view */
@@ -110,11 +109,11 @@ export class Choices {
     this.announce();
   }
 
-  /** @param {string} job a variant's name, or MEMORY */
+  /** @param {string} job a variant's name, MEMORY, or null only to see if the kernel is there */
   run(job) {
     if (this.live) {
-      if (!this.jobs.get(job)?.running) {
-        this.jobs.set(job, { name: job, running: true, text: "Waiting for the kernel to finish its cell" });
+      if (job && !this.jobs.get(job)?.running) {
+        this.jobs.set(job, { name: job, running: true, text: "Waiting for the kernel" });
       }
       try {
         this.channel.send({ run: job });

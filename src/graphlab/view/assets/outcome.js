@@ -36,7 +36,8 @@ export function outcomePane(choices, column) {
       words.focus({ preventScroll: true });
     };
     setChildren(words, (choices.shown[1] || !result) && html("p", {}, html("b", {}, variant.title)),
-      asks ? question(commit) : result && verdictWords(variant, choices.guesses.get(name)));
+      asks ? question(commit) : result ? verdictWords(variant, choices.guesses.get(name))
+        : variant.note && html("details", {}, html("summary", {}, "What the lesson says of it"), variant.note));
   });
   return element;
 }
@@ -54,7 +55,7 @@ function verdictWords({ note, result }, guess) {
   const judged = guess && result.verdict !== "skipped" && html("span", { class: "guess", "data-right": `${right}` },
     right ? "You predicted it." : `Not this time: you said “${guess}”.`);
   return [
-    html("p", {}, judged, html("b", { class: "sign" }, `${SIGNS[result.verdict]} ${result.headline}`), `: ${result.summary}`),
+    html("p", {}, judged, html("b", { class: "sign" }, `${SIGNS[result.verdict]}\u00a0${result.headline}`), `: ${result.summary}`),
     note && html("p", {}, note),
     result.remarks.map((remark) => html("p", {}, remark)),
     result.printed && html("details", {}, html("summary", {}, "What it printed"), html("pre", {}, result.printed)),
@@ -89,12 +90,21 @@ function origin({ name, own, result, absent, time }, choices) {
   const when = new Date(1000 * time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
   if (choices.live) return result ? `Measured on ${when}.` : absent;
   const cells = own ? `the cell that defines ${name}, and then this one` : "this cell";
-  return result ? `Saved result of ${when}. ${howToRun(choices, "For a fresh run", cells)}`
-    : `${absent} ${howToRun(choices, "To measure it", cells)}`;
+  if (result) return `Saved result of ${when}. ${howToRun(choices, "For a fresh run", cells)}`;
+  return `${absent} ${own ? howToRun(choices, "To measure it", cells) : howToMeasure(choices)}`;
 }
 
-/** @param {Choices} choices @param {string} purpose */
-export function howToRun({ page }, purpose, cells = "this cell") {
+/** @param {Choices} choices @param {string} purpose @param {string} cells */
+function howToRun({ page }, purpose, cells) {
   return page.linked ? `No kernel is connected to these toggles. ${purpose}, run ${cells}.`
-    : `${purpose}, open the notebook in JupyterLab and run ${cells}.`;
+    : `${purpose}, run ${cells} in a live notebook.`;
+}
+
+/**
+ * For what waits for a click. Some front ends never connect, however often the cell is run.
+ * @param {Choices} choices
+ */
+export function howToMeasure(choices) {
+  return `${howToRun(choices, "To measure it", "this cell and click again")}${choices.page.linked ?
+    " If they still do not connect, run %env GRAPHLAB_STATIC=1 first, and the cell measures everything itself." : ""}`;
 }

@@ -108,6 +108,8 @@ export class SourcePane {
   /** @param {Change} change */
   update(change) {
     const { scene, now, line } = this.store;
+    // A fix that runs opens at its edit, which may lie far above its last backward.
+    this.atEdit = change.finding && !this.store.finding;
     const current = scene.places[now.place];
     const shown = scene.places[line] ?? current;
     const file = shown?.file ?? this.file ?? (scene.files.length ? 0 : null);
@@ -194,9 +196,8 @@ export class SourcePane {
     if (!regardless && top >= 0 && top + shownRow.offsetHeight <= listing.clientHeight) return;
     // Most of what explains a line comes before it.
     listing.scrollTop = shownRow.offsetTop + shownRow.offsetHeight - 0.8 * listing.clientHeight;
-    // A fix that runs is known by its edit, which may lie far above its last backward.
     const edit = /** @type {HTMLElement} */ (listing.querySelector("[data-edit]"));
-    if (regardless && edit && !this.store.finding) listing.scrollTop = Math.min(listing.scrollTop, edit.offsetTop - 4);
+    if (edit && this.atEdit) listing.scrollTop = Math.min(listing.scrollTop, edit.offsetTop - 4);
     this.noteScroll();
   }
 }

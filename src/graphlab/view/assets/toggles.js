@@ -39,6 +39,8 @@ export class Toggles {
     this.choices = choices;
     /** @type {HTMLElement} */
     this.focused = null;
+    const above = html("div", {}, variantButtons(choices),
+      html("div", { class: "columns" }, outcomePane(choices, 0), outcomePane(choices, 1)), viewBar(choices));
     const frame = html("div", {
       class: "toggles", role: "group", "aria-label": `Toggles of ${choices.page.name}`,
       // Plain keys are not for the notebook, where "d d" deletes the cell.
@@ -46,15 +48,15 @@ export class Toggles {
       onfocusin: (/** @type {{ target: HTMLElement }} */ event) => (this.focused = event.target),
       // By the time this runs, toggles that were only moved have their focus back.
       onfocusout: () => setTimeout(() => (this.focused = /** @type {HTMLElement} */ (this.host.shadowRoot.activeElement))),
-    },
-    variantButtons(choices),
-    html("div", { class: "columns" }, outcomePane(choices, 0), outcomePane(choices, 1)),
-    viewBar(choices),
-    html("div", { class: "view" },
+    }, above, html("div", { class: "view" },
       html("div", { class: "columns" }, codePane(choices, 0), codePane(choices, 1)), chartPane(choices)));
     this.host = html("div", { class: "graphlab-toggles" });
     this.host.attachShadow({ mode: "open" }).append(html("style", {}, STYLE), frame);
     followTheme(this.host);
+    const fit = () => frame.style.setProperty("--above", `${above.offsetHeight}px`);
+    choices.subscribe(fit);
+    window.addEventListener("resize", fit);
+    new IntersectionObserver(fit).observe(above); // an output is often rendered before it has a size
   }
 }
 
@@ -73,7 +75,7 @@ function variantButtons(choices) {
     const sign = html("span", { class: "sign", "aria-hidden": "true" });
     const element = html("button", { type: "button", "data-variant": name, onclick: () => choices.choose(name) }, sign, title);
     choices.subscribe(() => {
-      const verdict = choices.seen.has(name) && choices.revealed(name)?.verdict;
+      const verdict = (choices.seen.has(name) || choices.guesses.has(name)) && choices.revealed(name)?.verdict;
       element.setAttribute("aria-pressed", `${name === choices.shown[0]}`);
       sign.dataset.tone = verdict || "";
       setText(sign, verdict ? SIGNS[verdict] : "○");
