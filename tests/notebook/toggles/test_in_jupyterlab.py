@@ -34,6 +34,7 @@ def slow(generator, value, opt_g, opt_v, noise, real):
     molgan.detach(generator, value, opt_g, opt_v, noise, real)
 """
 TOGGLES = "%reload_ext graphlab\n%graphlab lesson short.py --step my_step"
+COMPILING_MS = 5 * PATIENCE_MS
 WRONG_FIX = "The accepted fix"
 
 
@@ -190,3 +191,27 @@ def test_a_reopened_notebook_toggles_and_its_cell_runs_in_a_fresh_kernel(live, c
         reopened.click(WRONG_FIX)
         expect(reopened.status).to_contain_text("No kernel is connected")
         assert tab.errors == []
+
+
+@pytest.mark.sweep
+@pytest.mark.inductor
+def test_inductor_itself_tells_its_progress_and_survives_an_interrupt(chromium, lab):  # noqa: F811
+    if reason := lessons.why_no_inductor():
+        pytest.skip(reason)
+    lab.write_notebook("rae.ipynb", ["pass", "%reload_ext graphlab\n%graphlab lesson rae", "pass"])
+    with Tab(chromium, 1280, 720) as tab:
+        rae = Notebook(lab, tab, "rae.ipynb")
+        lab.run_all(tab.page)
+        expect(rae.status).to_contain_text("Measured on", timeout=COMPILING_MS)
+        rae.click("as the message advises")
+        expect(rae.status).to_contain_text("Compiling", timeout=COMPILING_MS)
+        lab.command(tab.page, "notebook:interrupt-kernel")
+        expect(rae.status).to_contain_text("Interrupted")
+        rae.click("as the message advises")
+        expect(rae.verdict).to_have_attribute(
+            "data-verdict", "wrong-gradient", timeout=COMPILING_MS
+        )
+        rae.click("Peak memory")
+        peaks = rae.toggles.get_by_role("img", name="Peak memory: with donation")
+        expect(peaks).to_be_visible(timeout=COMPILING_MS)
+        assert rae.saved_output()["flag_after_crash"] == "wrong-gradient"
