@@ -258,23 +258,35 @@ def test_an_interrupted_cell_still_displays_what_it_measured(own, monkeypatch, c
     assert verdicts == ["raises", "correct", "not"]
 
 
-def test_a_click_from_another_thread_waits_for_the_cell_and_can_be_interrupted():
+def test_an_interrupt_stops_a_fresh_run_and_one_more_does_not_reach_the_kernel(own, monkeypatch):
+    def send(news):
+        sent.append(news["job"]["text"])
+        if not news["job"]["running"]:
+            signal.raise_signal(signal.SIGINT)
+
+    link, sent = KernelLink(Results(own)), []
+    monkeypatch.setattr(link.channel, "send", send)
+    monkeypatch.setattr(Results, "measure", lambda *_: signal.raise_signal(signal.SIGINT))
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in an idle kernel
+    try:
+        link.channel._handle_custom_msg({"run": "original"}, [])
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert sent[-1].startswith("Interrupted.")
+
+
+def test_a_click_from_another_thread_waits_for_the_cell_and_runs_on_its_thread():
     happened = []
 
-    def work():
-        happened.append((threading.current_thread(), signal.getsignal(signal.SIGINT)))
-
     async def cell():
-        click = threading.Thread(target=CellThread().run, args=[work])
+        cell_thread = CellThread()
+        click = threading.Thread(
+            target=cell_thread.run, args=[lambda: happened.append(threading.current_thread())]
+        )
         click.start()
         click.join()
         happened.append("cell ended")
         await asyncio.sleep(0)
 
-    before = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in an idle kernel
-    try:
-        asyncio.run(cell())
-        assert signal.getsignal(signal.SIGINT) is signal.SIG_IGN
-    finally:
-        signal.signal(signal.SIGINT, before)
-    assert happened == ["cell ended", (threading.current_thread(), signal.default_int_handler)]
+    asyncio.run(cell())
+    assert happened == ["cell ended", threading.current_thread()]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 
 class CellThread:
@@ -27,15 +28,20 @@ class CellThread:
         if self._loop is None or threading.current_thread() is self._thread:
             work()
         else:
-            self._loop.call_soon_threadsafe(_interruptibly, work)
+            self._loop.call_soon_threadsafe(work)
 
 
-def _interruptibly(work: Callable[[], None]) -> None:
-    """A kernel ignores an interrupt unless it is answering a message on its main thread."""
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A kernel ignores an interrupt unless it is answering a message on its main thread.
+
+    The caller must catch the KeyboardInterrupt, which would otherwise end the kernel's event loop.
+    """
     if threading.current_thread() is not threading.main_thread():
-        return work()
+        yield
+        return
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        work()
+        yield
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -12,7 +12,7 @@ import ipywidgets
 import traitlets
 from IPython.display import update_display
 
-from graphlab.notebook.toggles.cell_thread import CellThread
+from graphlab.notebook.toggles.cell_thread import CellThread, interruptible
 from graphlab.notebook.toggles.results import Results
 from graphlab.recorder.compiled.progress import reporting
 from graphlab.view.bundle import joined_script
@@ -54,7 +54,7 @@ class KernelLink:
         problem = ""
         try:
             self._report(job, "Running")
-            with reporting(partial(self._report, job)):
+            with reporting(partial(self._report, job)), interruptible():
                 news = self._measure(job)
         except KeyboardInterrupt:
             problem = "Interrupted. Click its button again to start it anew."
