@@ -1,26 +1,12 @@
 """The questions of notebook 6: GANimator."""
 
 from graphlab.predictions import Question
-from graphlab.predictions._patterns import changed, wrong_in
+from graphlab.predictions._patterns import wrong_in
 
 _STAGES = ("coarse", "fine")
 _ARRIVALS = r"^gradients that arrived at the coarse weight: {}$"
 
 QUESTIONS = (
-    Question(
-        name="stale_convolution",
-        ask="The backward of `loss_fine` fails. Which weight is the tensor in the error?",
-        choices={
-            "The fine stage's last": changed("fine.2.weight"),
-            "The fine stage's first": changed("fine.0.weight"),
-            "The coarse stage's last": changed("coarse.2.weight"),
-            "The coarse stage's first": changed("coarse.0.weight"),
-        },
-        expected="The coarse stage's last",
-        then="The backward of `loss_fine` runs on into the coarse stage, after `opt_coarse.step()` "
-        "has changed it. Both of that stage's weights are stale, and backward meets the last one "
-        "first.",
-    ),
     Question(
         name="ganimator_steps_last",
         ask="Each stage should learn from its own loss. With the steps last, whose gradient is "
