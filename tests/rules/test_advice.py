@@ -108,3 +108,15 @@ def test_both_ways_out_of_a_write_through_data_give_the_gradient_they_promise(
     (finding,) = run(program.format("y.data /= 2", 0.5)).trace.findings
     assert advised in " ".join(finding.advice) and "view" not in " ".join(finding.advice)
     run(program.format(edit, expected)).assert_healthy()
+
+
+def test_no_grad_is_not_advised_for_the_only_weight_that_a_backward_reaches(run):
+    outcome = run("""
+        elsewhere = torch.optim.SGD(nn.Linear(2, 1).parameters(), 0.1)
+        w = torch.tensor([3.0], requires_grad=True)
+        loss = w.square().sum()
+        w.data += 100
+        loss.backward()
+    """)
+    advice = " ".join(outcome.trace.findings[0].advice)
+    assert "Move `w.data += 100`" in advice and "no_grad" not in advice

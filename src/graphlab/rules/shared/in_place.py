@@ -151,7 +151,9 @@ def for_weight(group: list[Use], write: Write, event: Backward) -> list[Remedy]:
         )
         remedies = [read_clone(group, advice)]
     held = {leaf.buffer for optimizer in event.optimizers for leaf in optimizer.leaves}
-    if held and write.buffer not in held and use.node.place:
+    # In a notebook, the optimizers may all belong to other cells.
+    trains_another = any(node.buffer in held for node in event.nodes)
+    if trains_another and write.buffer not in held and use.node.place:
         written = {each.saved.buffer for each in group}
         trained = [leaf for optimizer in event.optimizers for leaf in optimizer.leaves]
         frozen = group_of((node for node in event.nodes if node.buffer in written), trained)
