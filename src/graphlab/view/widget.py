@@ -21,12 +21,6 @@ def explorer(timeline: Timeline) -> Any:
     return _widget_class()(scene=scene_json(build_scene(timeline)), layout=layout)
 
 
-def view_of(widget: Any) -> dict[str, Any]:
-    """The MIME bundle that shows a widget. ipywidgets 7 displays one, but does not hand it out."""
-    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
-    return {"text/plain": type(widget).__name__, "application/vnd.jupyter.widget-view+json": view}
-
-
 @cache
 def _widget_class() -> type:
     import anywidget

@@ -1,15 +1,10 @@
 """`%graphlab fix` in a shell of this process."""
 
 import random
-import sys
-import textwrap
 
 import pytest
 import torch
-from IPython.core.interactiveshell import InteractiveShell
-from traitlets.config import Config
 
-from graphlab import GraphlabError
 from graphlab.predictions import Question
 
 SETUP = """
@@ -42,38 +37,10 @@ for step in range(3):
 FIX = "%graphlab fix"
 
 
-class Notebook:
-    def __init__(self, shell, capsys):
-        self.shell, self.names, self._capsys = shell, shell.user_ns, capsys
-
-    def run(self, *cells):
-        """The error of the last cell, and what it printed."""
-        for cell in cells:
-            self._capsys.readouterr()
-            result = self.shell.run_cell(textwrap.dedent(cell).strip("\n"), store_history=True)
-        return result.error_in_exec, self._capsys.readouterr().out
-
-    def new_cell(self, number):
-        assert self.run(f"{FIX} --apply {number}")[0] is None
-        return self.shell.rl_next_input
-
-    def refusal(self, *cells):
-        error, _ = self.run(*cells)
-        assert isinstance(error, GraphlabError), error
-        return str(error)
-
-
 @pytest.fixture
-def notebook(capsys, monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
-    monkeypatch.delattr(sys, "last_value", raising=False)
-    config = Config({"HistoryManager": {"enabled": False}})
-    shell = InteractiveShell.instance(config=config, ipython_dir=str(tmp_path))
-    notebook = Notebook(shell, capsys)
-    notebook.run("%load_ext graphlab", SETUP)
-    yield notebook
-    notebook.run("%unload_ext graphlab")
-    InteractiveShell.clear_instance()
+def notebook(empty_notebook):
+    empty_notebook.run(SETUP)
+    return empty_notebook
 
 
 def state(names):
@@ -150,6 +117,16 @@ def test_a_fault_in_an_earlier_cell_repeats_the_cells_that_rest_on_it(notebook):
     assert "unrelated" not in patched and notebook.run(patched)[0] is None
 
 
+def test_a_diff_starts_both_cells_from_the_present_state_and_trains_only_once(notebook):
+    notebook.run(f"%%graphlab old{FAILING}", "1 / 0", "%reload_ext graphlab")
+    assert notebook.run(f"{FIX} old --apply 1")[0] is None
+    patched = notebook.shell.rl_next_input
+    assert patched.startswith("%%graphlab --diff old\n")
+    error, shown = notebook.run(patched)
+    assert error is None and "\nsame: every network" in shown
+    assert shown.count("<training>") == 3 and len(notebook.names["history"]) == 4
+
+
 def test_the_replays_stay_out_of_a_recording_across_cells(notebook):
     notebook.run("%graphlab on trace", FAILING)
     assert notebook.run(FIX)[0] is None
@@ -189,7 +166,13 @@ def test_a_fault_that_does_not_come_back(notebook):
         ([FIX], "No cell has failed"),
         (["1 / 0", FIX], "In[3] raised ZeroDivisionError"),
         (["x = actor.bias.exp(); x += 1; x.sum().backward(); await x", FIX], "not plain Python"),
-        ([f"{FIX} now"], "The form is"),
+        ([f"{FIX} right now"], "The form is"),
+        ([f"{FIX} --apply"], "The form is"),
+        ([f"{FIX} now"], "No cell has run under the name now"),
+        (["%%graphlab --diff old\npass"], "No cell has run under the name old"),
+        (["%%graphlab --diff\npass"], "--diff takes the NAME"),
+        (["%%graphlab --diff old old\npass"], "needs another name"),
+        (["%%graphlab old\n1 / 0", f"{FIX} old"], "In[3] raised ZeroDivisionError"),
         ([f"{FIX} --apply 1"], "has found none yet"),
     ],
 )

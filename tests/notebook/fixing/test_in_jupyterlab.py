@@ -1,14 +1,12 @@
 """The panel of `%graphlab fix` in real JupyterLab."""
 
 import json
-from importlib.metadata import version
 
 import pytest
 from browser_support import PATIENCE_MS, Tab, chromium, lab  # noqa: F401
 
 pytestmark = pytest.mark.browser
 
-NO_MATHJAX_2 = "Cannot read properties of undefined (reading 'Queue')"
 SETUP = """%load_ext graphlab
 import torch
 from torch import nn
@@ -27,7 +25,7 @@ FAILING = """for step in range(3):
 print("trained for", step + 1, "steps")"""
 
 
-def test_a_patch_is_chosen_and_put_into_a_new_cell(chromium, lab):  # noqa: F811
+def test_a_patch_is_put_into_a_new_cell_and_the_saved_patches_still_toggle(chromium, lab):  # noqa: F811
     lab.write_notebook("fix.ipynb", [SETUP, FAILING, "%graphlab fix", "last = 1"])
     with Tab(chromium, height=1800) as tab:
         page = tab.page
@@ -42,7 +40,7 @@ def test_a_patch_is_chosen_and_put_into_a_new_cell(chromium, lab):  # noqa: F811
         assert "the same losses" in page.locator("[data-verdict=changed]").inner_text()
         page.get_by_label("Beside it").select_option(label="As written")
         assert "modified-in-place" in page.locator("[data-verdict=fault]").inner_text()
-        page.get_by_role("slider", name="Step").nth(1).wait_for()
+        page.locator(".graphlab-fixes").get_by_role("slider", name="Step").nth(1).wait_for()
 
         page.get_by_role("button", name="Put patch 2 into a new cell").click()
         done = page.get_by_text("It is in the cell below")
@@ -54,13 +52,21 @@ def test_a_patch_is_chosen_and_put_into_a_new_cell(chromium, lab):  # noqa: F811
         done.wait_for()
         lab.command(page, "notebook:run-cell")
         page.get_by_text("trained for 3 steps").wait_for()
+        lab.command(page, "notebook:run-all-below")  # JupyterLab trusts what has run here.
         lab.command(page, "docmanager:save")
-        # ipywidgets 7 calls MathJax 2, which JupyterLab 4 lacks, once a page has loaded MathJax.
-        known = {NO_MATHJAX_2} if version("ipywidgets").startswith("7.") else set()
-        assert set(tab.errors) - known == set()
+        assert tab.errors == []
+
+    lab.stop_kernels()
+    with Tab(chromium, height=1800) as tab:  # the next day
+        page = tab.page
+        page.set_default_timeout(PATIENCE_MS)
+        lab.open(page, "fix.ipynb")
+        page.get_by_role("button", name="alternating").click()
+        assert "the same losses" in page.locator("[data-verdict=changed]").inner_text()
+        page.locator(".graphlab-fixes").get_by_role("slider", name="Step").wait_for()
 
     cells = json.loads((lab.root / "fix.ipynb").read_text())["cells"]
     *_, magic, patched, last = ("".join(cell["source"]) for cell in cells)
     assert (magic, last) == ("%graphlab fix", "last = 1")
     assert patched.index("opt_c.step()") < patched.rindex("critic(actions)")
-    assert "alternating" in "".join(cells[2]["outputs"][0]["data"]["text/html"])
+    assert "widget-view" not in json.dumps(cells)

@@ -103,6 +103,9 @@ class Baseline:
     def _notes(
         self, run: Run, networks: dict[str, Network], found: Container[str]
     ) -> Iterator[str]:
+        rows = [row for network in networks.values() for row in network.rows]
+        if run.parameters and self._intended.parameters and not any(map(all, rows)):
+            yield "The two programs have no network in common. Is AFTER an edit of BEFORE?"
         if self._is_broken:
             flaw = "raises" if self.run.error else f"has a {self.run.findings[0].kind}"
             yield (

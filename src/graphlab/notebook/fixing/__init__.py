@@ -1,4 +1,4 @@
-"""``%graphlab fix``: patches for the cell that just failed, each run and measured."""
+"""``%graphlab fix`` and ``%%graphlab --diff``, which both work by replaying cells."""
 
 from __future__ import annotations
 
@@ -6,41 +6,40 @@ from typing import Any
 
 from IPython.display import display
 
-from graphlab.notebook.fixing import markup
-from graphlab.notebook.fixing.panel import FixPanel
-from graphlab.notebook.fixing.search import Fixes, find_fixes
-from graphlab.notebook.magics.failures import FailedCell
-from graphlab.notebook.toggles.controls import has_widgets
-from graphlab.notebook.toggles.progress import Progress
+from graphlab.gradients.edits import Baseline
+from graphlab.notebook.fixing.history import Cell
+from graphlab.notebook.fixing.markup import fixes_html
+from graphlab.notebook.fixing.replay import Replay
+from graphlab.notebook.fixing.search import find_fixes
+from graphlab.notebook.magics.failures import RanCell
 from graphlab.patches.report import as_text
-from graphlab.view.widget import view_of
+from graphlab.recorder.compiled.progress import task
 
-__all__ = ["show_fixes"]
+__all__ = ["show_diff", "show_fixes"]
+
+_PATIENCE = 300  # seconds; an edit may have added a slow compile
 
 
-def show_fixes(shell: Any, failed: FailedCell) -> list[str]:
+def show_fixes(shell: Any, failed: RanCell, name: str | None) -> list[str]:
     """Display the patches, and return the new cell that each of them gives."""
-    opening = f"In[{failed.number}] runs several times"
-    if not has_widgets(shell):
-        print(f"graphlab: {opening}.")
-        fixes = find_fixes(shell, failed, lambda _: None)
-        display(_without_widgets(fixes), raw=True)
-        return list(map(fixes.new_cell, fixes.outcome.patches))
-    progress = Progress()
-    output = display(view_of(progress.widget), raw=True, display_id=True)
-    try:
-        fixes = find_fixes(shell, failed, lambda text: progress.advance(f"{opening}. {text}."))
-    except BaseException:
-        output.update({"text/plain": ""}, raw=True)
-        raise
-    finally:
-        progress.hide()
-    panel = view_of(FixPanel(fixes).widget) if fixes.outcome.patches else {}
-    output.update(panel | _without_widgets(fixes), raw=True)
+    if not (failed.kinds or failed.error):
+        print(f"graphlab saw no fault and no warning in {name}, so there is nothing to fix.")
+        return []
+    news = [""]
+    with task(lambda: f"In[{failed.number}] runs several times. {news[-1]}"):
+        fixes = find_fixes(shell, failed, name, news.append)
+    labels = {cell.file: cell.label for cell in fixes.cells}
+    html = {"text/html": fixes_html(fixes)} if fixes.outcome.patches else {}
+    display({"text/plain": as_text(fixes.outcome, labels.__getitem__), **html}, raw=True)
     return list(map(fixes.new_cell, fixes.outcome.patches))
 
 
-def _without_widgets(fixes: Fixes) -> dict[str, str]:
-    html = {"text/html": markup.everything(fixes)} if fixes.outcome.patches else {}
-    labels = {cell.file: cell.label for cell in fixes.cells}
-    return {"text/plain": as_text(fixes.outcome, labels.__getitem__), **html}
+def show_diff(shell: Any, name: str, before: RanCell, after: RanCell) -> None:
+    """Print what `graphlab diff` would say if the two cells were scripts."""
+    old, new = (
+        Replay.of(shell.user_ns, [Cell.of(shell, cell.number, cell.typed)])
+        for cell in (before, after)
+    )
+    with task(lambda: f"{name} and this cell run several times"):
+        diff = Baseline(old, patience=_PATIENCE).diff(new)
+    print(f"BEFORE is {name}, and AFTER is this cell.\n\n{diff}\n")

@@ -1,21 +1,62 @@
-"""A cell's patches, as HTML in the style of the lessons' toggles."""
+"""A cell's patches as HTML that needs no kernel. Where scripts do not run, they are a list."""
 
 from __future__ import annotations
 
 import difflib
+import uuid
+from collections.abc import Iterable
 from html import escape
+from typing import Any
 
 from graphlab.gradients.edits import Diff
 from graphlab.notebook.fixing.search import Fixes
-from graphlab.notebook.toggles import markup
 from graphlab.patches.search import Patch
 from graphlab.recorder.source.cells import as_typed
+from graphlab.trace.timeline import Timeline
+from graphlab.view.bundle import STYLES, joined_script
+from graphlab.view.scene import build_scene, scene_json
 
 _CONTEXT_LINES = 4
 _SAME, _CHANGED, _FAULT = "#2a9d6f", "#1976d2", "#d1495b"
+_DIFF_TAGS = {" ": "span", "+": "ins", "-": "del"}
 
 
-def heading(fixes: Fixes) -> str:
+def fixes_html(fixes: Fixes) -> str:
+    patches, fault = fixes.outcome.patches, fixes.outcome.fault
+    assert fault is not None
+    as_written = _box("fault", _FAULT, f"✕ {fault.kind}", fault.headline)
+    sections = [
+        *(_patch(fixes, number, patch) for number, patch in enumerate(patches, 1)),
+        f"<section><p><b>As written</b></p>{as_written}</section>",
+    ]
+    choices: Any = [
+        {
+            "label": f"{number}. {patch.title}",
+            "code": fixes.new_cell(patch),
+            "magic": " ".join(filter(None, ("%graphlab fix", fixes.name, f"--apply {number}"))),
+            "scene": _scene(patch.diff.run.timeline),
+        }
+        for number, patch in enumerate(patches, 1)
+    ]
+    choices.append({"label": "As written", "scene": _scene(fixes.outcome.run.timeline)})
+    name = f"graphlab-{uuid.uuid4().hex}"
+    # `tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths.
+    return (
+        f'<div class="{name} tex2jax_ignore mathjax_ignore">'
+        f"{_heading(fixes)}{''.join(sections)}{_rejected(fixes)}</div>\n"
+        f'<script type="module">\n{joined_script("fixes.js", (*STYLES, "fixes.css"))}\n'
+        f"const fixChoices = {scene_json(choices)};\n"
+        f'for (const element of document.querySelectorAll(".{name}")) {{\n'
+        f'  if (!element.querySelector(".graphlab-fixes")) mountFixes(element, fixChoices);\n'
+        f"}}\n</script>"
+    )
+
+
+def _scene(timeline: Timeline | None) -> object:
+    return timeline and build_scene(timeline)
+
+
+def _heading(fixes: Fixes) -> str:
     *earlier, failed = (cell.label for cell in fixes.cells)
     count = len(fixes.outcome.patches)
     text = "Each was run and measured, and your variables are as they were."
@@ -26,48 +67,30 @@ def heading(fixes: Fixes) -> str:
             f" The fault lies in an earlier cell, so the new cell repeats {', '.join(earlier)}"
             " first. That builds afresh whatever they build."
         )
-    title = f"{count} patch{'es' * (count != 1)} for {failed}."
-    return f"{markup.STYLE}<p><b>{escape(title)}</b> {escape(text)}</p>"
+    title = f"{count} patch{'es' * (count != 1)} for {fixes.name or failed}."
+    return f"<p><b>{escape(title)}</b> {escape(text)}</p>"
 
 
-def as_written(fixes: Fixes) -> str:
-    fault = fixes.outcome.fault
-    assert fault is not None
-    box = markup.verdict_box("fault", _FAULT, f"✕ {fault.kind}", fault.headline)
-    return markup.plain(f"<p><b>As written</b></p>{box}")
-
-
-def outcome(fixes: Fixes, patch: Patch) -> str:
+def _patch(fixes: Fixes, number: int, patch: Patch) -> str:
     edits = (
-        f"<p>{escape(cell.label)}</p>{markup.diff(_hunks(cell.source, patch.sources[cell.file]))}"
+        _paragraphs([cell.label] * (len(fixes.cells) > 1))
+        + _hunks(cell.source, patch.sources[cell.file])
         for cell in fixes.cells
         if cell.file in patch.sources
     )
-    return markup.plain(
-        f"<p><b>{escape(patch.title)}</b></p>{_measurement(patch.diff)}{''.join(edits)}"
-    )
+    title = f"<p><b>{number}. {escape(patch.title)}</b></p>"
+    return f"<section>{title}{_measurement(patch.diff)}{''.join(edits)}</section>"
 
 
-def everything(fixes: Fixes) -> str:
-    """For a page with no widgets."""
-    patches = "".join(outcome(fixes, patch) for patch in fixes.outcome.patches)
-    return f'<div class="graphlab-lesson">{heading(fixes)}{patches}</div>'
-
-
-def rejected(fixes: Fixes) -> str:
-    tried = [f"{title}. {why}" for title, why in fixes.outcome.rejected.items()]
-    return markup.folded("Tried, and did not hold", markup.paragraphs(*tried)) if tried else ""
+def _rejected(fixes: Fixes) -> str:
+    tried = _paragraphs(f"{title}. {why}" for title, why in fixes.outcome.rejected.items())
+    return tried and f"<details><summary>Tried, and did not hold</summary>{tried}</details>"
 
 
 def _measurement(diff: Diff) -> str:
     if not diff.networks:
-        return markup.verdict_box(
-            diff.verdict,
-            _CHANGED,
-            "Runs",
-            "its gradients could not be compared.",
-            markup.paragraphs(diff.reason or ""),
-        )
+        reason = _paragraphs([diff.reason or ""])
+        return _box(diff.verdict, _CHANGED, "Runs", "its gradients could not be compared.", reason)
     lines = (
         " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes))
         for each in diff.networks
@@ -77,12 +100,24 @@ def _measurement(diff: Diff) -> str:
         colour, headline = _SAME, "= Runs, with the gradients that the cell describes"
     else:
         colour, headline = _CHANGED, "≠ Runs, and changes a gradient"
-    return markup.verdict_box(
-        diff.verdict, colour, headline, f"{steps} compared.", markup.paragraphs(*lines)
+    return _box(diff.verdict, colour, headline, f"{steps} compared.", _paragraphs(lines))
+
+
+def _box(verdict: str, colour: str, headline: str, summary: str, body: str = "") -> str:
+    return (
+        f'<div data-verdict="{verdict}" style="border-left:4px solid {colour};padding:1px 10px">'
+        f"<p><b>{escape(headline)}</b>: {escape(summary)}</p>{body}</div>"
     )
 
 
-def _hunks(old: str, new: str) -> list[tuple[str, str]]:
+def _paragraphs(texts: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(text)}</p>" for text in texts)
+
+
+def _hunks(old: str, new: str) -> str:
     before, after = ([as_typed(line) for line in text.splitlines()] for text in (old, new))
-    lines = list(difflib.unified_diff(before, after, n=_CONTEXT_LINES))[3:]  # past the headers
-    return [(" ", "⋯") if line.startswith("@@") else (line[0], line[1:]) for line in lines]
+    rows = []
+    for line in list(difflib.unified_diff(before, after, n=_CONTEXT_LINES))[3:]:  # past the headers
+        mark, text = (" ", "⋯") if line.startswith("@@") else (line[0], line[1:])
+        rows.append(f"<{_DIFF_TAGS[mark]}>{mark} {escape(text)}\n</{_DIFF_TAGS[mark]}>")
+    return f'<pre class="graphlab-diff">{"".join(rows)}</pre>'

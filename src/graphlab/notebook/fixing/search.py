@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.notebook.fixing.history import Cell, as_one_cell, cells_behind
 from graphlab.notebook.fixing.replay import CannotReplay, Replay
-from graphlab.notebook.magics.failures import FailedCell
+from graphlab.notebook.magics.failures import RanCell
 from graphlab.patches.search import Outcome, Patch, find_patches
 
 
@@ -19,17 +20,26 @@ class Fixes:
 
     cells: list[Cell]  # those that were replayed; the last is the one that failed
     outcome: Outcome
+    name: str | None = None  # by which the failed cell was asked for
 
     def new_cell(self, patch: Patch) -> str:
-        """The very code that was measured."""
-        return as_one_cell([patch.sources.get(cell.file, cell.source) for cell in self.cells])
+        """The very code that was measured. It leaves the failed cell its name."""
+        code = as_one_cell([patch.sources.get(cell.file, cell.source) for cell in self.cells])
+        if self.name is None:
+            return code
+        # Cells that build the models afresh are another program, with nothing to compare.
+        option = f" --diff {self.name}" if len(self.cells) == 1 else ""
+        named = rf"(?m)^(%%graphlab(?: [^#\n]*)?) {self.name}(?!\S)"
+        return re.sub(named, rf"\1{option}", code, count=1)
 
 
-def find_fixes(shell: Any, failed: FailedCell, progress: Callable[[str], None]) -> Fixes:
+def find_fixes(
+    shell: Any, failed: RanCell, name: str | None, progress: Callable[[str], None]
+) -> Fixes:
     cell = Cell.of(shell, failed.number, failed.typed)
     if not failed.kinds:
         raise GraphlabError(f"{cell.label} raised {failed.error}, which is no error of autograd.")
-    alone = _search(shell, [cell], progress)
+    alone = replace(_search(shell, [cell], progress), name=name)
     run, fault = alone.outcome.run, alone.outcome.fault
     seen = {each.kind for each in run.timeline.faults} if run.timeline else set()
     if fault is None or seen.isdisjoint(failed.kinds):
@@ -42,7 +52,7 @@ def find_fixes(shell: Any, failed: FailedCell, progress: Callable[[str], None]) 
     if alone.outcome.patches or not (earlier := cells_behind(shell, cell, fault)):
         return alone
     wider = _search(shell, [*earlier, cell], progress)
-    return wider if wider.outcome.patches else alone
+    return replace(wider, name=name) if wider.outcome.patches else alone
 
 
 def _search(shell: Any, cells: list[Cell], progress: Callable[[str], None]) -> Fixes:

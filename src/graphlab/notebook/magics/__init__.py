@@ -31,9 +31,10 @@ def load(shell: Any) -> None:
         %%graphlab --expect KIND [NAME]   the same, for a cell that is meant to fail
         %%graphlab --mend KIND [NAME]     the same, for a cell that fails until it is mended
         %%graphlab --values [NAME]        the same, with the numbers that tensors hold
+        %%graphlab --diff NAME            the same, and compare its gradients with cell NAME's
         %graphlab on [--values] [NAME]    record across cells, until
         %graphlab off
-        %graphlab fix [--apply N]         find patches for the cell that just failed
+        %graphlab fix [NAME] [--apply N]  find patches for cell NAME, or the last that failed
         %graphlab show [--torchviz] EXPR  draw the graph behind a tensor
         %graphlab lesson NAME             try the fixes of a lesson
             --predict                     ask for each verdict before showing it

@@ -10,6 +10,8 @@ from graphlab.api.kinds import warnings_named
 from graphlab.errors import GraphlabError
 from graphlab.rules import all_rules
 
+ANY_KIND = "any"  # for `--mend`, in a cell whose code the user will replace
+
 
 class Options(NamedTuple):
     name: str | None  # of the variable that takes the trace
@@ -17,18 +19,25 @@ class Options(NamedTuple):
     ignore: set[str]
     expected: str | None = None
     to_mend: str | None = None
+    before: str | None = None  # the name of the cell that this one is an edit of
 
 
 def cell_options(line: str) -> Options:
     words = _words(line)
     ignore = _take_ignored(words)
-    expected, to_mend = _take_kind(words, "--expect"), _take_kind(words, "--mend")
+    expected, to_mend = _take_kind(words, "--expect"), _take_kind(words, "--mend", ANY_KIND)
+    before = _take_value(words, "--diff")
+    if before is not None and not before.isidentifier():
+        raise GraphlabError("--diff takes the NAME of a cell that has run with %%graphlab NAME.")
     if expected and to_mend:
         raise GraphlabError("--expect insists on a fault and --mend welcomes its end; choose one.")
     if to_mend in ignore:
         raise GraphlabError(f"--ignore would hide the {to_mend} that --mend looks for.")
-    usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND | --mend KIND] [NAME]"
-    return Options(_trace_name(words, usage), "--values" in words, ignore, expected, to_mend)
+    usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND | --mend KIND]"
+    name = _trace_name(words, f"{usage} [--diff NAME] [NAME]")
+    if before and before == name:
+        raise GraphlabError(f"This cell is compared with {name}, so it needs another name or none.")
+    return Options(name, "--values" in words, ignore, expected, to_mend, before)
 
 
 def on_options(line: str) -> Options:
@@ -37,33 +46,35 @@ def on_options(line: str) -> Options:
     return Options(_trace_name(words, usage), "--values" in words, ignore)
 
 
-def _take_kind(words: list[str], flag: str) -> str | None:
+def _take_value(words: list[str], flag: str) -> str | None:
+    """Remove a flag and the word after it, which is empty at the end of the line."""
     if flag not in words:
         return None
     at = words.index(flag)
-    kind = "".join(words[at + 1 : at + 2])
-    if kind not in all_rules():
-        given = f", not {kind!r}" if kind else ""
-        raise GraphlabError(f"{flag} takes one of {', '.join(all_rules())}{given}.")
+    value = "".join(words[at + 1 : at + 2])
     del words[at : at + 2]
+    return value
+
+
+def _take_kind(words: list[str], flag: str, *others: str) -> str | None:
+    kind, kinds = _take_value(words, flag), (*all_rules(), *others)
+    if kind is not None and kind not in kinds:
+        given = f", not {kind!r}" if kind else ""
+        raise GraphlabError(f"{flag} takes one of {', '.join(kinds)}{given}.")
     return kind
 
 
 def _take_ignored(words: list[str]) -> set[str]:
-    given = []
-    while "--ignore" in words:
-        at = words.index("--ignore")
-        given.append("".join(words[at + 1 : at + 2]))
-        del words[at : at + 2]
-    return warnings_named(given, "--ignore")
+    return warnings_named(list(iter(lambda: _take_value(words, "--ignore"), None)), "--ignore")
 
 
-def patch_number(line: str) -> int | None:
-    """The N of `fix [--apply N]`."""
-    words = _words(line.replace("--apply=", "--apply "))
-    if words and not (len(words) == 2 and words[0] == "--apply" and words[1].isdecimal()):
-        raise GraphlabError("The form is %graphlab fix [--apply N].")
-    return int(words[1]) if words else None
+def fix_options(line: str) -> tuple[str | None, int | None]:
+    """The NAME and the N of `fix [NAME] [--apply N]`."""
+    words = _words(line)
+    number, name = _take_value(words, "--apply"), " ".join(words)
+    if (name and not name.isidentifier()) or not (number is None or number.isdecimal()):
+        raise GraphlabError("The form is %graphlab fix [NAME] [--apply N].")
+    return name or None, None if number is None else int(number)
 
 
 def lesson_options(line: str) -> tuple[str, bool, str | None]:
@@ -99,10 +110,4 @@ def _trace_name(words: list[str], usage: str) -> str | None:
 
 
 def _words(text: str) -> list[str]:
-    return (
-        text.partition("#")[0]
-        .replace("--expect=", "--expect ")
-        .replace("--mend=", "--mend ")
-        .replace("--ignore=", "--ignore ")
-        .split()
-    )
+    return re.sub(r"(--(?:apply|diff|expect|ignore|mend))=", r"\1 ", text.partition("#")[0]).split()

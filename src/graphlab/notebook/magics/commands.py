@@ -16,7 +16,7 @@ from graphlab.errors import GraphlabError
 from graphlab.notebook.magics import arguments, output
 from graphlab.notebook.magics.across_cells import AcrossCells, hint_if_late
 from graphlab.notebook.magics.cell import Body, awaits, running_cell
-from graphlab.notebook.magics.failures import Failures
+from graphlab.notebook.magics.failures import Failures, RanCell
 from graphlab.notebook.magics.mending import verdict_on_mend
 from graphlab.recorder.source.tracebacks import hide_recorder
 
@@ -38,6 +38,9 @@ class Commands:
         options = arguments.cell_options(line)
         shell = self._shell
         parts = Body.of(shell, caller, f"%%graphlab {line}", text).compiled(shell)
+        if options.before is not None:
+            self._diff(options.before, f"%%graphlab {line}\n{text}")
+        self._failures.name_running_cell(options.name)
         if any(map(awaits, parts)):
             if not awaits(caller.f_code):
                 raise GraphlabError("A cell can await only if %%graphlab is its first line.")
@@ -98,7 +101,7 @@ class Commands:
         elif command == "off":
             self._off(rest)
         elif command == "fix":
-            self._fix(arguments.patch_number(rest))
+            self._fix(*arguments.fix_options(rest))
         elif command == "show":
             self._show(rest)
         elif command == "lesson":
@@ -156,18 +159,31 @@ class Commands:
         ambient.recording.stop()
         output.show_explorer(ambient.whole())
 
-    def _fix(self, number: int | None) -> None:
-        if number is not None:
-            self._shell.set_next_input(self._failures.patched_cell(number))
-            return
+    def _fix(self, name: str | None, number: int | None) -> None:
         from graphlab.notebook.fixing import show_fixes
 
-        failed = self._failures.last()
+        if name is not None or number is None:
+            failed = self._failures.last() if name is None else self._failures.named(name)
+            with self._replaying():
+                self._failures.patched_cells = show_fixes(self._shell, failed, name)
+        if number is not None:
+            self._shell.set_next_input(self._failures.patched_cell(number))
+
+    def _diff(self, name: str, typed: str) -> None:
+        from graphlab.notebook.fixing import show_diff
+
+        before, after = self._failures.named(name), RanCell(running_cell() or 0, typed, (), None)
+        with self._replaying():
+            show_diff(self._shell, name, before, after)
+
+    @contextmanager
+    def _replaying(self) -> Iterator[None]:
+        """Replays are no part of what the user is recording."""
         ambient, self._ambient = self._ambient, None
         if ambient is not None:
-            ambient.recording.stop()  # The replays are no part of what the user is recording.
+            ambient.recording.stop()
         try:
-            self._failures.patched_cells = show_fixes(self._shell, failed)
+            yield
         finally:
             if ambient is not None:
                 self._on(self._ambient_options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from graphlab.notebook.magics.arguments import ANY_KIND
 from graphlab.rules import all_rules
 from graphlab.trace.events import Op
 from graphlab.trace.timeline import Timeline
@@ -13,13 +14,17 @@ from graphlab.trace.verdicts import Verdict
 def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
     """None while the fault is still there, as the explorer already says so."""
     found = list(dict.fromkeys(fault.kind for fault in timeline.faults))
-    if kind in found:
+    if kind in found or (found and kind == ANY_KIND):
         return None
     if found:
         return Verdict(False, f"Not mended yet: the cell now shows {', '.join(found)} instead.")
+    unchecked = " The gradients were not compared with the ones that you meant."
+    if kind == ANY_KIND:
+        if not timeline.backward_count:
+            return Verdict(False, "Not mended yet: no backward ran, so little was checked.")
+        return Verdict(True, f"Mended: the cell runs, and graphlab saw no fault.{unchecked}")
     if reason := _why_it_could_not_show(kind, timeline):
         return Verdict(False, f"Not mended yet: {reason}, so {kind} had no chance to show.")
-    unchecked = " The gradients were not compared with the ones that you meant."
     return Verdict(
         True,
         f"Mended: the cell runs with no {kind}, and graphlab saw no other fault."
