@@ -20,9 +20,9 @@ from course_support import (
     text_of,
     with_source,
 )
-from prediction_support import assert_predictions_hold
+from prediction_support import assert_predictions_hold, question_asked
 
-from graphlab import exercises, lessons
+from graphlab import exercises, lessons, predictions
 from graphlab.notebook.magics.mending import has_verdict_on_mend
 from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
 
@@ -119,6 +119,33 @@ EDITS = {
         ),
         explore_instead("hidden_route", "three_stages", r"stage\(estimate\)"),
     ],
+    "07-silent-gradients": [
+        Edit("torch.from_numpy(array)", "torch.tensor(array)", r"\[1\.0, 2\.0\]\nMended"),
+        Edit(
+            "F.mse_loss(model(piece), target).backward()",
+            "(F.mse_loss(model(piece), target) / 4).backward()",
+            "^correct: ",
+        ),
+    ],
+    "08-donated-buffers": [
+        Edit(
+            "early_images).backward()",
+            "early_images).backward(retain_graph=True)",
+            "(?s)^correct: .*Mended: ",
+            cell="def reported",
+        ),
+    ],
+    "09-adjoint": [
+        Edit(
+            'torch.compile(model, backend="aot_eager")',
+            'torch.compile(model, backend="aot_eager", dynamic=False)',
+            "(?s)^correct: .*Mended: ",
+            cell="def reported",
+        ),
+    ],
+    "10-clinic": [
+        Edit("total = total + model(batch).square().mean()", "total = model(batch).square().mean()")
+    ],
     "11-nan": [
         Edit("(squared + 1e-12).sqrt()", "(squared + 0.1).sqrt()", r"relative error 0\.00"),
         Edit("(squared + 1e-12).sqrt()", "squared.sqrt() + 1e-12", "gradient that is not finite"),
@@ -200,7 +227,7 @@ CLAIMS = {
         r"gradient: 206\.0 +version: 0",
         r"(?m)^one of the variables needed",
         r"gradient: \[70\.0, 80\.0\]",
-        r"'fused': True\} +version (\d) → \1",
+        r"'fused': True\} +weight 3\.0 → 2\.5 +version 0 → 0",
         r"model +optimizer +3 +\+1\.000",
         r"TF32's digits 0\.000[1-9]\d?, wrong: data_update 0\.000[1-9]",
     ],
@@ -209,7 +236,10 @@ CLAIMS = {
         r"norms_at_output: reconstruction error 0\.000",
     ],
     "09-adjoint": [r"5 rows: fine\n(?!6 rows)", r"engine thread: \{'on_my_thread': False"],
-    "10-clinic": [r"graphlab: The graph behind total was freed"],
+    "10-clinic": [
+        r"The graph behind total was freed",
+        r"(?s)\(simultaneous updates\).*\(alternating updates\).*\ncritic: added",
+    ],
     "11-nan": [
         r"born in the backward of sqrt",
         r"(?m)^correct: every gradient",
@@ -230,7 +260,7 @@ CLAIMS = {
     ],
 }
 INDUCTOR_CLAIMS = [
-    rf"backward 1: relative error {EXACT}\nbackward 2: relative error {WRONG}",
+    rf"backward 1: .*relative error {EXACT}\nbackward 2: .*relative error {WRONG}",
     rf"old cache: +{WRONG}\d*\n.*empty cache: {EXACT}",
     r"with donation (\S+) MiB, without donation (?!\1)",
 ]
@@ -247,7 +277,7 @@ ENGINE_THREAD_CLAIMS = [
 HIDE_THE_ACCELERATOR = (
     "import graphlab.lessons\ngraphlab.lessons._devices._accelerator = lambda: None"
 )
-SLOW = r"\.train\(|%graphlab (lesson|fix)|exercises\.|subprocess"
+SLOW = r"\.train\(|%graphlab (lesson|fix)|exercises\.|--diff"
 # A cell's number, and an object's address.
 DIFFERS_EACH_RUN = r"In ?\[\d+\] *|<ipython-input-[^>]*>|0x[0-9a-f]+"
 
@@ -288,6 +318,10 @@ def edited_and_affected(cells, edit):
     bound = names_in(edited.source).bound
     users = [cell for cell in cells[at + 2 :] if names_in(cell.source).needed & bound]
     return [edited, *cells[at + 1 : at + 2], *users]
+
+
+def exercise_in(cell):
+    return re.search(r'exercises\.\w+\("(\w+)"', cell.source)[1]
 
 
 def solved(cell):
@@ -357,7 +391,8 @@ def test_no_cell_depends_on_which_ran_last(chapter):
 
 
 def test_an_edit_made_as_the_text_says_works_and_run_all_goes_on(chapter):
-    text = "\n".join(prose(chapter.path))
+    asked = filter(None, (question_asked(cell.source) for cell in chapter.cells))
+    text = "\n".join([*prose(chapter.path), *(predictions.get(name).then for name in asked)])
     for edit in EDITS.get(chapter.path.stem, []):
         assert (edit.said or edit.new) in text
         cells = edited_and_affected(chapter.cells, edit)
@@ -377,6 +412,18 @@ def test_each_exercise_passes_with_its_solution_pasted_in(chapter):
     # The other tests expect the starting code, but need not wait for its check.
     starts = [cell for cell in chapter.cells if "exercises.check(" in cell.source]
     chapter.run(with_source(cell, cell.source.rpartition("\n")[0]) for cell in starts)
+
+
+def test_after_run_all_an_explore_cell_still_shows_its_own_unsolved_exercise(chapter):
+    checks = [cell for cell in chapter.cells if "exercises.check(" in cell.source]
+    first = next((cell for cell in chapter.cells if "exercises.explore(" in cell.source), None)
+    if first is None or exercise_in(first) == exercise_in(checks[-1]):
+        pytest.skip("No exercise follows an explore cell.")
+    chapter.run([solved(checks[-1])])
+    (explored,) = chapter.run([first])
+    chapter.run(checks[-1:])
+    assert shown([explored]).startswith("The check refuses this step")
+    assert f"def {exercise_in(first)}(" in explored.outputs[-1].data["text/html"]
 
 
 @pytest.mark.sweep
