@@ -23,7 +23,7 @@ def kernel(tmp_path):
 
 
 def run_until_a_new_phase(kernel, client, source, phases):
-    """Interrupt at a phase that is not in `phases` yet. Returns the error's name and the text."""
+    """Interrupt at a phase that is not in `phases` yet. Returns error, text, and whether it did."""
     known, texts = len(phases), []
 
     def watch(message):
@@ -46,7 +46,6 @@ def test_an_inductor_cell_shows_progress_and_gives_its_answer_after_any_interrup
             phases, was_interrupted = [], True
             while was_interrupted:
                 error, text, was_interrupted = run_until_a_new_phase(*kernel, cell.source, phases)
-                print(phases[-1:], error, text[-200:])
             question = predictions.get(question_asked(cell.source))
             assert (error, question.matches(text)) == (None, [question.expected]), phases
             assert any("building" in phase for phase in phases)

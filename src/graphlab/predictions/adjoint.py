@@ -28,8 +28,8 @@ QUESTIONS = (
         name="compiled_on_engine_thread",
         ask="You have set the flag on your own thread. What does this backward do?",
         choices={
-            "It raises, since the engine thread reads the default": r"^RuntimeError: .*donated",
-            "It runs": r"^no error",
+            "It raises, since the engine thread reads the default": r"^raises: .*donated",
+            "It runs": r"^runs$",
         },
         expected="It runs",
         then="An ordinary compiled backward is spared. It was compiled during the forward call, on "
@@ -47,7 +47,7 @@ QUESTIONS = (
         expected=_ENGINE_RAISES if donation_flag_is_per_thread() else _BOTH_RUN,
         then="The residual is compiled for 6 rows inside the custom backward, by whichever thread "
         "runs that. From torch 2.12 an engine thread reads the default, so it compiles with "
-        "donation, and a fix that passes on your laptop fails on a GPU. On torch 2.8 every thread "
-        "sees the flag, and both are correct.",
+        "donation, and a fix that passes on your laptop can fail on a GPU. On torch 2.8 every "
+        "thread sees the flag, and both are correct.",
     ),
 )

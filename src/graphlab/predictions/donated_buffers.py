@@ -36,9 +36,9 @@ QUESTIONS = (
         name="two_backwards_swapped",
         ask="What happens when the backward that retains comes first?",
         choices={
-            "Both backwards run": r"^no error",
+            "Both backwards run": r"^runs$",
             "Torch refuses `retain_graph=True`, as it does for any compiled model": (
-                r"^RuntimeError: .*donated"
+                r"^raises: .*donated"
             ),
         },
         expected="Both backwards run",
