@@ -4,10 +4,11 @@ import json
 import random
 import re
 from types import SimpleNamespace
-from typing import NamedTuple
 
 import pytest
 from cell_names import names_in
+from course_claims import CLAIMS, ENGINE_THREAD_CLAIMS, INDUCTOR_CLAIMS, PER_THREAD_CLAIMS
+from course_edits import EDITS
 from course_support import (
     COURSE,
     NOTEBOOKS,
@@ -33,248 +34,6 @@ COMPILING = (WITH_INDUCTOR, COURSE / "09-adjoint.ipynb")
 CHAPTERS = [
     pytest.param(path, marks=[pytest.mark.inductor] * (path == WITH_INDUCTOR), id=path.stem)
     for path in NOTEBOOKS
-]
-EXACT, WRONG = r"(0|\S+e-1\d)\b", r"0\.[1-9]"
-
-
-class Edit(NamedTuple):
-    """A change that the prose tells the student to make in one cell, and what then shows."""
-
-    old: str
-    new: str
-    shows: str = "Mended: "  # a pattern, in the output of that cell or of one that uses its names
-    said: str | None = None  # the prose's words, where they do not quote `new`
-    cell: str = ""  # some text of the cell, where several hold `old`
-
-
-def explore_instead(shown_one, other, shows):
-    old, new = (f'exercises.explore("{name}", {name})' for name in (shown_one, other))
-    return Edit(old, new, shows)
-
-
-def mend_reported(lesson, fix):
-    old, new = (renamed(lessons.get(lesson)[each].source, "reported") for each in ("original", fix))
-    return Edit(
-        old, new, r"(?s)^correct.*\nMended", said="mend `reported` and run both cells again"
-    )
-
-
-DETACH_THE_STATE = Edit("state = rnn(piece, state)", "state = rnn(piece, state.detach())")
-BUILD_OPTIMIZER = "optimizer = torch.optim.SGD(model.parameters(), lr=0.1)"
-REPLACE_HEAD = "model[2] = nn.Linear(8, 1).to(device)"
-ACCUMULATE = """    loss = slope * w / 4
-    loss.backward()
-print(f"the step applies {w.grad}")
-optimizer.step()"""
-EDITS = {
-    "01-graphs": [
-        Edit(
-            "loss = logged.sum()",
-            "loss = logged.sum().requires_grad_()",
-            r"after the step: tensor\(\[1\., 2\.\].*\nNot mended yet",
-        ),
-        Edit("loss = logged.sum()", "loss = grown.sum()", r"step: tensor\(\[0\.7282.*\nMended"),
-        explore_instead("frozen_judge", "summed_losses", r"squared\.item\(\)"),
-    ],
-    "02-versions": [
-        Edit("grown += 1", "grown = grown + 1", r"w\.grad: tensor\(\[ 2\.718.*\nMended"),
-        Edit(
-            "percent = probabilities.detach()\npercent *= 100",
-            "percent = probabilities.detach() * 100",
-        ),
-        Edit("w -= 0.1 * w.grad", "with torch.no_grad():\n    w -= 0.1 * w.grad"),
-        Edit("first += 1", "first = first + 1"),
-        Edit(
-            "optimizer.step()\n    optimizer.zero_grad()\n    loss.backward()",
-            "optimizer.zero_grad()\n    loss.backward()\n    optimizer.step()",
-            said="move `optimizer.step()` to the end of the loop",
-        ),
-        explore_instead("detached_preview", "residual_add", r"prediction \+= x"),
-    ],
-    "03-freed-graphs": [
-        Edit("loss_a.backward()", "loss_a.backward(retain_graph=True)", cell="--mend"),
-        DETACH_THE_STATE._replace(cell="--mend graph-freed"),
-        DETACH_THE_STATE._replace(cell="--mend modified-in-place"),
-        explore_instead("carried_state", "shared_trunk", r"loss_b\.backward"),
-    ],
-    "04-bigan": [
-        mend_reported("bigan", "second_forward"),
-        explore_instead("simultaneous_rivals", "alternating_gan", r"opt_c\.step"),
-    ],
-    "05-molgan": [
-        mend_reported("molgan", "detach"),
-        Edit(
-            "loss_g.backward(retain_graph=True)\n    loss_v.backward()",
-            "loss_g.backward(retain_graph=True, inputs=list(generator.parameters()))\n"
-            "    loss_v.backward(inputs=list(value.parameters()))",
-            r"(?s)Mended.*whom:\n  loss_g [^\n]*\n  loss_v [^\n]*\nwrong-gradient",
-            said="copy these two `backward` lines over its own",
-        ),
-        explore_instead("leaky_critic", "designer_and_appraiser", r"opt_d\.step"),
-    ],
-    "06-ganimator": [
-        mend_reported("ganimator", "detach_both"),
-        Edit(
-            "fine(stretched.detach()) + stretched", "fine(stretched.detach()) + stretched.detach()"
-        ),
-        explore_instead("hidden_route", "three_stages", r"stage\(estimate\)"),
-    ],
-    "07-silent-gradients": [
-        Edit("torch.from_numpy(array)", "torch.tensor(array)", r"\[1\.0, 2\.0\]\nMended"),
-        Edit(
-            "F.mse_loss(model(piece), target).backward()",
-            "(F.mse_loss(model(piece), target) / 4).backward()",
-            "^correct: ",
-        ),
-    ],
-    "08-donated-buffers": [
-        Edit(
-            "early_images).backward()",
-            "early_images).backward(retain_graph=True)",
-            "(?s)^correct: .*Mended: ",
-            said="pass `retain_graph=True` to the first `backward()` in `reported`",
-            cell="def reported",
-        ),
-    ],
-    "09-adjoint": [
-        Edit(
-            'torch.compile(model, backend="aot_eager")',
-            'torch.compile(model, backend="aot_eager", dynamic=False)',
-            "(?s)^correct: .*Mended: ",
-            said="pass `dynamic=False` to `torch.compile` in `reported`",
-            cell="def reported",
-        ),
-    ],
-    "10-clinic": [
-        Edit("total = total + model(batch).square().mean()", "total = model(batch).square().mean()")
-    ],
-    "11-nan": [
-        Edit("(squared + 1e-12).sqrt()", "(squared + 0.1).sqrt()", r"relative error 0\.00"),
-        Edit("(squared + 1e-12).sqrt()", "squared.sqrt() + 1e-12", "gradient that is not finite"),
-        Edit("squared.sqrt()", "(squared + 1e-12).sqrt()", cell="def reported"),
-        Edit("room = 1 - action**2", "room = 1 - squashed**2"),
-        Edit(
-            "misses = rate * hours - rainfall",
-            "misses = rate * hours[known] - rainfall[known]",
-            r"gradient: -7\.0\nMended: ",
-        ),
-    ],
-    "12-not-learning": [
-        Edit(
-            "layer.weight = nn.Parameter(weight)\nloss = F.mse_loss(layer(x), y)",
-            "loss = F.mse_loss(F.linear(x, weight, layer.bias), y)",
-            said="`nn.Parameter`, and replace `layer(x)` with `F.linear(x, weight, layer.bias)`",
-        ),
-        Edit(
-            f"{BUILD_OPTIMIZER}\n{REPLACE_HEAD}",
-            f"{REPLACE_HEAD}\n{BUILD_OPTIMIZER}",
-            r"4 of 4\nMended",
-            said="swap the line that starts with `optimizer =` and the line that starts with",
-        ),
-        Edit(
-            "2 * w\n",
-            "2 * w\n    optimizer.zero_grad()\n",
-            r"step 3: \.grad 2\.0, w -0\.6\nMended",
-            said="add the line `optimizer.zero_grad()` just above `loss.backward()`",
-        ),
-        Edit(
-            f"    optimizer.zero_grad()\n{ACCUMULATE}",
-            f"{ACCUMULATE}\noptimizer.zero_grad()",
-            r"applies 2\.5\nMended",
-            said="move `optimizer.zero_grad()` out of the loop, to the very end of the cell",
-        ),
-        Edit("history.append(error)", "history.append(error.item())"),
-        explore_instead("epoch_loss", "idle_student", r"opt_s never stepped"),
-    ],
-}
-
-# What the prose says that the cells show, as patterns in their output.
-CLAIMS = {
-    "01-graphs": [
-        r"same memory: True",
-        r"w\.grad: tensor\(\[ 0\.8244, ",
-        r"(?s)modified by an inplace operation.*discriminator\.2\.weight.*changed .* opt_d\.step",
-    ],
-    "02-versions": [
-        r"a.clamp_\(\) +3\na = a \+ 1 +0",
-        r"detach\(\) +same memory: True +version of base: 1 +in the graph: False",
-        r"clone\(\) +same memory: False +version of base: 0 +in the graph: True",
-        r"from \[2\.718, .* to \[3\.718, ",
-        r"from \[0\.090\d*, .* to \[9\.0",
-        r"foreach=True +version (\d) → (?!\1)",
-        r"(Tensor|standinFloatType) \[3, 1\]",
-    ],
-    "03-freed-graphs": [r"same gradient: True", r"\[6, 10, 14, 18\]\n.*\[6, 6, 6, 6\]"],
-    "04-bigan": [
-        r"discriminator\.4\.weight \[1, 5\] was changed",
-        r"epoch  9: fine\nepoch 10: one of the variables.*\nepoch 11: fine",
-        r"still holds \d+ bytes\n.*has freed",
-        r"both_backwards: score of imputed values 0\.[67]",
-        r"second_forward: score of imputed values 0\.[45]",
-        r"fused_adam: score of imputed values 0\.[45]",
-    ],
-    "05-molgan": [
-        r"Warning \(gradient-leak\): .* opt_v trained value on loss_g",
-        r"Who trains whom:\n(.*generator +applied by opt_g.*\n.*value +applied by opt_v.*\n){2}",
-        r"generator +opt_g +20 +-1\.000",
-        r"reward of the first molecules: 0\.0",
-        r"detach: reward 1,.*both_backwards: reward 0,.*detach_without_zeroing: reward 1,",
-    ],
-    "06-ganimator": [
-        r"(?s)the same gradient in the coarse stage: True.*in the fine stage: True",
-        r"all_backwards: coarse loss \S+ fine loss 0\.0[01]",
-        r"arrived at the coarse weight: 2",
-    ],
-    "07-silent-gradients": [
-        r"gradient: 206\.0 +version: 0",
-        r"(?m)^one of the variables needed",
-        r"gradient: \[70\.0, 80\.0\]",
-        r"'fused': True\} +weight 3\.0 → 2\.5 +version 0 → 0",
-        r"model +optimizer +3 +\+1\.000",
-        r"TF32's digits 0\.000[1-9]\d?, wrong: data_update 0\.000[1-9]",
-    ],
-    "08-donated-buffers": [
-        r"compiled: CompiledFunctionBackward",
-        r"norms_at_output: reconstruction error 0\.000",
-    ],
-    "09-adjoint": [r"5 rows: fine\n(?!6 rows)", r"engine thread: \{'on_my_thread': False"],
-    "10-clinic": [
-        r"The graph behind total was freed",
-        r"(?s)\(simultaneous updates\).*\(alternating updates\).*\ncritic: added",
-    ],
-    "11-nan": [
-        r"born in the backward of sqrt",
-        r"(?m)^correct: every gradient",
-        r"small_constant: test loss (\S+); large_constant: test loss \1; skip_batch: test loss \d"
-        r".*original: test loss not finite from step 7",
-        r"born +\S+ +term = room\.log.* +log gave NaN, from values between -1",
-        r"error: 2\.5, gradient: nan",
-        r"came in with the data: rainfall holds NaN",
-    ],
-    "12-not-learning": [
-        r"The loss goes from 5\.0\d to 1\.[56]",
-        r"weight_net +optimizer +1 +wrong",
-        r"(?m)^correct: every gradient",
-        r"original: loss 1\.\d+; pass_weight: loss 0\.01",
-        r"model\.0 +applied by optimizer \(3\)\n.*model\.2 +thrown away",
-        r"\.grad 2\.0.*\n.*\.grad 4\.0.*\n.*\.grad 6\.0",
-        r"400\.0 kB of\s+saved",
-    ],
-}
-INDUCTOR_CLAIMS = [
-    rf"backward 1: .*relative error {EXACT}\nbackward 2: .*relative error {WRONG}",
-    rf"old cache: +{WRONG}\d*\n.*empty cache: {EXACT}",
-    r"with donation (\S+) MiB, without donation (?!\1)",
-]
-PER_THREAD_CLAIMS = [
-    r"another thread reads: True",
-    r"assign_flag_engine_thread +raises",
-    r"assign_flag on cpu: correct\nassign_flag_engine_thread on cpu: raises",
-    r"on cpu: +\{'on_my_thread': True, 'flag': False",
-]
-ENGINE_THREAD_CLAIMS = [
-    r"assign_flag on (?!cpu)\S+: raises",
-    r"backward\(\) on (?!cpu)\S+: \{'on_my_thread': False, 'flag': True",
 ]
 HIDE_THE_ACCELERATOR = (
     "import graphlab.lessons\ngraphlab.lessons._devices._accelerator = lambda: None"
@@ -401,10 +160,9 @@ def test_an_edit_made_as_the_text_says_works_and_run_all_goes_on(chapter):
         unedited = [cell for cell in chapter.first if cell.id in {each.id for each in cells}]
         assert not re.search(edit.shows, shown(unedited)), edit
         assert re.search(edit.shows, shown(chapter.run(cells))), edit
-        if any(
-            names_in(cell.source).needed & names_in(cells[0].source).bound for cell in cells[1:]
-        ):
-            chapter.run(unedited[:1])
+        bound = names_in(cells[0].source).bound
+        if any(names_in(cell.source).needed & bound for cell in cells[1:]):
+            chapter.run(unedited[:1])  # what follows expects the unedited names
 
 
 def test_each_exercise_passes_with_its_solution_pasted_in(chapter):
