@@ -13,14 +13,17 @@ from graphlab.view.sources import CONTEXT
 def listing(diff: Iterable[tuple[str, str]]) -> FileEntry:
     """From (mark, line), where a mark is " ", "-" or "+"."""
     code: FileEntry = {"label": "step", "lines": {}, "added": [], "removed": {}}
+    unchanged = 0  # the last such line: old lines stand under it, above those that replace them
     for mark, text in diff:
         number = len(code["lines"]) + 1
         if mark == "-":
-            code["removed"].setdefault(str(number), []).append(text)
+            code["removed"].setdefault(str(unchanged + 1), []).append(text)
             continue
         code["lines"][str(number)] = text
         if mark == "+":
             code["added"].append(number)
+        else:
+            unchanged = number
     return code
 
 
