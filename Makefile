@@ -6,8 +6,8 @@ ARGS =
 
 PY = .venv/bin/python
 JS = scripts/javascript
-COURSE_TESTS = tests/exercises/test_spoiled.py tests/home tests/notebook/toggles tests/notebook/fixing/test_clinic.py \
-	tests/test_interrupted_compiles.py tests/test_notebooks.py tests/test_site.py
+COURSE_TESTS = tests/exercises/test_spoiled.py tests/home tests/notebook/fixing/test_clinic.py \
+	tests/notebook/toggles tests/test_interrupted_compiles.py tests/test_notebooks.py tests/test_site.py
 
 .PHONY: help lab test lint docs site check-formulas check-gpu check-launch course-sweep fix-sweep torch-releases
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+
 from IPython import get_ipython
 from IPython.display import display
 
 from graphlab import lessons
-from graphlab.notebook.toggles.link import KernelLink, has_widgets
+from graphlab.notebook.toggles.link import KernelLink
 from graphlab.notebook.toggles.results import Results
 
 __all__ = ["show_lesson"]
@@ -19,12 +21,13 @@ def show_lesson(name: str, predict: bool = False, step: str | None = None) -> No
     """
     shell = get_ipython()
     variables = shell.user_ns if shell else {}
-    linked = has_widgets(shell)
+    in_kernel = hasattr(shell, "kernel")
+    linked = in_kernel and os.environ.get("GRAPHLAB_STATIC") != "1"
     results = Results(lessons.load(name, variables), step, variables, predict, linked)
     try:
         # Inductor takes long, so it waits for a click wherever one can reach the kernel.
         results.measure_all(with_inductor=not linked)
-        if not linked and hasattr(shell, "kernel") and results.lesson.compiles:
+        if in_kernel and not linked and results.lesson.compiles:
             results.measure_memory()
     except KeyboardInterrupt:
         _display(results)  # What was measured is kept, and a click runs the rest.

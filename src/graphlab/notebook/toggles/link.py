@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import traceback
 from functools import partial
 from typing import Any
@@ -19,10 +18,6 @@ from graphlab.view.bundle import joined_script
 from graphlab.view.payload import News
 
 _MEMORY = "Peak memory"  # the one job that is not a variant's name
-
-
-def has_widgets(shell: object) -> bool:
-    return os.environ.get("GRAPHLAB_STATIC") != "1" and hasattr(shell, "kernel")
 
 
 class _Introduction(anywidget.AnyWidget):
