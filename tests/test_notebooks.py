@@ -187,7 +187,7 @@ def test_after_run_all_an_explore_cell_still_shows_its_own_unsolved_exercise(cha
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("path", CHAPTERS)
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_on_each_device_it_runs_twice_and_in_any_order(path, tmp_path, device):
     cells = code_cells(path)
     with kernel(tmp_path) as run:
