@@ -64,7 +64,6 @@ def check_binder(clone: Path, work: Path) -> None:
     with serve(command, clone, environment) as server, launch_chromium() as browser:
         with Tab(browser) as tab:
             start_from_home_page(server, tab.page)
-            close_notebook(server, tab.page)
         for path in sorted((clone / "notebooks").glob("*.ipynb")):
             with Tab(browser) as tab, PeakMemory(server.process.pid) as peak:
                 server.lab.open(tab.page, f"notebooks/{path.name}")

@@ -140,6 +140,8 @@ def test_on_binder_a_link_with_no_path_opens_the_home_page(chromium, tmp_path): 
             (repository / "notebooks" / PROGRESS).write_text(exercise)
             page.get_by_role("link", name=f"✓ {exercise}").wait_for()
 
+            page.set_viewport_size({"width": 390, "height": 800})
             page.goto(f"{url}lab/tree/notebooks/{NOTEBOOKS[4].name}")
             page.wait_for_function(f"window.jupyterapp && {NOTEBOOK}?.context")
             wait_for_notebook(page, f"notebooks/{NOTEBOOKS[4].name}")
+            page.wait_for_function("jupyterapp.shell.leftCollapsed")

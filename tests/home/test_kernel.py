@@ -80,10 +80,10 @@ def test_a_middle_cell_runs_the_set_up_cells_above_it_once_and_no_other(folder):
         )
         assert run("middle") == "['first', 'second']"
         assert run("use") == (
-            "NameErrorThis kernel does not have weight yet. Run the cell under"
+            "NameErrorThis kernel does not have `weight` yet. Run the cell under"
             " “Weights & <b>biases” that begins `weight = 3`, and then this cell again."
         )
-        assert "does not have weight" in run("try: weight\nexcept NameError: pass")
+        assert "does not have `weight`" in run("try: weight\nexcept NameError: pass")
         assert run("a_misprint") == "NameError"
         run("weight")
         assert run("use") == "3"
@@ -115,10 +115,15 @@ def test_the_first_edition_is_set_up_by_the_cell_that_loads_graphlab(folder):
         )
 
 
-def test_a_students_own_notebook_has_the_magics_and_is_never_run_for_them(folder):
+def test_a_students_own_notebook_is_never_run_for_them(folder):
     with kernel_of(folder / "mine.ipynb", CELLS) as run:
-        assert run("middle").startswith("NameErrorThis kernel does not have runs yet.")
-        assert run("%%graphlab\nanswer = 42").count("UsageError") == 0
+        assert run("middle").startswith("NameErrorThis kernel does not have `runs` yet.")
+
+
+@pytest.mark.sweep
+def test_every_kernel_knows_the_magics_and_loads_them_again_quietly(tmp_path):
+    with kernel_of(tmp_path / "mine.ipynb", []) as run:
+        assert "UsageError" not in run("%%graphlab\nanswer = 42")
         assert run("%load_ext graphlab\nanswer") == "42"
 
 

@@ -109,7 +109,7 @@ class MissingNames:
             if cell.is_code:
                 homes |= dict.fromkeys(sorted(missing & names_bound(cell.source)), index)
         for index in sorted(set(homes.values())):
-            names = ", ".join(name for name, home in homes.items() if home == index)
+            names = ", ".join(f"`{name}`" for name, home in homes.items() if home == index)
             _send_to(self._notebook, cells, index, f"This kernel does not have {names} yet.")
 
 
@@ -133,15 +133,18 @@ def _send_to(notebook: Path, cells: Sequence[Cell], index: int, reason: str) -> 
     opening = next((line for line in lines if not line.startswith("%%")), lines[0]).strip()
     section = section_of(cells, index)
     where = f"the cell under “{section}”" if section else "the cell"
-    link = f'<a href="{quote(notebook.name)}{cell.fragment}">{escape(where)}</a>'
     _say(
         f"{reason} Run {where} that begins `{opening}`, and then this cell again.",
-        f"{escape(reason)} Run {link} that begins <code>{escape(opening)}</code>,"
-        " and then this cell again.",
+        link=(where, quote(notebook.name) + cell.fragment),
     )
 
 
-def _say(text: str, html: str | None = None) -> None:
-    style = "border-left:4px solid #1e88e5;padding:0.1em 0.8em"
-    page = f'<div style="{style}">{html or escape(text)}</div>'
-    display({"text/plain": text, "text/html": page}, raw=True)
+def _say(text: str, link: tuple[str, str] | None = None) -> None:
+    """`link` is some of the words of `text`, and where they lead."""
+    html = escape(text)
+    if link:
+        words, href = map(escape, link)
+        html = html.replace(words, f'<a href="{href}">{words}</a>', 1)
+    html = re.sub(r"`(.+?)`", r"<code>\1</code>", html)
+    box = f'<div style="border-left:4px solid #1e88e5;padding:0.1em 0.8em">{html}</div>'
+    display({"text/plain": text, "text/html": box}, raw=True)

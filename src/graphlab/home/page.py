@@ -95,5 +95,5 @@ def _earlier_edition(folder: Path) -> str:
     return f"""<p class="notice">You have an earlier edition of
 {"chapter" if len(numbers) == 1 else "chapters"} {", ".join(numbers)}. It still works, and an
 exercise that you solved there gets its tick when you run its cell again. For the new edition, stop
-JupyterLab and start it as before, with <code>graphlab lab --update</code>. Your own copies are
-kept, under other names.</p>"""
+JupyterLab, and add <code>--update</code> to your <code>graphlab lab</code> command (with make, run
+<code>make lab ARGS=--update</code>). Your own copies are kept, under other names.</p>"""

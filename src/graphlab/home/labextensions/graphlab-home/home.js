@@ -2,6 +2,7 @@
 // It needs no build: a prebuilt extension is any object with webpack's `init` and `get`.
 (() => {
   const REFRESH_MS = 3000;
+  const NARROW_PX = 760; // below this, the file browser leaves too little room beside it
   const LIBRARIES = [
     "@lumino/widgets",
     "@jupyterlab/coreutils",
@@ -38,9 +39,8 @@
     // An address that names a file, such as that of a reloaded page, still opens that file.
     const namesFile = Boolean(lab.PageConfig.getOption("treePath"));
     app.restored.then(() => {
-      if (namesFile) return;
-      show();
-      if (app.format === "mobile") app.shell.collapseLeft();
+      if (!namesFile) show();
+      if (window.innerWidth < NARROW_PX) app.shell.collapseLeft();
     });
   }
 
@@ -66,16 +66,20 @@
     home.onActivateRequest = () => home.node.focus();
     setInterval(refresh, REFRESH_MS); // the tab may stand beside a notebook
 
-    onLinkClick(
-      home.node,
-      (link) => "path" in link.dataset,
-      async (link) => {
-        const notebook = await app.commands.execute("docmanager:open", { path: link.dataset.path });
-        await notebook?.revealed; // before that, it cannot scroll
-        if (link.hash) notebook?.setFragment(link.hash);
-      },
-    );
+    onLinkClick(home.node, (link) => "path" in link.dataset, (link) => openAtCell(app, link));
     return home;
+  }
+
+  /** @param {any} app @param {HTMLAnchorElement} link */
+  async function openAtCell(app, link) {
+    const panel = await app.commands.execute("docmanager:open", { path: link.dataset.path });
+    await panel?.revealed; // before that, it cannot scroll
+    /** @type {{model: {id: string}}[]} */
+    const cells = panel?.content.widgets ?? [];
+    const index = cells.findIndex((cell) => link.hash === `#cell-id=${cell.model.id}`);
+    if (index < 0) return;
+    panel.content.activeCellIndex = index; // JupyterLab 4.2 would only scroll
+    panel.setFragment(link.hash);
   }
 
   /**
