@@ -102,11 +102,15 @@ def assert_solutions_pass(run, cells):
 def assert_claims_hold(path, cells, device=None):
     device = lessons.choose_device(device)
     claims = [rf"torch \S+ on {device}", *CLAIMS[path.stem]]
-    if path == WITH_INDUCTOR and not lessons.why_no_inductor():
+    skipped = []
+    if path == WITH_INDUCTOR and lessons.why_no_inductor(device):
+        skipped = [cell for cell in cells if "why_no_inductor" in cell.source]
+        assert all(shown([cell]).startswith("Skipped. ") for cell in skipped)
+    elif path == WITH_INDUCTOR:
         claims += INDUCTOR_CLAIMS
     if path.stem == "09-adjoint" and donation_flag_is_per_thread():
         claims += PER_THREAD_CLAIMS + ENGINE_THREAD_CLAIMS * (device.type != "cpu")
-    assert_predictions_hold(cells)
+    assert_predictions_hold(cell for cell in cells if cell not in skipped)
     text = shown(cells)
     assert [claim for claim in claims if not re.search(claim, text)] == []
 
