@@ -19,6 +19,7 @@ from graphlab.home.progress import PROGRESS
 
 pytestmark = [pytest.mark.browser, pytest.mark.kernel]
 NOTEBOOK = "jupyterapp.shell.currentWidget"
+BASE = "/user/some-one/"
 
 
 @contextmanager
@@ -111,37 +112,64 @@ def test_a_student_passes_an_exercise_and_carries_on_the_next_day(chromium, tmp_
     ]
 
 
-@pytest.mark.sweep
-def test_on_binder_a_link_with_no_path_opens_the_home_page(chromium, tmp_path):  # noqa: F811
-    repository, base = tmp_path / "repository", "/user/some-one/"
+@pytest.fixture
+def binder(tmp_path):
+    """A server on a copy of the course, with Binder's kind of address and our settings for it."""
+    repository = tmp_path / "repository"
     shutil.copytree(COURSE, repository / "notebooks", ignore=shutil.ignore_patterns(PROGRESS))
-    first = f"notebooks/{NOTEBOOKS[0].name}"
-    with editing(repository / first) as cells:
-        cells[0]["source"] = "[Back](README.md)"
     environment = jupyter_home(tmp_path / "home")
     configuration = COURSE.parent / "binder" / "jupyter_server_config.json"
     shutil.copy(configuration, Path(environment["JUPYTER_CONFIG_DIR"]))
-    command = [sys.executable, "-m", "jupyterlab", "--allow-root", f"--ServerApp.base_url={base}"]
-
+    command = [sys.executable, "-m", "jupyterlab", "--allow-root", f"--ServerApp.base_url={BASE}"]
     with serve(command, repository, environment) as server:
-        url = server.lab.url + base[1:]
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(f"{url}graphlab/home") as without_token:
-            assert f"{base}login" in without_token.url
+        yield server
 
-        with at_home(chromium, f"{url}?token={server.lab.token}") as page:
-            assert page.locator("a.carry-on").get_attribute("href") == f"{base}lab/tree/{first}"
-            page.locator("a.carry-on").click()
-            page.get_by_role("link", name="Back", exact=True).click()
-            page.get_by_role("heading", name="The graphlab course").wait_for()
 
-            # The page keeps up while it is in view, as it may be beside a notebook.
-            exercise = chapters()[0].exercises[0]
-            (repository / "notebooks" / PROGRESS).write_text(exercise)
-            page.get_by_role("link", name=f"✓ {exercise}").wait_for()
+def test_on_binder_only_the_chapter_in_use_keeps_its_kernel(chromium, binder):  # noqa: F811
+    first, second, own = (f"notebooks/{path.name}" for path in (*NOTEBOOKS[:2], Path("own.ipynb")))
+    shutil.copy(NOTEBOOKS[0], binder.lab.root / own)
+    paths = "[...jupyterapp.serviceManager.sessions.running()].map(({ path }) => path).sort()"
 
-            page.set_viewport_size({"width": 390, "height": 800})
-            page.goto(f"{url}lab/tree/notebooks/{NOTEBOOKS[4].name}")
-            page.wait_for_function(f"window.jupyterapp && {NOTEBOOK}?.context")
-            wait_for_notebook(page, f"notebooks/{NOTEBOOKS[4].name}")
-            page.wait_for_function("jupyterapp.shell.leftCollapsed")
+    with at_home(chromium, f"{binder.lab.url}{BASE[1:]}?token={binder.lab.token}") as page:
+        for path in (first, second, own):
+            binder.lab.command(page, "docmanager:open", path=path)
+            wait_for_notebook(page, path)
+        run_cell(binder, page, 3, "pass")
+        assert page.evaluate(paths) == [first, second, own]
+
+        for path, other in ((second, first), (first, second)):
+            binder.lab.command(page, "docmanager:open", path=path)
+            page.wait_for_function(f'{NOTEBOOK}.context.path === "{path}"')
+            set_up, shown = run_cell(binder, page, 3, "print(torch.ones(1))")
+            assert "set-up cell" in set_up and shown == "tensor([1.])\n"
+            page.get_by_text(f"the kernel of {Path(other).name} was stopped").wait_for()
+            assert page.evaluate(paths) == [path, own]
+
+
+@pytest.mark.sweep
+def test_on_binder_a_link_with_no_path_opens_the_home_page(chromium, binder):  # noqa: F811
+    repository, first = binder.lab.root, f"notebooks/{NOTEBOOKS[0].name}"
+    with editing(repository / first) as cells:
+        cells[0]["source"] = "[Back](README.md)"
+
+    url = binder.lab.url + BASE[1:]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"{url}graphlab/home") as without_token:
+        assert f"{BASE}login" in without_token.url
+
+    with at_home(chromium, f"{url}?token={binder.lab.token}") as page:
+        assert page.locator("a.carry-on").get_attribute("href") == f"{BASE}lab/tree/{first}"
+        page.locator("a.carry-on").click()
+        page.get_by_role("link", name="Back", exact=True).click()
+        page.get_by_role("heading", name="The graphlab course").wait_for()
+
+        # The page keeps up while it is in view, as it may be beside a notebook.
+        exercise = chapters()[0].exercises[0]
+        (repository / "notebooks" / PROGRESS).write_text(exercise)
+        page.get_by_role("link", name=f"✓ {exercise}").wait_for()
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(f"{url}lab/tree/notebooks/{NOTEBOOKS[4].name}")
+        page.wait_for_function(f"window.jupyterapp && {NOTEBOOK}?.context")
+        wait_for_notebook(page, f"notebooks/{NOTEBOOKS[4].name}")
+        page.wait_for_function("jupyterapp.shell.leftCollapsed")

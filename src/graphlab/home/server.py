@@ -11,14 +11,18 @@ from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import JupyterHandler
 from jupyter_server.utils import url_path_join
 from tornado.web import authenticated
-from traitlets import Unicode
+from traitlets import Bool, Unicode
 from traitlets.config import Configurable
 
+from graphlab.home.chapters import chapters
 from graphlab.home.page import Links, home_page
 
 
 class CourseHome(Configurable):
     folder = Unicode("", config=True, help="The course folder, from the server's root folder.")
+    one_kernel = Bool(
+        False, config=True, help="Running a cell in a chapter stops the other chapters' kernels."
+    )
 
 
 class HomeHandler(JupyterHandler):
@@ -56,9 +60,13 @@ def _load_jupyter_server_extension(server: Any) -> None:
     for lab in server.extension_manager.extension_apps.get("jupyterlab", ()):
         lab.extra_labextensions_path.append(str(Path(__file__).with_name("labextensions")))
 
-    folder = Path(CourseHome(parent=server).folder)
+    options = CourseHome(parent=server)
+    folder = Path(options.folder)
     prefix = "".join(f"{part}/" for part in folder.parts)
-    server.web_app.settings.setdefault("page_config_data", {})["graphlabFolder"] = prefix
+    server.web_app.settings.setdefault("page_config_data", {}).update(
+        graphlabFolder=prefix,
+        graphlabOneKernel=[prefix + chapter.file for chapter in chapters() if options.one_kernel],
+    )
     links = Links(url_path_join(server.base_url, "lab/tree"), prefix)
     arguments = {"folder": server.root_dir / folder, "links": links}
     route = url_path_join(server.base_url, "graphlab/home")

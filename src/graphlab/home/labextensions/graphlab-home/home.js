@@ -6,6 +6,7 @@
   const LIBRARIES = [
     "@lumino/widgets",
     "@jupyterlab/coreutils",
+    "@jupyterlab/notebook",
     "@jupyterlab/services",
     "@jupyterlab/ui-components",
   ];
@@ -35,6 +36,8 @@
     // Notebooks link to README.md, which lists the chapters wherever this extension is missing.
     const index = `/files/${lab.PageConfig.getOption("graphlabFolder")}README.md`;
     onLinkClick(document.body, (link) => decodeURI(link.pathname).endsWith(index), show);
+
+    keepToOneKernel(app, lab);
 
     // An address that names a file, such as that of a reloaded page, still opens that file.
     const namesFile = Boolean(lab.PageConfig.getOption("treePath"));
@@ -68,6 +71,34 @@
 
     onLinkClick(home.node, (link) => "path" in link.dataset, (link) => openAtCell(app, link));
     return home;
+  }
+
+  /**
+   * Running a cell in one of the server's `graphlabOneKernel` notebooks stops the others' kernels.
+   * @param {any} app @param {any} lab
+   */
+  function keepToOneKernel(app, lab) {
+    const paths = JSON.parse(lab.PageConfig.getOption("graphlabOneKernel"));
+    let stopping = false;
+    /** @param {unknown} _sender @param {any} run */
+    const stopOthers = async (_sender, { notebook }) => {
+      const own = notebook.parent.context.path;
+      if (stopping || !paths.includes(own)) return;
+      stopping = true; // Run All schedules its cells at once.
+      try {
+        // The session manager's own list may be too old to say which kernel is busy.
+        for (const { id, path, kernel } of await lab.SessionAPI.listRunning()) {
+          if (path === own || !paths.includes(path) || kernel.execution_state === "busy") continue;
+          await app.serviceManager.sessions.shutdown(id);
+          const name = lab.PathExt.basename(path);
+          const message = `To save memory, the kernel of ${name} was stopped. Any cell starts a new one.`;
+          app.commands.execute("apputils:notify", { message, options: { autoClose: 6000 } });
+        }
+      } finally {
+        stopping = false;
+      }
+    };
+    lab.NotebookActions.executionScheduled.connect(stopOthers);
   }
 
   /** @param {any} app @param {HTMLAnchorElement} link */
