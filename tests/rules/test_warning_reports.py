@@ -90,6 +90,16 @@ def test_a_run_too_short_to_show_a_fault_does_not_rule_it_out(run, claim, steps_
     assert len(trace_of(steps_to_show).warnings) == 1
 
 
+def test_one_step_of_each_of_two_optimizers_does_not_rule_out_stale_gradients(run):
+    program = program_of("""
+        for each in (net, mlp(4, 4)):
+            each(x).mean().backward()
+            sgd(each).step()
+    """)
+    said = " ".join(str(run(program).trace).split())
+    assert "Over 2 steps, graphlab also checked for" in said and "stale" not in said
+
+
 def test_a_warning_replaces_the_all_clear(run):
     assert "found no" not in str(run(STALE).trace)
 

@@ -121,7 +121,7 @@ for _ in range(5):
         ("leaf-in-place", "pass", "Not mended yet: nothing was computed"),
         ("stale-gradient", LOOP + "    sgd.step(); sgd.zero_grad()", "Mended: "),
         ("stale-gradient", LOOP, "Not mended yet: no step was taken"),
-        ("stale-gradient", LOOP + "sgd.step()", "Not mended yet: it takes fewer than 2 steps"),
+        ("stale-gradient", LOOP + "sgd.step()", "Not mended yet: no optimizer takes 2 steps"),
         (
             "stale-gradient",
             LOOP.replace("d()", "d()  # graphlab: ignore") + "    sgd.step()",

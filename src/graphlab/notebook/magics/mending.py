@@ -27,7 +27,7 @@ def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
         return Verdict(False, f"Not mended yet: {reason}, so {kind} had no chance to show.")
     return Verdict(
         True,
-        f"Mended: the cell runs with no {kind}, and graphlab saw no other fault."
+        f"Mended: the cell runs, {kind} is gone, and graphlab saw no other fault."
         + unchecked * bool(timeline.backward_count),
     )
 
@@ -46,10 +46,10 @@ def _why_it_could_not_show(kind: str, timeline: Timeline) -> str | None:
         )
     if not timeline.backward_count:
         return "no backward ran"
-    if timeline.step_count >= rule.needs_steps:
+    if not rule.needs_steps or rule.rules_out in timeline.ruled_out:
         return None
     return (
-        f"it takes fewer than {rule.needs_steps} steps"
+        f"no optimizer takes {rule.needs_steps} steps"
         if timeline.step_count
         else "no step was taken"
     )

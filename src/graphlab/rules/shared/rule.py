@@ -35,7 +35,7 @@ class Rule:
     # What the all-clear says was checked for, as in "stale gradients".
     rules_out: ClassVar[str] = ""
     needs_backward: ClassVar[bool] = True  # False if torch raises it in the forward
-    needs_steps: ClassVar[int] = 0  # a run with fewer steps is too short to rule the fault out
+    needs_steps: ClassVar[int] = 0  # of one optimizer, before the fault can be ruled out
     is_urgent: ClassVar[bool] = False  # its reports are printed at once
 
     report: Callable[[Finding], Finding]  # returns the report that stands for it
