@@ -7,6 +7,7 @@ import pytest
 from browser_support import PATIENCE_MS, Tab, chromium, lab  # noqa: F401
 
 from graphlab import lessons
+from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
 
 pytestmark = pytest.mark.browser
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -191,6 +192,32 @@ def test_a_reopened_notebook_toggles_and_its_cell_runs_in_a_fresh_kernel(live, c
         tab.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         reopened.click(WRONG_FIX)
         expect(reopened.status).to_contain_text("No kernel is connected")
+
+
+@pytest.mark.skipif(not donation_flag_is_per_thread(), reason="the flag is a plain global")
+def test_the_engine_threads_toggle_shows_the_compiled_card_and_its_flag(chromium, lab):  # noqa: F811
+    two_variants = """
+import dataclasses
+from graphlab.lessons.adjoint import lesson
+
+kept = {name: lesson[name] for name in ("original", "assign_flag_engine_thread")}
+short = dataclasses.replace(lesson, variants=kept)
+"""
+    lab.write_notebook("engine.ipynb", [two_variants, "%load_ext graphlab\n%graphlab lesson short"])
+    with Tab(chromium, 1280, 720) as tab:
+        adjoint = Notebook(lab, tab, "engine.ipynb")
+        lab.run_all(tab.page)
+        slider, graph = (
+            adjoint.toggles.get_by_role("slider"),
+            adjoint.toggles.locator(".graph-pane"),
+        )
+        last_step = slider.get_attribute("max")
+        adjoint.click("on an engine thread")
+        expect(adjoint.verdict).to_contain_text("This is where a GPU runs every backward")
+        expect(graph).to_contain_text("backward compiled WITH donation")
+        expect(adjoint.toggles).to_contain_text(re.compile("True on an engine thread"))
+        expect(slider).to_have_attribute("max", last_step)
+        assert not re.search("unnamed leaf|Dummy-", adjoint.toggles.aria_snapshot())
 
 
 @pytest.mark.sweep
