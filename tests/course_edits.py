@@ -52,7 +52,11 @@ EDITS = {
             "percent = probabilities.detach()\npercent *= 100",
             "percent = probabilities.detach() * 100",
         ),
-        Edit("w -= 0.1 * w.grad", "with torch.no_grad():\n    w -= 0.1 * w.grad"),
+        Edit(
+            "w -= 0.1 * w.grad",
+            "with torch.no_grad():\n        w -= 0.1 * w.grad",
+            r"turn 2: tensor\(\[0\.64.*\nMended",
+        ),
         Edit("first += 1", "first = first + 1"),
         Edit(
             "optimizer.step()\n    optimizer.zero_grad()\n    loss.backward()",

@@ -64,7 +64,7 @@ def test_it_is_stored_without_outputs(path):
 def test_it_opens_with_aims_and_closes_with_a_rule_and_the_next_notebook(path):
     texts = prose(path)
     assert "you will be able to" in texts[0]
-    assert texts[-1].startswith("## The rule")
+    assert texts[-1].startswith("## The rule") and texts[-1].endswith("[Course home](README.md)")
     for following in NOTEBOOKS[NOTEBOOKS.index(path) + 1 :][:1]:
         assert f"]({following.name})" in texts[-1]
     for target in re.findall(r"\]\((?!https://)(\S+?)\)", "".join(texts)):

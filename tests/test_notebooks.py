@@ -226,6 +226,14 @@ def test_on_an_accelerator_it_shows_what_it_says_and_finds_what_the_cpu_finds(
     assert explanations(on_cpu) or "Warning (" in shown(on_cpu)
 
 
+def test_rebinding_the_weight_is_no_mend_as_chapter_2_says(tmp_path):
+    set_up, *cells = code_cells(COURSE / "02-versions.ipynb")
+    (cell,) = [cell for cell in cells if "--mend leaf-in-place" in cell.source]
+    rebinding = with_source(cell, cell.source.replace("w -= ", "w = w - "))
+    with kernel(tmp_path) as run, pytest.raises(Exception, match=r"(?s)after turn 1.*NoneType"):
+        run([set_up, rebinding])
+
+
 def test_with_no_compiler_and_no_live_widgets_the_rest_still_shows(tmp_path):
     (cells,) = run_passes(WITH_INDUCTOR, tmp_path, 1, CXX="no-such-compiler", GRAPHLAB_STATIC="1")
     text = shown(cells)
