@@ -90,6 +90,22 @@ def test_a_run_too_short_to_show_a_fault_does_not_rule_it_out(run, claim, steps_
     assert len(trace_of(steps_to_show).warnings) == 1
 
 
+def test_a_step_with_two_callers_has_one_row_for_each_network(run):
+    program = program_of("""
+        def step(model, opt):
+            opt.zero_grad()
+            model(x).mean().backward()
+            opt.step()
+
+        other = mlp(4, 4)
+        opt_n, opt_o = sgd(net), sgd(other)
+        step(net, opt_n)
+        step(other, opt_o)
+        step(net, opt_n)
+    """)
+    assert [(each.reached, each.applied) for each in run(program).trace.flows] == [(2, 2), (1, 1)]
+
+
 def test_one_step_of_each_of_two_optimizers_does_not_rule_out_stale_gradients(run):
     program = program_of("""
         for each in (net, mlp(4, 4)):

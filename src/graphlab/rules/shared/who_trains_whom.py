@@ -66,7 +66,19 @@ class WhoTrainsWhom:
                 tally.by_set[_READ if is_read else _THROWN_AWAY, parameters] += calls
 
     def flows(self) -> list[Flow]:
-        return [flow for loss, tally in self._tallies.items() for flow in _flows(loss, tally)]
+        """Losses whose rows would read alike, as when a step has two callers, are added up."""
+        alike: dict[object, list[Flow]] = {}
+        for loss, tally in self._tallies.items():
+            flows = _flows(loss, tally)
+            line = loss.place and (loss.place.file, loss.place.line)
+            key = line, *((each.loss, each.network, each.appliers) for each in flows)
+            if (totals := alike.setdefault(key, flows)) is not flows:
+                for total, flow in zip(totals, flows, strict=True):
+                    total.reached += flow.reached
+                    total.applied += flow.applied
+                    total.thrown_away += flow.thrown_away
+                    total.read += flow.read
+        return [flow for flows in alike.values() for flow in flows]
 
 
 def _flows(loss: Loss, tally: _Tally) -> list[Flow]:
