@@ -15,7 +15,11 @@ pytestmark = [pytest.mark.kernel, pytest.mark.inductor, pytest.mark.sweep]
 
 @pytest.fixture
 def kernel(tmp_path):
-    environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    # With several threads, a build that the interrupt kills fails in the background.
+    environment = os.environ | {
+        "TORCHINDUCTOR_CACHE_DIR": str(tmp_path),
+        "TORCHINDUCTOR_COMPILE_THREADS": "2",
+    }
     kernel, client = manager.start_new_kernel(startup_timeout=120, env=environment)
     yield kernel, client
     client.stop_channels()

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from graphlab.errors import GraphlabError
 from graphlab.recorder.compiled.progress import task
+from graphlab.recorder.torch_internals.compiler import forget_builds
 
 Device = str | torch.device | None
 
@@ -72,6 +73,7 @@ def why_no_inductor(device: Device = None) -> str | None:
 
 @cache
 def _why_compiling_fails(device: torch.device) -> str | None:
+    forget_builds()
     try:
         with task(lambda: "Checking that Inductor works here"):
             torch.compile(_tiny_function)(torch.ones(2, dtype=torch.float64, device=device))

@@ -15,6 +15,7 @@ from graphlab.recorder.torch_internals.compiler import (
     DONATION,
     config_entries,
     donation_flag_is_per_thread,
+    forget_builds,
     no_override,
     override_of,
 )
@@ -33,6 +34,7 @@ def clean_slate() -> Iterator[None]:
     with settings_restored(), ExitStack() as on_exit:
         on_exit.callback(torch.compiler.reset)
         torch.compiler.reset()
+        forget_builds()
 
         config, name = DONATION
         if name in config_entries(config):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import importlib
+import sys
 from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar, cast
@@ -32,6 +33,12 @@ DISK_CACHES = (
     (_INDUCTOR_CONFIG, "fx_graph_cache"),
     (_INDUCTOR_CONFIG, "fx_graph_remote_cache"),
 )
+
+
+def forget_builds() -> None:
+    """Inductor remembers a C++ build that an interrupt killed, and would fail on it for good."""
+    codecache = sys.modules.get("torch._inductor.codecache")
+    getattr(getattr(codecache, "CppPythonBindingsCodeCache", None), "cache", {}).clear()
 
 
 def config_entries(config: str) -> dict[str, Any]:
