@@ -15,7 +15,7 @@ MAY_IMPORT = {
     "trace": BASE,
     "rules": {*BASE, "rules"},
     "view": {*BASE, "view"},
-    "predictions": {*BASE, "view", "predictions"},
+    "predictions": {*BASE, "view", "recorder", "predictions"},
     "recorder": {*BASE, "recorder", "torch"},
     "gradients": {*BASE, "recorder", "gradients", "torch"},
     "patches": {*BASE, "patches", "gradients"},
