@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import runpy
+import signal
 import textwrap
 from contextlib import nullcontext
 
@@ -17,6 +18,8 @@ pytest_plugins = ["device_support"]
 # Subprocesses and kernels inherit this; threads only compete on models this small.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)
+# In a background job Ctrl-C is ignored, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):

@@ -116,7 +116,6 @@ def test_a_signal_still_writes_the_report(write_program, tmp_path, number):
     script = write_program(
         FAULT
         + """
-    import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
     print("training", flush=True)
     for _ in range(10**6):
         w.exp().sum().backward()

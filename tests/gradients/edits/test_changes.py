@@ -2,7 +2,9 @@
 
 import json
 import runpy
+import signal
 import textwrap
+import time
 from functools import partial
 
 import pytest
@@ -308,12 +310,22 @@ def test_a_bare_parameter_goes_by_its_own_name(diff):
     assert diff(before, after).changes == {"model": "same", "scale": "other"}
 
 
-def test_a_function_that_hangs_is_stopped():
+@pytest.mark.parametrize(
+    "handler",
+    [signal.default_int_handler, signal.SIG_IGN, signal.SIG_DFL, lambda *_: None],
+    ids=["in a terminal", "in a background job", "with no handler", "with the program's handler"],
+)
+def test_a_function_that_hangs_is_stopped(handler):
     def hang():
-        while True:
-            pass
+        for _ in range(3000):
+            time.sleep(0.01)
 
-    assert Function(hang).run(Settings(timeout=0.5)).timed_out
+    before = signal.signal(signal.SIGINT, handler)
+    try:
+        assert Function(hang).run(Settings(timeout=0.5)).timed_out
+        assert signal.getsignal(signal.SIGINT) is handler
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def test_on_an_accelerator(diff, accelerator):

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 
 class CellThread:
@@ -29,19 +27,3 @@ class CellThread:
             work()
         else:
             self._loop.call_soon_threadsafe(work)
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """A kernel ignores an interrupt unless it is answering a message on its main thread.
-
-    The caller must catch the KeyboardInterrupt, which would otherwise end the kernel's event loop.
-    """
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)

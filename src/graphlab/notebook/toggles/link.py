@@ -11,8 +11,9 @@ import ipywidgets
 import traitlets
 from IPython.display import update_display
 
-from graphlab.notebook.toggles.cell_thread import CellThread, interruptible
+from graphlab.notebook.toggles.cell_thread import CellThread
 from graphlab.notebook.toggles.results import Results
+from graphlab.programs.time_limit import interruptible
 from graphlab.recorder.compiled.progress import reporting
 from graphlab.view.bundle import joined_script
 from graphlab.view.payload import News
@@ -51,7 +52,7 @@ class KernelLink:
             self._report(job, "Running")
             with reporting(partial(self._report, job)), interruptible():
                 news = self._measure(job)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt:  # It would otherwise end the kernel's event loop.
             problem = "Interrupted. Click its button again to start it anew."
         except Exception:
             problem = f"graphlab could not run this.\n{traceback.format_exc()}"
