@@ -109,6 +109,10 @@ def test_a_lessons_findings_are_the_cpus(name, accelerator):
             lesson.measure(variant, device, within=within)
 
         on_cpu, on_accelerator = (findings_on(each, measure) for each in ("cpu", accelerator))
+        if name == "adjoint":  # Its custom backward calls another, from the device's thread.
+            note = " On an engine thread, which called this backward, donated_buffer read True."
+            before, after = on_accelerator[0]["message"].split(note)
+            on_accelerator[0]["message"] = before + after
         assert on_accelerator == on_cpu, variant
         # The error of `assign` is nn.Module's, and breaks no rule of autograd.
         assert on_cpu or lesson[variant].expected("cpu") != "raises" or variant == "assign"
