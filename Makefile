@@ -30,7 +30,7 @@ lab: .venv/.has-course
 
 test: .venv/.has-tools
 	$(PY) -m pytest -n 2 --dist loadscope -ra $(ARGS)
-	$(PY) -m pytest -n 2 --dist loadscope -ra --stand-in $(ARGS) || [ $$? = 5 ] # 5: ARGS chose no such test
+	$(PY) -m pytest -n 2 --dist worksteal -ra --stand-in $(ARGS) || [ $$? = 5 ] # 5: ARGS chose no such test
 
 lint: .venv/.has-tools $(JS)/node_modules/.has-tools
 	$(PY) -m ruff check .

@@ -6,6 +6,7 @@ import re
 from types import SimpleNamespace
 
 import pytest
+import torch
 from cell_names import names_in
 from course_claims import CLAIMS, ENGINE_THREAD_CLAIMS, INDUCTOR_CLAIMS, PER_THREAD_CLAIMS
 from course_edits import EDITS
@@ -33,6 +34,12 @@ WITH_INDUCTOR = COURSE / "08-donated-buffers.ipynb"
 COMPILING = (WITH_INDUCTOR, COURSE / "09-adjoint.ipynb")
 CHAPTERS = [
     pytest.param(path, marks=[pytest.mark.inductor] * (path == WITH_INDUCTOR), id=path.stem)
+    for path in NOTEBOOKS
+]
+# On the stand-in these long chapters wait for the sweep. A real GPU is too rare to leave any out.
+LONG = () if torch.cuda.is_available() else ("04", "05", "06", "08", "12")
+ON_AN_ACCELERATOR = [
+    pytest.param(path, marks=[pytest.mark.sweep] * path.stem.startswith(LONG), id=path.stem)
     for path in NOTEBOOKS
 ]
 HIDE_THE_ACCELERATOR = (
@@ -204,7 +211,7 @@ def test_on_each_device_it_runs_twice_and_in_any_order(path, tmp_path, device):
         assert_solutions_pass(run, cells)
 
 
-@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", ON_AN_ACCELERATOR)
 def test_on_an_accelerator_it_shows_what_it_says_and_finds_what_the_cpu_finds(
     path, tmp_path, accelerator
 ):
@@ -234,6 +241,7 @@ def test_rebinding_the_weight_is_no_mend_as_chapter_2_says(tmp_path):
         run([set_up, rebinding])
 
 
+@pytest.mark.sweep
 def test_with_no_compiler_and_no_live_widgets_the_rest_still_shows(tmp_path):
     (cells,) = run_passes(WITH_INDUCTOR, tmp_path, 1, CXX="no-such-compiler", GRAPHLAB_STATIC="1")
     text = shown(cells)

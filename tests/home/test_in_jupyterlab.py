@@ -125,6 +125,7 @@ def binder(tmp_path):
         yield server
 
 
+@pytest.mark.sweep
 def test_on_binder_only_the_chapter_in_use_keeps_its_kernel(chromium, binder):  # noqa: F811
     first, second, own = (f"notebooks/{path.name}" for path in (*NOTEBOOKS[:2], Path("own.ipynb")))
     shutil.copy(NOTEBOOKS[0], binder.lab.root / own)
