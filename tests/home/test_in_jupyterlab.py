@@ -40,6 +40,7 @@ def wait_for_notebook(page, path):
 
 def run_cell(server, page, index, source=None):
     """Returns the plain text of each of its outputs."""
+    page.evaluate(f"{NOTEBOOK}.content.deselectAll()")  # as a click on the cell does
     page.evaluate(f"index => {{ {NOTEBOOK}.content.activeCellIndex = index; }}", index)
     cell = f"{NOTEBOOK}.content.activeCell.model"
     if source:
