@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import builtins
 import io
+import os
 import re
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -30,7 +31,7 @@ def load_ipython_extension(shell: Any) -> None:
         shell.magics_manager.register_lazy(magic, "graphlab")
     _keep_load_ext_quiet(shell)
     # The server names the kernel's notebook, and starts the kernel in that notebook's folder.
-    notebook = Path(shell.starting_dir, Path(shell.user_ns.get("__session__", "")).name)
+    notebook = Path(shell.starting_dir, Path(os.environ.get("JPY_SESSION_NAME", "")).name)
     if is_course_folder(notebook.parent):
         if notebook.name in [chapter.file for chapter in chapters()]:
             shell.events.register("pre_run_cell", SetUp(shell, notebook).before_cell)
