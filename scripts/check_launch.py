@@ -162,6 +162,7 @@ def build_wheel(clone: Path, work: Path) -> str:
 def run_tests(python: Path, clone: Path, work: Path, *arguments: str) -> None:
     # Old releases call what newer ones beneath them have deprecated.
     pytest = [python, "-m", "pytest", "-q", "-ra", "-W", "ignore::DeprecationWarning"]
+    pytest += ["-W", "ignore:unclosed:ResourceWarning"]  # jupyter_client 7 leaves its loop open
     command = [*pytest, *TESTS_OF_DEPENDENCIES, *arguments]
     subprocess.run(command, cwd=clone, env=activated(python, work), check=True)
 
