@@ -8,9 +8,9 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from graphlab.cli.script import require_script
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
+from graphlab.programs.interpreter import require_script
 
 if TYPE_CHECKING:
     from graphlab.gradients.edits import Diff

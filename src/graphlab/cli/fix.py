@@ -7,9 +7,9 @@ import json
 import sys
 from collections.abc import Callable
 
-from graphlab.cli.script import require_script
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
+from graphlab.programs.interpreter import require_script
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING
 
 from graphlab.api.kinds import kinds_found, kinds_named, warnings_named
 from graphlab.api.traces import Trace
-from graphlab.cli import script
-from graphlab.cli.imports import after_import
 from graphlab.cli.reports import Outputs
 from graphlab.errors import GraphlabError
+from graphlab.programs import interpreter
+from graphlab.programs.imports import after_import
 from graphlab.recorder.source.tracebacks import hide_recorder
 
 if TYPE_CHECKING:
     from graphlab.api.recording import Recording
 
-_OWN_FILES = (__file__, script.__file__)
+_OWN_FILES = (__file__, interpreter.__file__)
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -67,7 +67,7 @@ def _prepare(options: argparse.Namespace) -> Callable[[], int]:
     if not words:
         raise GraphlabError("Name a script to run, or a module after -m.")
     outputs = Outputs.checked(words[0], json=options.json, html=options.html, trace=options.trace)
-    script.prepare(words[0], words[1:], is_module)
+    interpreter.prepare(words[0], words[1:], is_module)
     # An error from the program itself, even a GraphlabError, is the program's to report.
     return partial(run, words[0], is_module, outputs, fail_on, ignore, options.values)
 
@@ -118,7 +118,7 @@ def run(
     # Not before, since a script may set variables such as OMP_NUM_THREADS ahead of its import.
     after_import("torch", start)
     try:
-        script.execute(target, is_module)
+        interpreter.execute(target, is_module)
     except SystemExit as ending:
         if ending.code not in (None, 0):
             raise
@@ -134,7 +134,7 @@ def run(
         raise
     if not fail_on or os.getpid() != process:
         return 0
-    script.finish()  # which reports: an exit handler cannot change the exit code
+    interpreter.finish()  # which reports: an exit handler cannot change the exit code
     found = [kind for kind in kinds_found(recording.trace) if kind in fail_on] if recording else []
     if found:
         print(f"\ngraphlab: Failing, as --fail-on asks, on {', '.join(found)}.", file=sys.stderr)

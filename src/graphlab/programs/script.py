@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from graphlab.cli.script import require_script
 from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.programs import launcher
 from graphlab.programs.checkouts import Checkout
 from graphlab.programs.checkpoints import scratch_folder
+from graphlab.programs.interpreter import require_script
 from graphlab.trace import file
 
 REQUEST, RESULT, TRACE = "request", "result", "trace"

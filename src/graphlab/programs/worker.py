@@ -19,9 +19,8 @@ import threading
 import traceback
 from pathlib import Path
 
-from graphlab.cli import script as interpreter
 from graphlab.gradients.random_state import seed_all
-from graphlab.programs import checkpoints, edited_sources, launcher
+from graphlab.programs import checkpoints, edited_sources, interpreter, launcher
 from graphlab.programs.function import run_here
 from graphlab.programs.script import REQUEST, RESULT, TRACE
 from graphlab.recorder.compiled.clean_slate import clean_slate
