@@ -79,6 +79,7 @@ class Recording:
         if self._subscription is not None:
             self._subscription.review()
             self._rules.sum_up()
+            self._take_notices(self._subscription)
 
     def stop(self) -> None:
         subscription, self._subscription = self._subscription, None
@@ -92,6 +93,9 @@ class Recording:
         if self.timeline.values:
             self.timeline.values.keep_only(self.timeline.events)
         self.timeline.sources = dict(sites.sources)
+        self._take_notices(subscription)
+
+    def _take_notices(self, subscription: Subscription) -> None:
         for notice in subscription.notices:
             self.timeline.notice(notice)
 

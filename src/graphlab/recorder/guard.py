@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from graphlab.errors import GraphlabWarning
 from graphlab.recorder.torch_internals import autograd, compiler, lookup
+from graphlab.trace.timeline import STOPPED_WATCHING
 
 Result = TypeVar("Result")
 
@@ -48,7 +49,7 @@ class Guard:
     def _stand_aside(self, fault: Exception) -> None:
         self.active = False
         notice = (
-            f"graphlab stopped watching after a fault of its own ({type(fault).__name__}: {fault});"
+            f"{STOPPED_WATCHING} after a fault of its own ({type(fault).__name__}: {fault});"
             " your program goes on unchanged."
         )
         self.notices[notice] = None

@@ -19,6 +19,9 @@ BACKWARDS_BEFORE_FINDING = 3
 BACKWARDS_AFTER_FINDING = 1
 PINNED_SIZE = 200_000
 MAX_FINDINGS = 100
+# How the notices of a blind recording begin. Saved traces are known by these words too.
+STOPPED_WATCHING = "graphlab stopped watching"
+CANNOT_WATCH = "graphlab cannot watch"
 
 
 class Timeline:
@@ -62,6 +65,12 @@ class Timeline:
     def dropped(self) -> int:
         """How many events were let go to keep the trace small."""
         return self.event_count - len(self.numbered_events())
+
+    @property
+    def blind_notice(self) -> str | None:
+        """Why the recording stopped early or never began. None if it lasted the whole run."""
+        blind = (each for each in self.notices if each.startswith((STOPPED_WATCHING, CANNOT_WATCH)))
+        return next(blind, None)
 
     def add(self, event: Event) -> None:
         if self.backward_count <= self._pin_until:

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from graphlab.trace.timeline import CANNOT_WATCH
+
 found: dict[str, bool] = {}  # whether this torch has each name that was asked for
 
 
@@ -39,6 +41,6 @@ def notice() -> str | None:
     if not missing:
         return None
     return (
-        f"graphlab cannot watch torch {torch.__version__}, which lacks {missing}. Your program runs"
+        f"{CANNOT_WATCH} torch {torch.__version__}, which lacks {missing}. Your program runs"
         " unchanged, and nothing is checked. Try a newer graphlab or an older torch."
     )
