@@ -27,6 +27,7 @@ class Settings:
     forgive: bool = False
     weights: Literal["trained", "nudged", "frozen"] = "trained"
     held: frozenset[bytes] = frozenset()  # first weights of the parameters that are never nudged
+    confined: bool = True
     timeout: float | None = field(default=None, compare=False)
 
     @property
