@@ -15,8 +15,6 @@ from training_programs import program_of
 import graphlab
 from graphlab.api.recording import Recording
 from graphlab.api.traces import timeline_of
-from graphlab.notebook.magics.across_cells import AcrossCells
-from graphlab.notebook.magics.arguments import cell_options, on_options
 from graphlab.view.explanation import explanation_html
 from graphlab.view.scene import build_scene
 
@@ -136,6 +134,8 @@ def test_a_comment_silences_a_line(run, comment, is_silenced):
 
 
 def test_a_kind_can_be_silenced_for_a_block_or_a_cell(write_program):
+    from graphlab.notebook.magics.arguments import cell_options, on_options
+
     with graphlab.record(ignore="stale-gradient") as trace:
         runpy.run_path(str(write_program(STALE)))
     assert (trace.warnings, timeline_of(trace).silenced) == ([], ["stale-gradient"])
@@ -156,6 +156,8 @@ def test_the_command_line_reports_and_silences(write_program, tmp_path):
 
 
 def test_across_cells_a_warning_is_news_only_while_it_goes_on():
+    from graphlab.notebook.magics.across_cells import AcrossCells
+
     net = nn.Linear(2, 1)
     opt, recording = torch.optim.SGD(net.parameters()), Recording()
     cells = AcrossCells(recording)
