@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
 from graphlab.trace import file
+from graphlab.trace.credentials import masked
 from graphlab.trace.events import Event
 from graphlab.trace.findings import Finding
 from graphlab.trace.flows import Flow
@@ -68,7 +69,7 @@ class Trace:
 
     @property
     def sources(self) -> dict[str, list[str]]:
-        """The lines of the source files, by path."""
+        """The lines of the source files, by path, with credentials masked."""
         return self._timeline.sources
 
     @property
@@ -77,7 +78,7 @@ class Trace:
         return self._timeline.torch_version
 
     def save(self, path: FilePath) -> None:
-        """Write the trace as versioned JSON, with the source files that it refers to."""
+        """Write the trace as versioned JSON, with the lines of source that it needs."""
         file.save(self._timeline, path)
 
     def to_html(self, path: FilePath) -> None:
@@ -131,7 +132,7 @@ def show(tensor: Tensor, name: str | None = None) -> Trace:
     require_tensor(tensor)
     timeline = Timeline()
     timeline.torch_version = str(torch.__version__)
-    if look := inspection.look(tensor, name):
+    if look := inspection.look(tensor, name and masked(name)):
         timeline.add(look)
     elif unsupported := lookup.notice():
         timeline.notice(unsupported)

@@ -17,6 +17,7 @@ from graphlab.errors import GraphlabError
 from graphlab.gradients import random_state
 from graphlab.gradients.names import Name, Namer
 from graphlab.gradients.updates import Update, cpu_copy, watch_updates
+from graphlab.trace.credentials import masked
 
 BY_HAND = "hand-written update"  # in place of an optimizer's name
 _SAMPLED_WEIGHTS = 32
@@ -80,7 +81,8 @@ def capture(
                 _watch(function, run, names or {})
             except (Exception, SystemExit) as error:
                 failure = error
-                run.error, run.error_line = f"{type(error).__name__}: {error}", _own_line(error)
+                run.error = masked(f"{type(error).__name__}: {error}")
+                run.error_line = _own_line(error)
                 raise
     except (Exception, SystemExit) as error:
         if error is not failure:

@@ -10,6 +10,7 @@ import torch
 
 from graphlab.errors import GraphlabError
 from graphlab.lessons._arguments import Arguments, Step, bind
+from graphlab.trace.credentials import masked
 
 
 @dataclass
@@ -43,7 +44,7 @@ def run_training(
                 warnings.simplefilter("ignore", UserWarning)  # A measurement reports these.
                 take_step()
         except (Exception, SystemExit) as error:
-            training.error = f"{type(error).__name__}: {error}"
+            training.error = masked(f"{type(error).__name__}: {error}")
             return
         for metric, value in metrics_of(measure).items():
             training.curves.setdefault(metric, []).append(value)

@@ -7,9 +7,12 @@ import io
 from collections.abc import Iterator
 from itertools import product
 
+from graphlab.trace.credentials import masked_lines
+
 
 def unified_diff(name: str, old: str, new: str) -> str:
-    before, after = _lines(old), _lines(new)
+    """For reading: its credentials are masked."""
+    before, after = masked_lines(_lines(old)), masked_lines(_lines(new))
     lines = [f"--- {name}", f"+++ {name}"]
     matcher = difflib.SequenceMatcher(None, before, after, autojunk=False)
     for hunk in matcher.get_grouped_opcodes(2):

@@ -9,7 +9,9 @@ from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
+from graphlab.trace.credentials import masked_lines
 from graphlab.trace.events import Event
+from graphlab.trace.excerpts import excerpt
 from graphlab.trace.findings import Finding
 from graphlab.trace.flows import Flow
 from graphlab.trace.tables import Reader, Writer
@@ -47,9 +49,16 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
     if log := timeline.values:
         document["saved_values"] = [writer.write(each) for each in log.saved.values()]
         document["backward_values"] = [writer.write(each) for each in log.backwards.values()]
-    sources = timeline.sources
-    document["sources"] = {file: sources[file] for file in sorted(writer.files) if file in sources}
+    document["sources"] = {
+        file: _with_gaps(excerpt(timeline.sources[file], writer.lines[file]))
+        for file in sorted(writer.lines.keys() & timeline.sources.keys())
+    }
     write_whole(path, json.dumps(document, separators=(",", ":")))
+
+
+def _with_gaps(lines: dict[int, str]) -> list[str]:
+    """A line that is left out is empty, so that every release finds the others by their numbers."""
+    return [lines.get(number, "") for number in range(1, max(lines, default=0) + 1)]
 
 
 def load(path: str | os.PathLike[str]) -> Timeline:
@@ -110,7 +119,8 @@ def _timeline(document: dict[str, Any]) -> Timeline:
         timeline.values = ValueLog(
             {each.saved: each for each in saved}, {each.backward: each for each in backwards}
         )
-    timeline.sources = {
-        file: reader.read(lines, list[str]) for file, lines in document["sources"].items()
-    }
+    for file, lines in document["sources"].items():
+        if not isinstance(lines, list):
+            raise TypeError(f"the source of {file} is not a list of lines")
+        timeline.sources[file] = masked_lines(lines)
     return timeline

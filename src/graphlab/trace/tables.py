@@ -9,6 +9,7 @@ from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 from graphlab.trace import events, findings, flows, graph, places, remedies, values, verdicts
+from graphlab.trace.credentials import masked
 
 RECORDS: dict[str, type] = {
     record.__name__: record
@@ -32,7 +33,7 @@ class Writer:
 
     def __init__(self) -> None:
         self.tables: dict[str, list[dict[str, Any]]] = {}
-        self.files: set[str] = set()
+        self.lines: dict[str, set[int]] = {}  # those that the records name, by file
         self._references: dict[int, dict[str, int]] = {}
 
     def write(self, record: Any) -> dict[str, int]:
@@ -59,7 +60,7 @@ class Writer:
             }
         )
         if isinstance(record, places.Line):
-            self.files.add(record.file)
+            self.lines.setdefault(record.file, set()).add(record.line)
 
     def _encode(self, value: Any) -> Any:
         if isinstance(value, tuple | list):
@@ -77,9 +78,11 @@ class Reader:
     """Builds only the known records, and checks every value against its declared type.
 
     A later release may add fields and tables. They are read as if they had not been written.
+    Text is masked, as earlier releases saved it with its credentials.
     """
 
     def __init__(self, tables: dict[str, list[dict[str, Any]]]) -> None:
+        self._masked = cache(masked)
         self._unknown = tables.keys() - RECORDS.keys()
         self._rows: dict[str, list[Any]] = {
             name: [object.__new__(RECORDS[name]) for _ in rows]
@@ -114,12 +117,13 @@ class Reader:
             if index >= 0 and any(option in RECORDS[name].__mro__ for option in options):
                 return self._rows[name][index]
         elif type(value) in options:
-            return value
+            return self._masked(value) if isinstance(value, str) else value
         raise TypeError(f"a {type(value).__name__} stands where {kind} belongs")
 
     def _read_row(self, row: dict[str, Any], kinds: dict[str, Any]) -> dict[str, Any]:
         return {
-            key: self.read(value, kinds[key])
+            # A path is the key to its source.
+            key: value if key == "file" and type(value) is str else self.read(value, kinds[key])
             for key, value in row.items()
             if key in kinds and self._can_read(value, kinds[key])
         }

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from graphlab.trace.excerpts import excerpt
 from graphlab.trace.places import Line, Place
 from graphlab.view.payload import FileEntry, PlaceEntry
-
-WHOLE_FILE = 120  # a file up to this long is shown whole
-CONTEXT = 6
 
 
 class Places:
@@ -55,9 +53,6 @@ class Places:
 
 
 def _excerpt(source: Sequence[str], used: list[Line]) -> dict[str, str]:
-    reach = WHOLE_FILE if len(source) <= WHOLE_FILE else CONTEXT
     lines = {line.line: line.text for line in used}
-    for centre in list(lines):
-        for number in range(max(1, centre - reach), min(len(source), centre + reach) + 1):
-            lines[number] = source[number - 1]
+    lines |= excerpt(source, lines)
     return {str(number): lines[number].rstrip() for number in sorted(lines)}

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphlab.trace.credentials import masked_lines
+from graphlab.trace.excerpts import CONTEXT
 from graphlab.view.payload import FileEntry, Scene
-from graphlab.view.sources import CONTEXT
 
 
-def listing(diff: Iterable[tuple[str, str]]) -> FileEntry:
+def listing(diff: Sequence[tuple[str, str]]) -> FileEntry:
     """From (mark, line), where a mark is " ", "-" or "+"."""
     code: FileEntry = {"label": "step", "lines": {}, "added": [], "removed": {}}
     unchanged = 0  # the last such line: old lines stand under it, above those that replace them
-    for mark, text in diff:
+    for (mark, _), text in zip(diff, masked_lines(text for _, text in diff), strict=True):
         number = len(code["lines"]) + 1
         if mark == "-":
             code["removed"].setdefault(str(unchanged + 1), []).append(text)

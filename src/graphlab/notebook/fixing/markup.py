@@ -12,6 +12,7 @@ from graphlab.gradients.edits import Diff
 from graphlab.notebook.fixing.search import Fixes
 from graphlab.patches.search import Patch
 from graphlab.recorder.source.cells import as_typed
+from graphlab.trace.credentials import masked, masked_lines
 from graphlab.trace.timeline import Timeline
 from graphlab.view.bundle import STYLES, joined_script
 from graphlab.view.scene import build_scene, scene_json
@@ -32,7 +33,7 @@ def fixes_html(fixes: Fixes) -> str:
     choices: Any = [
         {
             "label": f"{number}. {patch.title}",
-            "code": fixes.new_cell(patch),
+            "code": _if_shareable(fixes.new_cell(patch)),
             "magic": " ".join(filter(None, ("%graphlab fix", fixes.name, f"--apply {number}"))),
             "scene": _scene(patch.diff.run.timeline),
         }
@@ -50,6 +51,11 @@ def fixes_html(fixes: Fixes) -> str:
         f'  if (!element.querySelector(".graphlab-fixes")) mountFixes(element, fixChoices);\n'
         f"}}\n</script>"
     )
+
+
+def _if_shareable(code: str) -> str | None:
+    """The output is saved with the notebook, and masked code would not run. `--apply` has it."""
+    return code if masked(code) == code else None
 
 
 def _scene(timeline: Timeline | None) -> object:
@@ -115,7 +121,7 @@ def _paragraphs(texts: Iterable[str]) -> str:
 
 
 def _hunks(old: str, new: str) -> str:
-    before, after = ([as_typed(line) for line in text.splitlines()] for text in (old, new))
+    before, after = (masked_lines(map(as_typed, text.splitlines())) for text in (old, new))
     rows = []
     for line in list(difflib.unified_diff(before, after, n=_CONTEXT_LINES))[3:]:  # past the headers
         mark, text = (" ", "⋯") if line.startswith("@@") else (line[0], line[1:])

@@ -9,6 +9,7 @@ import torch
 
 from graphlab.api.traces import require_tensor
 from graphlab.errors import GraphlabError
+from graphlab.trace.credentials import masked
 from graphlab.view.graphviz_layout import dot_to_svg
 from graphlab.view.images import svg_image
 
@@ -20,6 +21,7 @@ _SCALED = (
 
 
 def torchviz_output(tensor: Any, label: str, namespace: dict[str, Any]) -> dict[str, str]:
+    label = masked(label)
     svg = _torchviz_svg(tensor, label, namespace)
     description = f"The graph behind {label}, as torchviz draws it"
     width = int(re.findall(r'width="(\d+)pt"', svg)[0])

@@ -15,6 +15,7 @@ from graphlab.lessons import Lesson, Measurement
 from graphlab.lessons._arguments import Step
 from graphlab.lessons._steps import step_diff
 from graphlab.recorder.source import cells
+from graphlab.trace.credentials import masked
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.verdicts import Verdict
 from graphlab.view.payload import FileEntry, ResultEntry, Scene
@@ -48,7 +49,7 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
     headline = _HEADLINES[measurement.verdict]
     if measurement and len(lesson.references) > 1:
         headline += f", for {measurement.scheme} updates"
-    remarks = [f"It warned: {warning}" for warning in measurement.warnings]
+    remarks = [masked(f"It warned: {warning}") for warning in measurement.warnings]
     if not measurement.as_taught:
         remarks.append(f"That is a surprise: the lesson expects {measurement.expected} here.")
     step = lesson[variant].step if isinstance(variant, str) else variant
@@ -59,7 +60,7 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
         "summary": summary.partition(" Hint: ")[0],
         "brief": _brief(measurement),
         "remarks": remarks,
-        "printed": printed.getvalue()[:_MOST_PRINTED],
+        "printed": masked(printed.getvalue())[:_MOST_PRINTED],
         "errors": [(name, _number(e)) for name, e in (measurement.gradient_error or {}).items()],
         "tolerance": None if comparison is None else comparison.tolerance,
         "numbers": [] if comparison is None else table_of(comparison),
@@ -100,7 +101,7 @@ def _trained(
     try:
         training = lesson.train(variant)
     except Exception as error:  # A step can spoil what evaluates it, and its verdict still stands.
-        return {}, f"could not be trained. {type(error).__name__}: {error}"
+        return {}, masked(f"could not be trained. {type(error).__name__}: {error}")
     curves = {metric: list(map(_number, values)) for metric, values in training.curves.items()}
     if training.error is None:
         return curves, None

@@ -30,6 +30,7 @@ from graphlab.recorder.state.nodes import Graph, Origin
 from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.trace.credentials import masked
 from graphlab.trace.events import Backward
 from graphlab.trace.graph import Node, ancestry, run_before
 from graphlab.trace.messages import kind_of
@@ -177,7 +178,7 @@ class Backwards:
             if self.errors.is_news(error):
                 event.failure = self.errors.in_backward(error, event, this.outputs, this.inputs)
             else:
-                event.error = traceback.format_exception_only(error)[0].strip()
+                event.error = masked(traceback.format_exception_only(error)[0].strip())
             ran = self._ran_before(this, error)
         elif results or event.create_graph:
             self._record_results(this, tensors_in(results or ()))

@@ -32,6 +32,7 @@ from graphlab.recorder.state.tensors import (
 )
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace import messages
+from graphlab.trace.credentials import masked
 from graphlab.trace.events import Backward, Failure, Op, Optimizer
 from graphlab.trace.graph import Node, Write, in_engine_order
 from graphlab.trace.places import UNOBSERVED
@@ -138,7 +139,8 @@ class Errors:
         self._last = error.args  # the error itself would keep its frames' tensors alive
         positions = frames.positions_of(error)
         stack = [frame for frame, _ in positions]
-        return Failure(str(error), self.sites.at(positions).place), self.names.search(stack), stack
+        failure = Failure(masked(str(error)), self.sites.at(positions).place)
+        return failure, self.names.search(stack), stack
 
     def _find_view(self, failure: Failure, tensors: list[Tensor], found: list[Found]) -> None:
         """The view that torch refused to use, and the first write since it was made."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType
@@ -14,6 +14,7 @@ import torch
 
 from graphlab.recorder.source import cells, frames
 from graphlab.recorder.torch_internals import autograd
+from graphlab.trace.credentials import masked, masked_lines
 from graphlab.trace.places import Line, Place
 
 _SKIPPED, _USER, _USER_TOP, _LIBRARY, _MODULE_CALL = range(5)
@@ -26,6 +27,7 @@ _COMMANDS = Path(sysconfig.get_path("scripts"))  # the launchers of pytest and t
 _INSTALLED = {"site-packages", "dist-packages"}
 
 # Kept between recordings, since a node made under one may fail under the next.
+# They are masked, as is the text of every place: what needs the very code reads `linecache`.
 sources: dict[str, list[str]] = {}
 
 
@@ -44,7 +46,7 @@ class Sites:
         self._roles: dict[int, int] = {}
         self._codes: list[CodeType] = []  # alive, so that their ids stay theirs
         self._sites: dict[tuple[int, ...], Site] = {}
-        self._read: set[str] = set()
+        self._read: dict[str, list[str]] = {}
 
     def here(self, start: FrameType | None) -> tuple[Site, FrameType | None]:
         """The site of a running frame, and the frame of the innermost module call."""
@@ -101,10 +103,11 @@ class Sites:
         """A place from (file, line, function), given from the inside out."""
         for file, _, _ in lines:
             if file not in self._read:
-                self._read.add(file)
                 linecache.checkcache(file)
-                sources[file] = [cells.as_typed(text) for text in linecache.getlines(file)]
-        first, *callers = (_line(*line) for line in lines)
+            if (texts := linecache.getlines(file)) is not self._read.get(file):
+                self._read[file] = texts
+                sources[file] = masked_lines(map(cells.as_typed, texts))
+        first, *callers = (_line(*line, sources[line[0]]) for line in lines)
         return Place(
             first.file, first.line, first.function, first.label, first.text, tuple(callers), library
         )
@@ -154,6 +157,10 @@ def _classify_file(path: Path) -> int:
     return _SKIPPED if is_pythons else _USER
 
 
-def _line(file: str, number: int, function: str) -> Line:
-    text = cells.as_typed(linecache.getline(file, number)).strip()
+def _line(file: str, number: int, function: str, source: Sequence[str] = ()) -> Line:
+    """With no `source`, as for a library's long file, the line is masked on its own."""
+    if 0 < number <= len(source):
+        text = source[number - 1].strip()
+    else:
+        text = masked(cells.as_typed(linecache.getline(file, number))).strip()
     return Line(file, number, function, cells.label(file) or os.path.basename(file), text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 from collections.abc import Iterable
 
@@ -24,7 +25,7 @@ def line_that_stores(
     lines = [
         (file, number, code)
         for file in files
-        for number, text in enumerate(sites.sources.get(file, ()), 1)
+        for number, text in enumerate(linecache.getlines(file), 1)
         if stores.search(code := text.partition("#")[0])
     ]
     key = re.escape(keys.partition("]")[0].strip("'\""))

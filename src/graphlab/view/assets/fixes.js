@@ -7,6 +7,7 @@ import { followTheme } from "./theme.js";
 
 /**
  * A patch, or the cell as written, which has no `code` for a new cell and no `magic` that makes one.
+ * A patch has no `code` either if that would hold a credential.
  * @typedef {{ label: string, code: string, magic: string, scene: Scene }} FixChoice
  */
 
@@ -62,7 +63,7 @@ function fixColumn(element, choices, sections) {
     run.hidden = !choice?.scene;
     cleanUp?.();
     cleanUp = run.hidden ? null : mountExplorer(run, choice.scene);
-    setChildren(words, sections[index]?.cloneNode(true), choice?.code && newCellButton(element, choice, index + 1));
+    setChildren(words, sections[index]?.cloneNode(true), choice?.magic && newCellButton(element, choice, index + 1));
   }
   return { words, run, show };
 }
@@ -72,6 +73,7 @@ function fixColumn(element, choices, sections) {
  * @param {Element} element @param {FixChoice} choice @param {number} number
  */
 function newCellButton(element, { code, magic }, number) {
+  if (!code) return html("p", { class: "new-cell quiet" }, `The new cell seems to hold a credential, so it is not stored here. Run ${magic} to get it.`);
   const status = html("span", { role: "status", class: "quiet" }, `or run ${magic}`);
 
   async function onclick() {
