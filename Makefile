@@ -20,7 +20,7 @@ help:
 	@echo 'make check-formulas  measure which saved tensors each operator of torch really reads'
 	@echo 'make course-sweep    run the course in other orders, twice on the stand-in, and on its site'
 	@echo 'make fix-sweep       run graphlab fix on every sample program, and check its patches'
-	@echo 'make check-gpu       run what needs a real CUDA device, and print a table of the results'
+	@echo 'make check-gpu       run what needs a real CUDA device, with no set-up, and print a table'
 	@echo 'make check-launch    try each way to install, the lowest versions and both graders (needs micromamba)'
 	@echo 'make torch-releases  run the tests and graphlab check on four torch releases'
 	@echo 'ARGS="..." goes to the command; PYTHON= and TORCH= choose what .venv is made of.'
@@ -48,8 +48,10 @@ site: .venv/.has-course
 check-formulas: .venv/.has-tools
 	$(PY) scripts/check_formulas.py $(ARGS)
 
-check-gpu: .venv/.has-tools
-	$(PY) scripts/check_gpu.py $(ARGS)
+# A machine with a GPU has its own torch and perhaps no network, so this sets up nothing.
+check-gpu: PYTHON := $(or $(wildcard $(PY)),$(PYTHON))
+check-gpu:
+	$(PYTHON) scripts/check_gpu.py $(ARGS)
 
 check-launch: .venv/.has-tools
 	$(PY) scripts/check_launch.py $(ARGS)

@@ -13,7 +13,7 @@ from programs import PRELUDE, Outcome
 
 import graphlab
 
-pytest_plugins = ["device_support"]
+pytest_plugins = ["device_support", "package_support"]
 
 # Subprocesses and kernels inherit this; threads only compete on models this small.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
