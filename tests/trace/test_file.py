@@ -39,10 +39,11 @@ def test_a_loaded_trace_is_the_saved_one(saved, tmp_path):
     assert (tmp_path / "again.json").read_bytes() == path.read_bytes()
 
 
-def test_format_1_opens_whole(tmp_path):
-    """The file has a row in every table. Never regenerate it: add one for each new format."""
-    graphlab.load(FORMAT_1).save(tmp_path / "again.json")
-    released = json.loads(FORMAT_1.read_text())
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_1.with_name("format-2.json")], ids="12")
+def test_a_released_format_opens_whole(sample, tmp_path):
+    """Between them they have a row in every table. Never regenerate one: add one for a format."""
+    graphlab.load(sample).save(tmp_path / "again.json")
+    released = json.loads(sample.read_text())
     assert json.loads((tmp_path / "again.json").read_text()) == released | {"version": 2}
 
 
@@ -127,6 +128,8 @@ def edited(change):
         (edited(lambda d: d.update(version=3)), "format 3.*upgrade"),
         (edited(lambda d: d.update(version=0)), "damaged.*version"),
         (edited(lambda d: d["findings"].append({"Absent": 0})), "damaged.*Absent"),
+        (edited(lambda d: d["sources"].update(other="x = 1")), "damaged.*source of other"),
+        (edited(lambda d: d["sources"].update(other=[1])), "damaged"),
         (edited(lambda d: d.pop("tables")), "damaged.*tables"),
         (edited(lambda d: d["tables"]["Node"][0].update(kind=3)), "damaged"),
         (edited(lambda d: d["tables"]["Node"][0].update(parents=[{"Node": 0}])), "damaged"),

@@ -192,4 +192,4 @@ def _own_line(error: BaseException) -> str | None:
     frames = traceback.extract_tb(error.__traceback__)
     watched = [frame for frame in frames if frame.filename != __file__]
     own = [frame for frame in watched if frame.filename == watched[0].filename]
-    return (own[-1].line or None) if own else None
+    return masked(own[-1].line) if own and own[-1].line else None
