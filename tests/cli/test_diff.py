@@ -1,12 +1,7 @@
 """`graphlab diff` on scripts, each run in a process of its own."""
 
 import json
-import signal
-import subprocess
-import sys
-import time
 
-import psutil
 import pytest
 
 from graphlab.cli import main
@@ -138,27 +133,3 @@ def test_where_there_is_no_fork_each_run_starts_afresh(checkout, monkeypatch):
     runs.append(script.run(Settings(steps=1)))
     first, second = (run.parameters[0].steps[0].gradient.tolist() for run in runs)
     assert first == second
-
-
-@pytest.mark.skipif(not launcher.FORKS, reason="needs POSIX signals and process groups")
-def test_ctrl_c_leaves_nothing_behind(checkout, tmp_path, monkeypatch):
-    waiting = """
-import pathlib, subprocess, sys, torch
-torch.save(1, "last.pt")
-child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-pathlib.Path("started").touch()
-child.wait()
-"""
-    script, scratch = checkout("old", waiting), tmp_path / "scratch"
-    scratch.mkdir()
-    monkeypatch.setenv("TMPDIR", str(scratch))
-    command = [sys.executable, "-m", "graphlab", "diff", script, script]
-    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (tmp_path / "started").exists():
-            time.sleep(0.1)
-        started = process.children(recursive=True)
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.communicate(timeout=300)[1]
-    assert process.returncode == 130 and len(started) == 3
-    assert all(each.status() == "zombie" for each in psutil.wait_procs(started, timeout=5)[1])
-    assert not list(scratch.glob("graphlab*")) and not (tmp_path / "last.pt").exists()

@@ -1,17 +1,10 @@
 import json
-import os
-import signal
 import stat
-import subprocess
-import sys
 
-import psutil
 import pytest
-from programs import PRELUDE
+from confinement_support import state_of
 
 from graphlab.cli import main
-from graphlab.errors import GraphlabError
-from graphlab.patches.files import Files
 
 MODEL = """\
 from torch import nn
@@ -33,10 +26,12 @@ from model import Gate
 assert sys.argv[1:] == ["--rows", "3"], sys.argv
 Gate()(torch.ones(3, 2)).sum().backward()
 """
+GO_BLIND = "from graphlab.recorder.observe import operations as o; o.Operations.after = None"
 
 
 @pytest.fixture
 def project(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     folder = tmp_path / "my project"
     folder.mkdir()
     (folder / "train.py").write_text(TRAIN)
@@ -66,6 +61,7 @@ def test_only_apply_writes_and_only_the_patched_line(project, capsys, header, en
     assert patch["diff"] in out and patch["measured"]["verdict"] == "same"
 
     assert main(["fix", "--apply", "1", "train.py", "--rows", "3"]) == 0
+    assert "Running" not in capsys.readouterr().err
     assert model.read_bytes() == saved(MODEL.replace("gate *= 2", "gate = gate * 2"))
     assert stat.S_IMODE(model.stat().st_mode) == mode
     assert (project / "train.py").read_text() == TRAIN
@@ -78,20 +74,76 @@ def test_a_patch_that_does_not_exist_changes_nothing(project, capsys):
     assert (project / "model.py").read_text("utf-8") == MODEL
 
 
-def test_a_file_that_changed_meanwhile_is_not_overwritten(tmp_path):
-    path, files = tmp_path / "train.py", Files()
-    path.write_text("a = 1\n")
-    files.read(str(path))
-    path.write_text("a = 2\n")
-    with pytest.raises(GraphlabError, match="changed while graphlab ran"):
-        files.write({str(path): "a = 3\n"})
-    assert path.read_text() == "a = 2\n"
+def test_a_file_that_changes_during_the_search_is_not_overwritten(project, capsys, monkeypatch):
+    model, edited = project / "model.py", f"{MODEL}# a later thought\n"
+    model.write_text(MODEL, encoding="utf-8")
+    say = lambda news: "Trying" in news and model.write_text(edited, encoding="utf-8")  # noqa: E731
+    monkeypatch.setattr("graphlab.cli.fix._say", say)
+    assert main(["fix", "--apply", "1", "train.py", "--rows", "3"]) == 2
+    assert "model.py changed since" in capsys.readouterr().err
+    assert model.read_text("utf-8") == edited
+
+
+@pytest.mark.parametrize("changed", ["model.py", "train.py"])
+def test_a_listed_patch_is_not_written_once_a_file_has_changed(project, capsys, changed):
+    (project / "model.py").write_text(MODEL, encoding="utf-8")
+    assert main(["fix", "train.py", "--rows", "3"]) == 0
+    with (project / changed).open("a") as file:
+        file.write("# a later thought\n")
+    before = state_of(project)
+    assert main(["fix", "--apply", "1", "train.py", "--rows", "3"]) == 2
+    assert f"{changed} changed since" in capsys.readouterr().err and state_of(project) == before
+    assert main(["fix", "train.py", "--rows", "3"]) == 0
+    assert main(["fix", "--apply", "1", str(project / "train.py")]) == 0
+    assert "gate = gate * 2" in (project / "model.py").read_text("utf-8")
+
+
+def test_a_module_is_mended_and_compared(project, capsys):
+    for checkout in ("old", "new"):
+        (package := project / checkout / "lab").mkdir(parents=True)
+        (package / "model.py").write_text(MODEL, encoding="utf-8")
+        (package / "train.py").write_text(TRAIN.replace("from model", "from .model"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir("new")
+        assert main(["fix", "--apply", "1", "-m", "lab.train", "--rows", "3"]) == 0
+    assert "gate = gate * 2" in (project / "new/lab/model.py").read_text("utf-8")
+    for words in (
+        "lab.train old new",
+        "old.lab.train new.lab.train",
+        "old.lab.train -m new.lab.train",
+    ):
+        assert main(["diff", "-m", *words.split(), "--", "--rows", "3"]) == 0
+    assert main(["diff", "-m", "lab.train", "new", "old", "--", "--rows", "3"]) == 1
+
+
+LATE_FAULT = """
+w = torch.ones(1, requires_grad=True)
+opt = torch.optim.SGD([w])
+for step in range(40):
+    y = w.exp()
+    if step > 30:
+        y += 1
+    opt.zero_grad()
+    y.backward()
+    opt.step()
+"""
+
+
+def test_it_says_how_far_it_looked_and_can_look_further(write_program, capsys):
+    script = str(write_program(LATE_FAULT))
+    assert main(["fix", "--steps", "12", script]) == 0
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "in the first 13 steps" in printed and "nothing to fix" not in printed
+    assert main(["fix", "--steps", "100", script]) == 0
+    assert "y = y + 1" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
     ("program", "code", "said"),
     [
-        ("nn.Linear(2, 1)(torch.ones(2)).backward()", 0, "nothing to fix"),
+        ("nn.Linear(2, 1)(torch.ones(2)).backward()", 0, "1 backward call, so there is nothing"),
+        ("nn.Linear(2, 1)(torch.ones(2))", 1, "saw no backward call"),
+        (f"{GO_BLIND}\nnn.Linear(2, 1)(torch.ones(2)).backward()", 1, "cannot tell"),
         ("nn.Linear(2, 1)(torch.ones(3))", 1, "not in autograd"),
         ("torch.ones(1).backward()", 1, "has no patch for this"),
         (
@@ -106,34 +158,16 @@ def test_it_says_why_there_is_no_patch(write_program, capsys, program, code, sai
     assert said in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("arguments", [["missing.py"], ["--apply", "0", "train.py"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["missing.py"],
+        ["-m", "missing"],
+        ["--apply", "0", "train.py"],
+        ["--steps", "0", "train.py"],
+    ],
+)
 def test_bad_arguments_are_refused_before_anything_runs(project, capsys, arguments):
     assert main(["fix", *arguments]) == 2
     assert len(capsys.readouterr().err.splitlines()) == 1
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="needs a FIFO and SIGINT")
-def test_ctrl_c_leaves_nothing_behind(tmp_path):
-    """Only the patched program gets as far as the FIFO, and there it hangs."""
-    scratch, fifo, script = tmp_path / "scratch", tmp_path / "fifo", tmp_path / "train.py"
-    scratch.mkdir()
-    os.mkfifo(fifo)
-    source = f"""{PRELUDE}
-h = torch.ones(2, requires_grad=True).exp()
-h += 1
-h.sum().backward()
-open({str(fifo)!r}, "w").close()
-import time; time.sleep(600)
-"""
-    script.write_text(source)
-    command = [sys.executable, "-m", "graphlab", "fix", "--apply", "1", str(script)]
-    environment = os.environ | {"TMPDIR": str(scratch)}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        fifo.read_text()
-        children = psutil.Process(process.pid).children(recursive=True)
-        process.send_signal(signal.SIGINT)
-        errors = process.communicate(timeout=120)[1]
-    assert process.returncode == 130 and "Traceback" not in errors
-    assert children and not psutil.wait_procs(children, timeout=120)[1]
-    assert [each.name for each in scratch.iterdir() if "torchinductor" not in each.name] == []
-    assert script.read_text() == source
