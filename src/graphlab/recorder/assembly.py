@@ -9,6 +9,7 @@ from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.mode import Mode
+from graphlab.recorder.intercept.sorting import classify
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.attributes import Attributes
 from graphlab.recorder.observe.backward import Backwards, Pass
@@ -92,6 +93,14 @@ class Recorder:
         )
 
         self.mode = Mode(guard, operations, attributes, grad_mode, self.steps, self.errors)
+        guard.dispensable = (
+            classify,
+            operations.before,
+            operations.after,
+            self.custom_functions.before,
+            self.custom_functions.after,
+            self.errors.in_call,
+        )
 
     def close(self) -> None:
         """Let go of every weak reference to the program's tensors."""

@@ -10,10 +10,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 from graphlab.errors import GraphlabWarning
+from graphlab.recorder.interrupts import interrupt_in
 from graphlab.recorder.torch_internals import autograd, compiler, lookup
 from graphlab.trace.timeline import STOPPED_WATCHING
 
 Result = TypeVar("Result")
+TOO_DEEP = (
+    "The program came too close to Python's recursion limit for graphlab to take notes, so it may"
+    " have missed some of the deepest operations."
+)
+STOPPED_TOO_DEEP = (
+    f"{STOPPED_WATCHING} when the program came too close to Python's recursion limit;"
+    " your program goes on unchanged."
+)
+_ROOM = 100  # frames: bookkeeping that needs more has run away
 
 
 class _Thread(threading.local):
@@ -27,26 +37,39 @@ class Guard:
         self.lock = threading.RLock()
         self.thread = _Thread()
         self.was_interrupted = False
+        # The observers whose notes can go missing without making later conclusions wrong.
+        self.dispensable: tuple[object, ...] = ()
         if unsupported := lookup.notice():
             self.notices[unsupported] = None
         self.active = not unsupported
 
     @partial(compiler.never_compile, nor_callees=True)
     def run(self, observer: Callable[..., Result], *args: Any) -> Result | None:
-        """Call `observer`. A fault in it ends the watching, with one warning, and gives None."""
+        """Call `observer`. A fault in it ends the watching, with one warning, and gives None.
+
+        An interrupt is the program's, and passes through.
+        """
         if not self.active or self.thread.pauses:
             return None
         try:
             with self.lock, autograd.functions_disabled():
                 return observer(*args)
-        except Exception as fault:
-            self._stand_aside(fault)
-            return None
-        except BaseException:
+        except BaseException as error:
+            try:
+                if type(error) is RecursionError:
+                    _descend(_ROOM)
+            except RecursionError:  # the program may still fit, or else will raise by itself
+                self.active &= observer in self.dispensable
+                self.notices[TOO_DEEP if self.active else STOPPED_TOO_DEEP] = None
+                return None
+            if interrupt_in(error) is None:
+                self._stand_aside(error)
+                return None
             self.was_interrupted = True
-            raise
+            # In a variable it would make a cycle, and keep the program's tensors alive.
+            raise interrupt_in(error) or error  # noqa: B904
 
-    def _stand_aside(self, fault: Exception) -> None:
+    def _stand_aside(self, fault: BaseException) -> None:
         self.active = False
         notice = (
             f"{STOPPED_WATCHING} after a fault of its own ({type(fault).__name__}: {fault});"
@@ -54,6 +77,11 @@ class Guard:
         )
         self.notices[notice] = None
         warn(notice)
+
+
+def _descend(levels: int) -> None:
+    if levels:
+        next(map(_descend, (levels - 1,)))  # through C, which may have a limit of its own
 
 
 def warn(notice: str) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import FrameType
 
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.intercept import patches, patching
 from graphlab.recorder.intercept.hand_updates import HandUpdates
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.listeners import Listener, Listeners
 from graphlab.recorder.torch_internals import compiler
 from graphlab.recorder.values.reader import ValueReader
@@ -28,9 +29,10 @@ class Subscription:
         global _recorder
         self._listener = listener
         self._following = False
-        # Dynamo cannot be imported under the guard, which will report it if it is missing.
-        with suppress(Exception):
-            compiler.compiler_frontend()
+        try:
+            compiler.compiler_frontend()  # Dynamo cannot be imported under the guard
+        except Exception as error:  # the guard will report that it is missing
+            pass_on(error)
         with _lock:
             self._recorder = recorder = _recorder = _recorder or Recorder()
             recorder.guard.run(recorder.fast_path.wrap_up)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.source.sites import Sites, is_users_file
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals import compiler
@@ -63,7 +64,8 @@ class CompiledGraph:
     def _read(self, detail: str, reader: Callable[[type], Any], function: type) -> Any:
         try:
             return reader(function)
-        except (AttributeError, LookupError):
+        except (AttributeError, LookupError) as error:
+            pass_on(error)
             if detail not in self.region.unavailable:
                 self.region.unavailable += (detail,)
             return _UNAVAILABLE

@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.trace.places import Place
 
 # Where a value can rest: a global's name, (function or assignment, variable), ".attribute",
@@ -52,7 +53,8 @@ def _flow_in(sources: tuple[tuple[str, str], ...]) -> _Flow:
     for file, text in sources:
         try:
             trees[file] = ast.parse(text)
-        except (SyntaxError, ValueError):  # the file has been edited since
+        except (SyntaxError, ValueError) as error:  # the file has been edited since
+            pass_on(error)
             continue
     return _Flow(trees)
 

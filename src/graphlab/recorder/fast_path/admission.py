@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from graphlab.recorder.call import Call, Kind
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.source.sites import Site
 from graphlab.recorder.state.nodes import TAG, start_of
 from graphlab.recorder.state.storages import memory_of
@@ -60,7 +61,8 @@ class Admission:
                 try:
                     if not Tensor.untyped_storage(value).resizable():
                         return False  # NumPy or another process can write to it unseen
-                except RuntimeError:
+                except RuntimeError as error:
+                    pass_on(error)
                     return False
             elif results is not None and id(value) not in results and self._is_carried(call, value):
                 return False

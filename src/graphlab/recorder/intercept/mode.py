@@ -15,6 +15,7 @@ from graphlab.recorder.cuts.grad_mode import GradMode
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.hand_updates import HandUpdates
 from graphlab.recorder.intercept.sorting import classify
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.observe.attributes import Attributes
 from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.operations import Operations
@@ -59,7 +60,8 @@ class Mode(TorchFunctionMode):
     ) -> Any:
         try:
             action, kind = self._sorted[func]
-        except (KeyError, TypeError):  # a callable object need not be hashable
+        except (KeyError, TypeError) as error:  # a callable object need not be hashable
+            pass_on(error)
             action, kind = self._sort(func)
         if kind is _QUIET:
             return func(*args, **kwargs) if kwargs else func(*args)

@@ -1,4 +1,4 @@
-"""Getting back on its feet after a Ctrl-C that the program caught.
+"""Getting back on its feet after an interrupt, such as Ctrl-C, that the program caught.
 
 An interrupt can land between any two instructions, also where torch or graphlab has just taken the
 mode off its stack. No `finally` covers them all. So each backward, which is seen with or without

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.source import frames
 from graphlab.recorder.torch_internals import modules
 
@@ -143,7 +144,8 @@ def _contents(name: str, value: Any, breadth: int) -> Iterator[tuple[str, Any, b
         for index in indices:
             try:
                 item = base.__getitem__(value, index)
-            except IndexError:  # another thread has shortened it
+            except IndexError as error:  # another thread has shortened it
+                pass_on(error)
                 break
             yield f"{name}[{index}]", item, False
     elif issubclass(kind, dict):

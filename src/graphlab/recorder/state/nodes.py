@@ -13,6 +13,7 @@ from torch.autograd.graph import GradientEdge
 
 from graphlab.recorder.compiled import regions
 from graphlab.recorder.cuts.trails import Trail
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.saved_tensors import SaveReader, recheck
@@ -241,7 +242,8 @@ class Graph:
 def start_of(tensor: Tensor | GradientEdge) -> AutogradNode | None:
     try:
         return tensor.node if isinstance(tensor, GradientEdge) else tensor.grad_fn
-    except RuntimeError:  # a view that torch will refuse when the program uses it
+    except RuntimeError as error:  # a view that torch will refuse when the program uses it
+        pass_on(error)
         return None
 
 

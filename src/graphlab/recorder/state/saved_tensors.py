@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.state import formulas
 from graphlab.recorder.state.storages import (
     Watch,
@@ -148,7 +149,8 @@ def reread(fn: AutogradNode, watch: Watch) -> Tensor | None:
     slot, raw_name, index = watch.attribute
     try:
         contents = autograd.peek(autograd.unwrapped(fn), slot, raw_name, watch.saved.packed)
-    except RuntimeError:
+    except RuntimeError as error:
+        pass_on(error)
         return None
     item = contents[index] if type(contents) is tuple and index is not None else contents
     return item if isinstance(item, Tensor) else None

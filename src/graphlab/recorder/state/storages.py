@@ -9,6 +9,7 @@ from itertools import count, islice
 import torch
 from torch import Tensor
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.state.byte_history import ByteHistory
 from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.tensors import base_of, label, shape_of, version_of
@@ -61,7 +62,8 @@ class Memory:
 def memory_of(tensor: Tensor) -> Memory | None:
     try:
         storage = Tensor.untyped_storage(tensor)
-    except RuntimeError:
+    except RuntimeError as error:
+        pass_on(error)
         return _memory_without_storage(tensor)
     memory = _by_storage.get(storage)
     if memory is None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.trace.graph import Shape
 
 
@@ -31,7 +32,8 @@ def tensors_in(values: Iterable[Any], depth: int = 4) -> list[Tensor]:
 def version_of(tensor: Tensor) -> int | None:
     try:
         return tensor._version
-    except RuntimeError:  # inference tensors have no counter
+    except RuntimeError as error:  # inference tensors have no counter
+        pass_on(error)
         return None
 
 
@@ -49,7 +51,8 @@ def is_refused_view(tensor: Tensor) -> bool:
     """Whether torch would raise on any use of it, because its base was written to."""
     try:
         _ = tensor.grad_fn
-    except RuntimeError:
+    except RuntimeError as error:
+        pass_on(error)
         return True
     return False
 

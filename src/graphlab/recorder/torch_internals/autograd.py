@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from graphlab.recorder.interrupts import is_handler, pass_on
 from graphlab.recorder.torch_internals.lookup import private, private_code
 
 AutogradNode = Any  # torch's nodes share no base class
@@ -144,6 +145,7 @@ def unpack_error(node: AutogradNode, slot: str, raw_name: str) -> str | None:
         if not any(type(part) is Packed for part in parts):
             _unpack(node, slot)
     except RuntimeError as error:
+        pass_on(error)
         return str(error)
     return None
 
@@ -180,13 +182,15 @@ def _unpack_without_hooks(node: AutogradNode, slot: str) -> Any:
     """An unpack hook may rerun a checkpointed forward, so stop one before its first line."""
 
     def stop_hook(frame: FrameType, event: str, _: object) -> None:
-        if event == "call" and frame.f_globals is not globals():
+        is_from_here = frame.f_back is not None and frame.f_back.f_globals is globals()
+        is_foreign = event == "call" and frame.f_globals is not globals()
+        if is_foreign and is_from_here and not is_handler(frame):
             raise _HookCalled
 
     if sys.getprofile() is not None:
         return Packed(None)
-    sys.setprofile(stop_hook)
     try:
+        sys.setprofile(stop_hook)
         return _unpack(node, slot)
     except _HookCalled:
         return Packed(None)

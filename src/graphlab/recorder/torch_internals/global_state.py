@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from typing import Any
 
 import torch
@@ -33,6 +34,19 @@ def set_compiler_stance(stance: Any) -> None:
 def pop_saved_tensors_hooks(had_any: bool) -> None:
     while not had_any and autograd.saved_hooks_active():
         torch._C._autograd._pop_saved_tensors_default_hooks()
+
+
+def is_in_bad_fork() -> bool:
+    return any(device._is_in_bad_fork() for device in (torch.cuda, torch.xpu))
+
+
+@cache
+def start_engine_threads() -> None:
+    """The first backward of a process starts a thread for each device. No recording sees this."""
+    with torch._C.DisableTorchFunction(), torch.inference_mode(False):
+        leaf = torch.zeros((), device="cpu", requires_grad=True)
+        engine = torch.autograd.Variable._execution_engine
+        engine.run_backward((leaf,), (leaf.detach(),), False, False, (), True, True)
 
 
 def pop_modes(down_to: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 COMPILED_INNER = "_orig_mod"  # the child that `torch.compile` wraps
@@ -29,3 +30,13 @@ def _filled(table: Any) -> dict[str, Any]:
     else:  # TorchScript keeps the table in C++, behind a wrapper that is no dictionary
         items = table.items() if type(table).__module__.startswith("torch.jit.") else []
     return {key: item for key, item in items if issubclass(type(item), (nn.Module, Tensor))}
+
+
+def scripted_attributes(compiled: Any) -> dict[str, Any]:
+    """All that the C++ side of a TorchScript module holds, with its children and parameters."""
+    return dict(torch._C._jit_debug_module_iterators(compiled)["named_attributes"])  # type: ignore[attr-defined]
+
+
+def tensor_hooks(tensor: Tensor) -> list[Any]:
+    tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
+    return [hook for table in tables if table for hook in table.values()]

@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.state.tensors import shape_of
 from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.values import Values
@@ -25,7 +26,8 @@ def snapshot(tensor: Tensor | None) -> Values | None:
     try:
         with autograd.dispatch_disabled():
             return _read(tensor.detach(), shape)
-    except RuntimeError:  # as for a gradient that is batched by vmap, which has no memory
+    except RuntimeError as error:  # as for a gradient that is batched by vmap, which has no memory
+        pass_on(error)
         return Values(shape)
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 
 from torch import Tensor
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.state.nodes import held_edges
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
@@ -35,8 +35,10 @@ def behind(
 def saved_by(node: AutogradNode) -> Iterator[tuple[str, Tensor]]:
     """Each tensor that `node` still holds and shows, with the node's name for it."""
     for slot, raw_name in autograd.saved_slots(type(node)):
-        with suppress(RuntimeError):  # it has been freed
+        try:
             contents = autograd.peek(node, slot, raw_name, maybe_packed=True)
             for each in contents if type(contents) is tuple else (contents,):
                 if isinstance(each, Tensor):
                     yield slot, each
+        except RuntimeError as error:  # it has been freed
+            pass_on(error)

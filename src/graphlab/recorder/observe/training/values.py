@@ -10,6 +10,7 @@ from typing import TypeGuard
 import torch
 from torch import Tensor
 
+from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.torch_internals.autograd import is_batched
 from graphlab.trace.light_events import Extremes
 
@@ -36,7 +37,8 @@ def is_surely_finite(tensor: object) -> bool:
         if tensor.ndim:
             tensor = (tensor.detach() if tensor.requires_grad else tensor).sum()
         return cmath.isfinite(tensor.item())
-    except RuntimeError:  # it is of a sort that has no sum
+    except RuntimeError as error:  # it is of a sort that has no sum
+        pass_on(error)
         return False
 
 
