@@ -171,6 +171,41 @@ def test_fail_on_changes_only_a_successful_exit(write_program, tmp_path, kinds, 
     assert (tmp_path / "log.txt").read_text() == "never closed"
 
 
+BLINDED = """
+    from graphlab.recorder.observe import operations
+    net = nn.Linear(2, 1); sgd = torch.optim.SGD(net.parameters(), 0.1)
+    for step in range(40):
+        if step == {}:
+            operations.in_transform = lambda: 1 / 0
+        sgd.zero_grad(); net(torch.randn(2)).sum().backward(); sgd.step()
+"""
+IN_A_CHILD = """
+    import subprocess, sys
+    subprocess.run([sys.executable, "-c", "print('trained')"])
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "code", "said"),
+    [
+        (BLINDED.format(None), 0, "spoiled in 40 backward calls. Over 40 steps"),
+        (BLINDED.format(30), 1, "because the recording stopped after 30 backward calls and 30 st"),
+        (IN_A_CHILD, 1, "because it saw no backward call"),
+    ],
+    ids=["whole", "blind", "no backward"],
+)
+def test_fail_on_passes_only_a_run_that_it_saw(write_program, source, code, said):
+    done = graphlab_run("--fail-on", "graph-freed", write_program(source))
+    assert done.returncode == code and said in " ".join(done.stderr.split())
+    assert ("found no autograd fault" in done.stderr) == (code == 0)
+
+
+def test_fail_on_does_not_pass_a_script_without_torch(tmp_path):
+    (script := tmp_path / "launch.py").write_text("pass")
+    assert graphlab_run("--fail-on", "any", script).returncode == 1
+    assert graphlab_run(script).returncode == 0
+
+
 def test_only_torch_is_needed(write_program, tmp_path):
     script = write_program(
         FAULT

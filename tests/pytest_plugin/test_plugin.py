@@ -88,6 +88,27 @@ def test_allowed_still_raises():
 def test_mistyped_marker():
     pass
 
+@pytest.fixture
+def blinded(w, monkeypatch):
+    (w * w).sum().backward()
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="stopped watching"):
+        patch.setattr("graphlab.recorder.observe.operations.in_transform", lambda: 1 / 0)
+        w.exp()
+
+def test_blind(blinded, w):
+    spoil(w).backward()
+
+@pytest.mark.graphlab_allow("silent-overwrite")
+def test_blind_with_one_kind_allowed(blinded):
+    pass
+
+@pytest.mark.graphlab_allow("any")
+def test_blind_with_any_allowed(blinded):
+    pass
+
+def test_no_backward(w):
+    w.exp()
+
 class Unit(unittest.TestCase):
     def test_unittest_raises(self):
         crash()
@@ -141,6 +162,10 @@ def outcomes(tmp_path_factory):
         ("any_allowed", "passed"),
         ("allowed_still_raises", f"failure.*{EXPLAINED}"),
         ("mistyped_marker", "error The marker graphlab_allow takes.*not 'silent'"),
+        ("blind", "failure.*stopped after 1 backward call and 0 steps.*ZeroDivisionError"),
+        ("blind_with_one_kind_allowed", "failure graphlab cannot pass this test"),
+        ("blind_with_any_allowed", "passed"),
+        ("no_backward", "passed"),
         ("unittest_raises", f"failure.*{EXPLAINED}"),
         ("unittest_silent", f"failure {OVERWRITTEN}"),
         ("a_parameter_cannot_be_overwritten", "passed"),

@@ -20,6 +20,8 @@ from graphlab.errors import GraphlabError
 from graphlab.programs import interpreter
 from graphlab.programs.imports import after_import
 from graphlab.recorder.source.tracebacks import hide_recorder
+from graphlab.trace.timeline import Timeline
+from graphlab.view.text import went_blind
 
 if TYPE_CHECKING:
     from graphlab.api.recording import Recording
@@ -44,7 +46,8 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
         "--fail-on",
         metavar="KINDS",
         action="append",
-        help="exit with 1 on a finding or a warning of these kinds, with commas between, or 'any'",
+        help="exit with 1 on a finding or a warning of these kinds, with commas between, or 'any';"
+        " also if no backward was seen, or the recording stopped early",
     )
     parser.add_argument(
         "--ignore",
@@ -135,10 +138,20 @@ def run(
     if not fail_on or os.getpid() != process:
         return 0
     interpreter.finish()  # which reports: an exit handler cannot change the exit code
-    found = [kind for kind in kinds_found(recording.trace) if kind in fail_on] if recording else []
-    if found:
-        print(f"\ngraphlab: Failing, as --fail-on asks, on {', '.join(found)}.", file=sys.stderr)
-    return 1 if found else 0
+    reason = _why_it_fails(recording.timeline if recording else Timeline(), fail_on)
+    if reason:
+        print(f"\ngraphlab: Failing, as --fail-on asks, {reason}.", file=sys.stderr)
+    return 1 if reason else 0
+
+
+def _why_it_fails(timeline: Timeline, fail_on: set[str]) -> str | None:
+    if found := [kind for kind in kinds_found(Trace(timeline)) if kind in fail_on]:
+        return f"on {', '.join(found)}"
+    if timeline.blind_notice:
+        return f"because {went_blind(timeline)}"
+    if not timeline.backward_count:
+        return "because it saw no backward call. It does not watch child processes"
+    return None
 
 
 def _drop_handler(handler: object) -> None:

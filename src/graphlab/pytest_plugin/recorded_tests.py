@@ -11,6 +11,8 @@ import pytest
 from graphlab.api.kinds import kinds_found, kinds_named
 from graphlab.errors import GraphlabError
 from graphlab.recorder.source.tracebacks import hide_recorder
+from graphlab.rules import all_rules
+from graphlab.view.text import went_blind
 
 if TYPE_CHECKING:
     from graphlab.api.recording import Recording
@@ -65,16 +67,23 @@ def pytest_judge_test(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     if test.is_running or (call.when == "setup" and not call.excinfo):
         return
     test.recording.stop()
-    refused = [kind for kind in kinds_found(test.recording.trace) if kind not in test.allowed]
-    if refused and not call.excinfo:
-        message = (
-            f"graphlab found {', '.join(refused)}. If that is intended, mark the test with"
-            f" @pytest.mark.{MARKER}({', '.join(map(repr, refused))})."
-        )
+    if not call.excinfo and (message := _why_it_fails(test)):
         try:
             pytest.fail(message, pytrace=False)
         except pytest.fail.Exception:
             call.excinfo = pytest.ExceptionInfo.from_current()
+
+
+def _why_it_fails(test: _Test) -> str | None:
+    if refused := [kind for kind in kinds_found(test.recording.trace) if kind not in test.allowed]:
+        return (
+            f"graphlab found {', '.join(refused)}. If that is intended, mark the test with"
+            f" @pytest.mark.{MARKER}({', '.join(map(repr, refused))})."
+        )
+    timeline = test.recording.timeline
+    if timeline.blind_notice and not test.allowed.issuperset(all_rules()):
+        return f"graphlab cannot pass this test: {went_blind(timeline)}.\n{timeline.blind_notice}"
+    return None
 
 
 @pytest.hookimpl(wrapper=True)

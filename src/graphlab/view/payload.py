@@ -192,6 +192,7 @@ class Scene(TypedDict):
     backwards: int
     checked: str  # what the all-clear claims
     silenced: list[str]  # kinds of warning
+    blind: bool  # the recording did not last the whole run
     flows: list[tuple[str, str, str, str]]  # who trains whom: loss, line, network, fate
     notices: list[str]
     places: list[PlaceEntry]

@@ -83,6 +83,7 @@ class _SceneBuilder:
             "backwards": timeline.backward_count,
             "checked": what_was_checked(timeline),
             "silenced": timeline.silenced,
+            "blind": timeline.blind_notice is not None,
             "flows": flows.rows(timeline) if flows.is_worth_showing(timeline) else [],
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,

@@ -31,13 +31,21 @@ def summary(timeline: Timeline) -> str:
         return forecast
     if not timeline.backward_count:
         return "graphlab saw no backward call."
-    if timeline.verdict:
+    if timeline.verdict or timeline.blind_notice:
         return what_was_checked(timeline)
     verdict = f"graphlab found no autograd fault{' in what it saw' if timeline.notices else ''}."
     return f"{verdict} {what_was_checked(timeline)}"
 
 
+def went_blind(timeline: Timeline) -> str:
+    """How much a recording saw, if it did not last the whole run."""
+    calls = counted(timeline.backward_count, "backward call")
+    return f"the recording stopped after {calls} and {counted(timeline.step_count, 'step')}"
+
+
 def what_was_checked(timeline: Timeline) -> str:
+    if timeline.blind_notice:
+        return f"Not all of the run was checked: {went_blind(timeline)}."
     calls, steps = counted(timeline.backward_count, "backward call"), timeline.step_count
     sentences = [f"No saved tensor was spoiled in {calls}."]
     if timeline.ruled_out:

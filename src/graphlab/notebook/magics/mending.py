@@ -9,6 +9,7 @@ from graphlab.rules import all_rules
 from graphlab.trace.events import Op
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.verdicts import Verdict
+from graphlab.view.text import went_blind
 
 
 def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
@@ -18,6 +19,10 @@ def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
         return None
     if found:
         return Verdict(False, f"Not mended yet: the cell now shows {', '.join(found)} instead.")
+    if timeline.blind_notice:
+        return Verdict(
+            False, f"Not mended yet: {went_blind(timeline)}, so the rest went unchecked."
+        )
     unchecked = " The gradients were not compared with the ones that you meant."
     if kind == ANY_KIND:
         if not timeline.backward_count:

@@ -78,14 +78,14 @@ function jumpButton(store, beat) {
 }
 
 /** @param {Scene} scene */
-function allClear({ backwards, steps, checked, silenced, verdict }) {
+function allClear({ backwards, steps, checked, silenced, blind, verdict }) {
   if (verdict) return backwards > 0 && html("p", { class: "notes" }, checked);
   if (steps.some((step) => step.error != null)) {
     return banner("warning", "?", "An error was raised, and graphlab found no cause that it knows.");
   }
   if (backwards) {
     // Only a comparison can say that a gradient is the intended one.
-    return silenced.length ? banner("neutral", "●", checked) : banner("fine", "✓", checked);
+    return silenced.length || blind ? banner("neutral", "●", checked) : banner("fine", "✓", checked);
   }
   const looked = steps.some((step) => step.kind === "look");
   return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");
