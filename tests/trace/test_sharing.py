@@ -89,6 +89,19 @@ def test_a_command_in_an_error_is_masked_only_in_the_trace(tmp_path):
     assert not shows(KEY, shared(trace, tmp_path))
 
 
+@pytest.mark.cpu_only
+def test_a_tensor_is_not_named_after_a_key(run, tmp_path):
+    outcome = run(f"""
+        weights = {{"{KEY}": torch.ones(2, requires_grad=True)}}
+        loss = weights["{KEY}"].square().sum()  # saved
+        with torch.no_grad():
+            weights["{KEY}"].add_(1)  # culprit
+        loss.backward()  # failed
+    """)
+    assert outcome.finding("modified-in-place").tensor.name == "list(weights.values())[0]"
+    assert not shows(KEY, shared(outcome.trace, tmp_path))
+
+
 def test_the_name_given_to_show_is_masked(tmp_path):
     trace = graphlab.show(torch.ones(2, requires_grad=True).exp(), f"load('{KEY}')")
     text = shared(trace, tmp_path)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from graphlab.errors import GraphlabWarning
 from graphlab.recorder.interrupts import interrupt_in
 from graphlab.recorder.torch_internals import autograd, compiler, lookup
+from graphlab.trace.credentials import masked
 from graphlab.trace.timeline import STOPPED_WATCHING
 
 Result = TypeVar("Result")
@@ -71,7 +72,7 @@ class Guard:
 
     def _stand_aside(self, fault: BaseException) -> None:
         self.active = False
-        notice = (
+        notice = masked(
             f"{STOPPED_WATCHING} after a fault of its own ({type(fault).__name__}: {fault});"
             " your program goes on unchanged."
         )

@@ -81,7 +81,8 @@ _TEXT = re.compile(r"""[^\s"'](?:.*[^\s"'])?""")
 
 def masked(text: str) -> str:
     """`text` with `MASK` for each credential, and with as many lines as before."""
-    parts, done = [], 0
+    parts: list[str] = []
+    done = 0
     for start, end in sorted((*_shaped(text), *_random(text), *_named(text))):
         if start >= done:
             parts += text[done:start], _TEXT.sub(MASK, text[start:end])

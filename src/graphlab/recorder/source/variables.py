@@ -25,6 +25,7 @@ from torch import Tensor, nn
 from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.source import frames
 from graphlab.recorder.torch_internals import modules
+from graphlab.trace.credentials import masked
 
 _MAX_DEPTH = 3  # `self.nets["critic"]` is two levels deep
 _FULL_CONTAINERS = 80  # a search gives up after as many objects as these would hold
@@ -163,7 +164,9 @@ def _contents(name: str, value: Any, breadth: int) -> Iterator[tuple[str, Any, b
 
 
 def _is_plain(key: object) -> bool:
-    """Whether `repr(key)` is Python's own."""
+    """Whether `repr(key)` is Python's own, and no credential. A masked name would not be code."""
+    if type(key) is str and len(key) >= 20:
+        return masked(key) == key
     parts = key if type(key) is tuple else (key,)
     return all(any(type(part) is kind for kind in _PLAIN_KEYS) for part in parts)
 
