@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 import stand_in
 import torch
+from lesson_support import trace_of
 from programs import python
 
 from graphlab import exercises, lessons
-from graphlab.api.recording import Recording
 from graphlab.cli.check import run_check
 from graphlab.errors import GraphlabError
 from graphlab.lessons import _devices
@@ -93,22 +93,17 @@ def test_inductor_is_not_skipped_where_it_has_what_it_needs():
     assert reason is None or "path with a space" in reason
 
 
-def findings_on(device, measure):
-    recording = Recording()
-    measure(device, within=recording)
-    assert recording.trace.notices == []
-    return [finding.to_dict() for finding in recording.trace.findings]
+def findings_of(trace):
+    assert trace.notices == []
+    return [finding.to_dict() for finding in trace.findings]
 
 
 @pytest.mark.parametrize("name", lessons.NAMES)
 def test_a_lessons_findings_are_the_cpus(name, accelerator):
     lesson = lessons.get(name)
     for variant in ["original"] if lesson.compiles else lesson.variants:
-
-        def measure(device, within, variant=variant):
-            lesson.measure(variant, device, within=within)
-
-        on_cpu, on_accelerator = (findings_on(each, measure) for each in ("cpu", accelerator))
+        traces = [trace_of(name, variant, each) for each in ("cpu", accelerator)]
+        on_cpu, on_accelerator = map(findings_of, traces)
         if name == "adjoint":  # Its custom backward calls another, from the device's thread.
             note = " On an engine thread, which called this backward, donated_buffer read True."
             before, after = on_accelerator[0]["message"].split(note)

@@ -1,6 +1,7 @@
 """What the lesson's notes say of its variants."""
 
 import pytest
+from lesson_support import measurement_of
 
 import graphlab
 from graphlab.lessons.not_learning import lesson
@@ -20,7 +21,7 @@ from graphlab.lessons.not_learning import lesson
     ],
 )
 def test_a_replay_shows_the_fault_in_whichever_call_it_lies(variant, right_calls, kinds, device):
-    assert lesson.measure(variant, device).right_calls == right_calls
+    assert measurement_of(lesson.name, variant, device).right_calls == right_calls
     recording = graphlab.record()
     lesson.replay(variant, device, within=recording)
     assert [warning.kind for warning in recording.trace.warnings] == kinds

@@ -4,6 +4,7 @@ import random
 
 import pytest
 import torch
+from lesson_support import measurement_of
 
 from graphlab import lessons
 
@@ -23,7 +24,7 @@ random.Random(0).shuffle(VARIANTS)
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
 def test_verdict(name, variant, device):
     lesson = lessons.get(name)
-    measured = lesson.measure(variant, device)
+    measured = measurement_of(name, variant, device)
     if measured.verdict == "skipped":
         pytest.skip(measured.error)
     assert measured.verdict == lesson[variant].expected(device), measured
@@ -50,7 +51,7 @@ def test_a_lesson_has_a_failure_and_at_least_two_fixes(name):
     [("bigan", "[5, 1]"), ("molgan", "[512, 45]"), ("ganimator", "[429, 256, 5]")],
 )
 def test_the_error_names_the_reported_shape(name, shape):
-    assert shape in lessons.get(name).measure("original", "cpu").error
+    assert shape in measurement_of(name, "original", "cpu").error
 
 
 def test_bigans_generator_owns_a_decoy_of_that_shape():
@@ -59,7 +60,7 @@ def test_bigans_generator_owns_a_decoy_of_that_shape():
 
 
 def test_the_threads_fix_reverses_molgans_generator():
-    generator = lessons.get("molgan").measure("both_backwards").comparison.networks["generator"]
+    generator = measurement_of("molgan", "both_backwards", "cpu").comparison.networks["generator"]
     assert generator.cosine == pytest.approx(-1)
     assert generator.error > 10
 

@@ -1,6 +1,7 @@
 """The course's wrong fixes are caught with no reference, and its right ones get no warning."""
 
 import pytest
+from lesson_support import trace_of
 
 import graphlab
 from graphlab import exercises, lessons
@@ -42,13 +43,12 @@ def kinds(trace):
 
 
 def kinds_in_one_step_and_in_many(lesson, variant):
-    one = Recording()
-    lesson.measure(variant.name, within=one)
+    one = trace_of(lesson.name, variant.name)
     arguments = lesson.setup(**variant.options)
     with graphlab.record() as many:
         for _ in range(12):
             variant.step(**arguments)
-    return kinds(one.trace), kinds(many)
+    return kinds(one), kinds(many)
 
 
 @pytest.mark.parametrize(("name", "variant"), WRONG_FIXES)

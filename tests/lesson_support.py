@@ -1,0 +1,21 @@
+"""Running a lesson's variant no more often than a test needs."""
+
+from functools import cache, partial
+
+from graphlab import lessons
+from graphlab.api.recording import Recording
+from graphlab.lessons._calls import call_step
+
+
+@cache
+def measurement_of(name, variant, device):
+    """The measurement that all tests share. One that changes a lesson must make its own."""
+    return lessons.get(name).measure(variant, device)
+
+
+def trace_of(name, variant, device=None):
+    """What `measure(within=...)` records, without the second call and the references."""
+    lesson, recording = lessons.get(name), Recording()
+    setup = partial(lesson.setup, device, **lesson[variant].options)
+    call_step(lesson[variant].step, setup, 1, lesson.compiles, recording)
+    return recording.trace
