@@ -9,7 +9,7 @@ JS = scripts/javascript
 COURSE_TESTS = tests/exercises/test_spoiled.py tests/home tests/notebook/fixing/test_clinic.py \
 	tests/notebook/toggles tests/test_interrupted_compiles.py tests/test_notebooks.py tests/test_site.py
 
-.PHONY: help lab test lint docs site check-formulas check-gpu check-launch course-sweep fix-sweep torch-releases
+.PHONY: help lab test test-cpu test-stand-in lint docs site check-formulas check-gpu check-launch course-sweep fix-sweep torch-releases
 
 help:
 	@echo 'make lab             open the course in JupyterLab'
@@ -28,8 +28,12 @@ help:
 lab: .venv/.has-course
 	$(PY) -m graphlab lab $(ARGS)
 
-test: .venv/.has-tools
+test: test-cpu test-stand-in
+
+test-cpu: .venv/.has-tools
 	$(PY) -m pytest -n 2 --dist loadscope -ra $(ARGS)
+
+test-stand-in: .venv/.has-tools
 	$(PY) -m pytest -n 2 --dist worksteal -ra --stand-in $(ARGS) || [ $$? = 5 ] # 5: ARGS chose no such test
 
 lint: .venv/.has-tools $(JS)/node_modules/.has-tools

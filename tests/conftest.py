@@ -5,6 +5,7 @@ import runpy
 import signal
 import textwrap
 from contextlib import nullcontext
+from pathlib import Path
 
 import pytest
 import stand_in
@@ -13,11 +14,14 @@ from programs import PRELUDE, Outcome
 
 import graphlab
 
-pytest_plugins = ["device_support", "package_support"]
+pytest_plugins = ["device_support", "package_support", "worker_support"]
 
 # Subprocesses and kernels inherit this; threads only compete on models this small.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)
+STARTUP = Path(__file__).with_name("startup")
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(STARTUP), os.getenv("PYTHONPATH")]))
 # In a background job Ctrl-C is ignored, and the commands that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
