@@ -12,11 +12,12 @@ class Notebook:
     def __init__(self, shell, capsys):
         self.shell, self.names, self._capsys = shell, shell.user_ns, capsys
 
-    def run(self, *cells):
+    def run(self, *cells, cell_id=None):
         """The error of the last cell, and what it printed."""
         for cell in cells:
             self._capsys.readouterr()
-            result = self.shell.run_cell(textwrap.dedent(cell).strip("\n"), store_history=True)
+            typed = textwrap.dedent(cell).strip("\n")
+            result = self.shell.run_cell(typed, store_history=True, cell_id=cell_id)
         return result.error_in_exec, self._capsys.readouterr().out
 
     def new_cell(self, number):

@@ -173,7 +173,8 @@ def test_a_fault_that_does_not_come_back(notebook):
         (["%%graphlab --diff\npass"], "--diff takes the NAME"),
         (["%%graphlab --diff old old\npass"], "needs another name"),
         (["%%graphlab old\n1 / 0", f"{FIX} old"], "In[3] raised ZeroDivisionError"),
-        ([f"{FIX} --apply 1"], "has found none yet"),
+        (["%%graphlab --unconfined\npass"], "goes with --diff"),
+        ([f"{FIX} --apply 1"], "No cell has failed"),
     ],
 )
 def test_what_cannot_be_fixed_is_said_in_a_sentence(notebook, cells, words):

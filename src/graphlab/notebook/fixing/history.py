@@ -9,7 +9,7 @@ from functools import cached_property
 from types import CodeType
 from typing import Any
 
-from graphlab.notebook.fixing.snapshot import names_in
+from graphlab.notebook.fixing.state.words import READS, names_in
 from graphlab.recorder.source import cells
 from graphlab.trace.findings import Finding
 
@@ -50,7 +50,7 @@ class Cell:
     def needs(self) -> set[str]:
         """The names that it may use before it has bound them."""
         is_bound_first = {name: is_store for is_store, name in reversed(self._accesses)}
-        return {name for name in names_in(self.code) if not is_bound_first.get(name)}
+        return {name for name in names_in(self.code, *READS) if not is_bound_first.get(name)}
 
     @cached_property
     def _accesses(self) -> list[tuple[bool, str]]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextvars
 import sys
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,7 +17,7 @@ from graphlab.errors import GraphlabError
 from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.gradients.edits.shares import graph_of
 from graphlab.notebook.fixing.history import Cell
-from graphlab.notebook.fixing.snapshot import Snapshot, names_in
+from graphlab.notebook.fixing.state.snapshot import CannotPutBack, Snapshot
 from graphlab.programs import Function
 from graphlab.programs.edited_sources import show_as
 from graphlab.recorder.intercept import patching
@@ -39,10 +40,12 @@ class Replay:
     namespace: dict[str, Any]
     cells: list[Cell]
     snapshot: Snapshot
+    confined: bool
     sources: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, namespace: dict[str, Any], cells: list[Cell]) -> Replay:
+    @contextmanager
+    def of(cls, namespace: dict[str, Any], cells: list[Cell], confined: bool) -> Iterator[Replay]:
         try:
             needed = {
                 name
@@ -51,15 +54,13 @@ class Replay:
             }
         except SyntaxError as error:
             raise CannotReplay(cells[-1], f"It is not plain Python: {error.msg}.") from None
-        others = {name for cell in cells for name in names_in(cell.code)} - needed
-        snapshot = Snapshot(namespace, [*sorted(needed), *others])
-        if name := next((name for name in snapshot.iterators if name in needed), None):
-            raise CannotReplay(
-                cells[-1],
-                f"It uses {name}, which is or holds an iterator or an open file, and that cannot"
-                " be rewound. Create it in the same cell, and run the cell again.",
-            )
-        return cls(namespace, cells, snapshot)
+        try:
+            with _unseen():
+                snapshot = Snapshot(namespace, [cell.code for cell in cells], needed)
+        except CannotPutBack as reason:
+            raise CannotReplay(cells[-1], str(reason)) from None
+        with closing(snapshot):
+            yield cls(namespace, cells, snapshot, confined)
 
     def read(self, file: str) -> str:
         for cell in self.cells:
@@ -74,20 +75,25 @@ class Replay:
         return [self.sources.get(cell.file, cell.source) for cell in self.cells]
 
     def run(self, settings: Settings) -> Run:
-        with ExitStack() as on_exit:
-            on_exit.callback(self.snapshot.restore)
-            for cell, text in zip(self.cells, self.texts(), strict=True):
-                on_exit.callback(show_as, cell.file, cell.source)
-                show_as(cell.file, text)
-            on_exit.enter_context(_unseen())
-            try:
-                return Function(self._execute).run(settings)
-            except _OldGraph as found:
-                reason = (
-                    f"Its backward runs into the graph behind {found}, which an earlier cell or"
-                    " the failed run made, and a replay would use that graph up. Create"
-                    f" {found} in the same cell, and run the cell again."
+        try:
+            with self.snapshot.replaying(), ExitStack() as on_exit:
+                for cell, text in zip(self.cells, self.texts(), strict=True):
+                    on_exit.callback(show_as, cell.file, cell.source)
+                    show_as(cell.file, text)
+                on_exit.enter_context(_unseen())
+                program, settings = (
+                    Function(self._execute),
+                    replace(settings, confined=self.confined),
                 )
+                return contextvars.copy_context().run(program.run, settings)
+        except CannotPutBack as found:
+            reason = str(found)
+        except _OldGraph as found:
+            reason = (
+                f"Its backward runs into the graph behind {found}, which an earlier cell or"
+                " the failed run made, and a replay would use that graph up. Create"
+                f" {found} in the same cell, and run the cell again."
+            )
         if self.sources:
             return Run(error=reason)
         raise CannotReplay(self.cells[-1], reason)
@@ -116,15 +122,18 @@ class Replay:
 @contextmanager
 def _unseen() -> Iterator[None]:
     """Keep what a replay prints, displays or plots off the page."""
-    figures = _open_figures()
-    try:
-        with capture_output():
-            yield
-    finally:
-        for number in _open_figures() - figures:
-            sys.modules["matplotlib.pyplot"].close(number)
+    with ExitStack() as on_exit:
+        on_exit.enter_context(capture_output())
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            figures = sys.modules["matplotlib._pylab_helpers"].Gcf.figs
+            on_exit.callback(figures.update, dict(figures))
+            figures.clear()  # so that pyplot neither draws on the user's nor closes them
+            pyplot.draw_if_interactive()  # This loads the backend, whose settings must stay.
+            on_exit.enter_context(pyplot.rc_context())
+        on_exit.callback(_close_figures)
+        yield
 
 
-def _open_figures() -> set[int]:
-    pyplot = sys.modules.get("matplotlib.pyplot")
-    return set(pyplot.get_fignums()) if pyplot else set()
+def _close_figures() -> None:
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")

@@ -34,12 +34,12 @@ class Fixes:
 
 
 def find_fixes(
-    shell: Any, failed: RanCell, name: str | None, progress: Callable[[str], None]
+    shell: Any, failed: RanCell, name: str | None, progress: Callable[[str], None], confined: bool
 ) -> Fixes:
     cell = Cell.of(shell, failed.number, failed.typed)
     if not failed.kinds:
         raise GraphlabError(f"{cell.label} raised {failed.error}, which is no error of autograd.")
-    alone = replace(_search(shell, [cell], progress), name=name)
+    alone = replace(_search(shell, [cell], progress, confined), name=name)
     run, fault = alone.outcome.run, alone.outcome.fault
     seen = {each.kind for each in run.timeline.faults} if run.timeline else set()
     if fault is None or seen.isdisjoint(failed.kinds):
@@ -51,10 +51,12 @@ def find_fixes(
         )
     if alone.outcome.patches or not (earlier := cells_behind(shell, cell, fault)):
         return alone
-    wider = _search(shell, [*earlier, cell], progress)
+    wider = _search(shell, [*earlier, cell], progress, confined)
     return replace(wider, name=name) if wider.outcome.patches else alone
 
 
-def _search(shell: Any, cells: list[Cell], progress: Callable[[str], None]) -> Fixes:
-    replay = Replay.of(shell.user_ns, cells)
-    return Fixes(cells, find_patches(replay, replay.read, progress))
+def _search(
+    shell: Any, cells: list[Cell], progress: Callable[[str], None], confined: bool
+) -> Fixes:
+    with Replay.of(shell.user_ns, cells, confined) as replay:
+        return Fixes(cells, find_patches(replay, replay.read, progress))

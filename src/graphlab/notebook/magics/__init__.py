@@ -35,6 +35,7 @@ def load(shell: Any) -> None:
         %graphlab on [--values] [NAME]    record across cells, until
         %graphlab off
         %graphlab fix [NAME] [--apply N]  find patches for cell NAME, or the last that failed
+            --unconfined                  let the replays of fix or --diff write and connect
         %graphlab show [--torchviz] EXPR  draw the graph behind a tensor
         %graphlab lesson NAME             try the fixes of a lesson
             --predict                     ask for each verdict before showing it

@@ -20,6 +20,7 @@ class Options(NamedTuple):
     expected: str | None = None
     to_mend: str | None = None
     before: str | None = None  # the name of the cell that this one is an edit of
+    confined: bool = True
 
 
 def cell_options(line: str) -> Options:
@@ -29,15 +30,20 @@ def cell_options(line: str) -> Options:
     before = _take_value(words, "--diff")
     if before is not None and not before.isidentifier():
         raise GraphlabError("--diff takes the NAME of a cell that has run with %%graphlab NAME.")
+    confined = _is_confined(words)
+    if not confined and before is None:
+        raise GraphlabError(
+            "--unconfined goes with --diff, whose replays it lets write and connect."
+        )
     if expected and to_mend:
         raise GraphlabError("--expect insists on a fault and --mend welcomes its end; choose one.")
     if to_mend in ignore:
         raise GraphlabError(f"--ignore would hide the {to_mend} that --mend looks for.")
     usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND | --mend KIND]"
-    name = _trace_name(words, f"{usage} [--diff NAME] [NAME]")
+    name = _trace_name(words, f"{usage} [--diff NAME [--unconfined]] [NAME]")
     if before and before == name:
         raise GraphlabError(f"This cell is compared with {name}, so it needs another name or none.")
-    return Options(name, "--values" in words, ignore, expected, to_mend, before)
+    return Options(name, "--values" in words, ignore, expected, to_mend, before, confined)
 
 
 def on_options(line: str) -> Options:
@@ -64,17 +70,25 @@ def _take_kind(words: list[str], flag: str, *others: str) -> str | None:
     return kind
 
 
+def _is_confined(words: list[str]) -> bool:
+    """Remove `--unconfined`."""
+    count = len(words)
+    words[:] = [word for word in words if word != "--unconfined"]
+    return len(words) == count
+
+
 def _take_ignored(words: list[str]) -> set[str]:
     return warnings_named(list(iter(lambda: _take_value(words, "--ignore"), None)), "--ignore")
 
 
-def fix_options(line: str) -> tuple[str | None, int | None]:
-    """The NAME and the N of `fix [NAME] [--apply N]`."""
+def fix_options(line: str) -> tuple[str | None, int | None, bool]:
+    """The NAME and the N of `fix [NAME] [--apply N]`, and whether the replays are confined."""
     words = _words(line)
+    confined = _is_confined(words)
     number, name = _take_value(words, "--apply"), " ".join(words)
     if (name and not name.isidentifier()) or not (number is None or number.isdecimal()):
-        raise GraphlabError("The form is %graphlab fix [NAME] [--apply N].")
-    return name or None, None if number is None else int(number)
+        raise GraphlabError("The form is %graphlab fix [NAME] [--apply N] [--unconfined].")
+    return name or None, None if number is None else int(number), confined
 
 
 def lesson_options(line: str) -> tuple[str, bool, str | None]:

@@ -39,7 +39,7 @@ class Commands:
         shell = self._shell
         parts = Body.of(shell, caller, f"%%graphlab {line}", text).compiled(shell)
         if options.before is not None:
-            self._diff(options.before, f"%%graphlab {line}\n{text}")
+            self._diff(options.before, f"%%graphlab {line}\n{text}", options.confined)
         self._failures.name_running_cell(options.name)
         if any(map(awaits, parts)):
             if not awaits(caller.f_code):
@@ -159,22 +159,25 @@ class Commands:
         ambient.recording.stop()
         output.show_explorer(ambient.whole())
 
-    def _fix(self, name: str | None, number: int | None) -> None:
+    def _fix(self, name: str | None, number: int | None, confined: bool) -> None:
         from graphlab.notebook.fixing import show_fixes
 
-        if name is not None or number is None:
-            failed = self._failures.last() if name is None else self._failures.named(name)
+        failures = self._failures
+        failed = failures.named(name) if name else failures.last(or_listed=number is not None)
+        listing = None if number is None else failures.listing(failed)
+        if listing is None:
             with self._replaying():
-                self._failures.patched_cells = show_fixes(self._shell, failed, name)
+                listing = show_fixes(self._shell, failed, name, confined)
+            failures.add_listing(listing)
         if number is not None:
-            self._shell.set_next_input(self._failures.patched_cell(number))
+            self._shell.set_next_input(listing.new_cell(number))
 
-    def _diff(self, name: str, typed: str) -> None:
+    def _diff(self, name: str, typed: str, confined: bool) -> None:
         from graphlab.notebook.fixing import show_diff
 
         before, after = self._failures.named(name), RanCell(running_cell() or 0, typed, (), None)
         with self._replaying():
-            show_diff(self._shell, name, before, after)
+            show_diff(self._shell, name, before, after, confined)
 
     @contextmanager
     def _replaying(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import traceback
 from dataclasses import dataclass
@@ -10,6 +11,8 @@ from typing import Any
 from graphlab.errors import GraphlabError
 from graphlab.recorder.source import cells
 from graphlab.trace.messages import kind_of
+
+_ONLY_FIX = re.compile(r"\s*%graphlab\s+fix\b.*\s*")
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,23 @@ class RanCell:
     error: str | None  # the name of the exception
 
 
+@dataclass(frozen=True)
+class Listing:
+    """The patches that were shown for one run of a cell."""
+
+    failed: RanCell
+    new_cells: tuple[str, ...] = ()
+    earlier: tuple[int, ...] = ()  # the numbers of the other cells that they repeat
+
+    def new_cell(self, number: int) -> str:
+        count = len(self.new_cells)
+        if not 1 <= number <= count:
+            raise GraphlabError(
+                f"There is no patch {number}: %graphlab fix found {count or 'none'}."
+            )
+        return self.new_cells[number - 1]
+
+
 class Failures:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
@@ -30,7 +50,10 @@ class Failures:
         self._name: str | None = None  # that the running cell has given its trace
         # The shell keeps these, so that they outlast `%reload_ext`.
         self._named: dict[str, RanCell] = shell.meta.setdefault("graphlab_named_cells", {})
-        self.patched_cells: list[str] = []
+        # For each run of a cell, by its number: its text, and its id in the editor or else its name.
+        self._runs: dict[int, set[Any]] = shell.meta.setdefault("graphlab_runs", {})
+        self._listings: dict[RanCell, Listing] = {}
+        self._shown: RanCell | None = None  # whose patches were listed last, since the last failure
 
     def add_kinds(self, kinds: list[str]) -> None:
         self._kinds += kinds
@@ -40,14 +63,22 @@ class Failures:
 
     def after_cell(self, result: Any) -> None:
         kinds, name, self._kinds, self._name = self._kinds, self._name, [], None
-        if not result:
+        if not result or _ONLY_FIX.fullmatch(result.info.raw_cell):
             return
         error = None if isinstance(result.error_in_exec, GraphlabError) else result.error_in_exec
         cell = _ran(result.execution_count or 0, result.info.raw_cell, kinds, error)
         if kinds or error:
-            self._last = cell
+            self._last, self._shown = cell, None
         if name is not None:
             self._named[name] = cell
+        which = getattr(result.info, "cell_id", None) or name
+        marks = self._runs[cell.number] = {cell.typed.strip(), which and f"#{which}"} - {None, ""}
+        self._listings = {
+            failed: listing
+            for failed, listing in self._listings.items()
+            if self._last in (None, failed) or failed in (self._shown, *self._named.values())
+            if not any(marks & self._marks(each) for each in (failed.number, *listing.earlier))
+        }
 
     def named(self, name: str) -> RanCell:
         if name not in self._named:
@@ -57,8 +88,9 @@ class Failures:
             )
         return self._named[name]
 
-    def last(self) -> RanCell:
-        failed = self._last or self._before_loading()
+    def last(self, *, or_listed: bool) -> RanCell:
+        """With `or_listed`, the cell whose patches have been listed since, if there is one."""
+        failed = (or_listed and self._shown) or self._last or self._before_loading()
         if failed is None:
             raise GraphlabError(
                 "No cell has failed. For a fault that raises no error, run its cell with"
@@ -66,12 +98,25 @@ class Failures:
             )
         return failed
 
-    def patched_cell(self, number: int) -> str:
-        count = len(self.patched_cells)
-        if not 1 <= number <= count:
-            found = f"found {count}" if count else "has found none yet"
-            raise GraphlabError(f"There is no patch {number}: %graphlab fix {found}.")
-        return self.patched_cells[number - 1]
+    def add_listing(self, listing: Listing) -> None:
+        self._listings[listing.failed], self._shown = listing, listing.failed
+
+    def listing(self, failed: RanCell) -> Listing | None:
+        """The patches that were shown for this failure, or None if a search must find them."""
+        if failed in self._listings:
+            return self._listings[failed]
+        for number, marks in reversed(self._runs.items()):
+            if number > failed.number and marks & self._marks(failed.number):
+                raise GraphlabError(
+                    f"In[{failed.number}] has since run again, as In[{number}], so a patch for it"
+                    " would be out of date."
+                )
+        return None
+
+    def _marks(self, number: int) -> set[str]:
+        """Two runs that share a mark are of one cell."""
+        typed = self._shell.history_manager.input_hist_raw[number : number + 1]
+        return self._runs.get(number) or set(map(str.strip, typed))
 
     def _before_loading(self) -> RanCell | None:
         """The cell of the last error that IPython showed."""
