@@ -35,6 +35,21 @@ def switches_restored() -> Iterator[None]:
         yield
 
 
+def switches_of_this_thread() -> Callable[[], None]:
+    """Returns what sets them on another thread, as many hold only for the thread that set them."""
+    values = [(switch, _read(switch)) for switch in _switches()]
+    if torch.cuda.is_initialized():
+        values.append(
+            ((torch.cuda.current_device, torch.cuda.set_device), torch.cuda.current_device())
+        )
+
+    def adopt() -> None:
+        for switch, value in values:
+            _put_back(switch, value)
+
+    return adopt
+
+
 def _read(switch: Switch) -> Any:
     try:
         return switch[0]()

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import os
 import textwrap
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
+from graphlab.gradients.edits.runs import Run, distinct, explained
+from graphlab.patches.files import short_path
 from graphlab.patches.search import Outcome, Patch
 
 _WIDTH = 96
 
 
 def as_text(outcome: Outcome, label: Callable[[str], str] | None = None) -> str:
+    return "\n\n".join((_found(outcome, label), *map(_wrapped, explained(outcome.refusals))))
+
+
+def _found(outcome: Outcome, label: Callable[[str], str] | None) -> str:
     fault, run = outcome.fault, outcome.run
     if fault is None:
         if run.error is None:
-            return "graphlab found no fault and no warning, so there is nothing to fix."
+            return _wrapped(_what_was_seen(run))
         where = f" at {run.error_place}" if run.error_place else ""
         return f"The program fails{where}, but not in autograd:\n{textwrap.indent(run.error, '  ')}"
     at = fault.culprit or fault.failed or fault.saved
@@ -32,6 +36,31 @@ def as_text(outcome: Outcome, label: Callable[[str], str] | None = None) -> str:
         choice = "Only you know which of them the program was meant to take."
         parts.append(_wrapped(f"These patches give {disputed} different gradients. {choice}"))
     return "\n\n".join(parts)
+
+
+def _what_was_seen(run: Run) -> str:
+    if run.blind_notice:
+        return f"graphlab cannot tell whether there is a fault. {run.blind_notice}"
+    if not (run.timeline and run.timeline.backward_count):
+        hint = (
+            "" if run.final_refusal else " It does not watch the processes that a program starts."
+        )
+        return f"graphlab saw no backward call, so it checked nothing.{hint}"
+    steps, calls = run.timeline.step_count, run.timeline.backward_count
+    seen = (
+        f"{steps} step{'s' * (steps != 1)}"
+        if steps
+        else f"{calls} backward call{'s' * (calls != 1)}"
+    )
+    if run.final_refusal:
+        return f"graphlab found no fault and no warning in {seen}, but could not run the rest."
+    if run.stopped_at is not None:
+        return (
+            f"graphlab found no fault and no warning in the first {seen}, and stopped the program"
+            f" there, after {run.seconds:.0f} seconds. To look further, give graphlab fix a larger"
+            " number of steps with --steps."
+        )
+    return f"graphlab found no fault and no warning in {seen}, so there is nothing to fix."
 
 
 def _disputed(patches: list[Patch]) -> str:
@@ -70,6 +99,8 @@ def as_dict(outcome: Outcome) -> dict[str, Any]:
     return {
         "fault": outcome.fault and outcome.fault.to_dict(),
         "error": outcome.run.error,
+        "steps": outcome.run.steps,
+        "refused": list(map(str, distinct(outcome.refusals))),
         "patches": [
             {
                 "title": patch.title,
@@ -81,10 +112,6 @@ def as_dict(outcome: Outcome) -> dict[str, Any]:
         ],
         "rejected": [{"title": title, "reason": why} for title, why in outcome.rejected.items()],
     }
-
-
-def short_path(file: str) -> str:
-    return os.path.relpath(file) if Path(file).is_relative_to(Path.cwd()) else file
 
 
 def _wrapped(text: str, bullet: str = "") -> str:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from graphlab.gradients.edits import Baseline, Diff, NetworkChange
 from graphlab.gradients.edits.changes import SHIFTED_STREAM
-from graphlab.gradients.edits.runs import Program, Run
+from graphlab.gradients.edits.runs import DEFAULTS, Program, Refusal, Run, Settings
 from graphlab.patches.edits import patches_for
 from graphlab.patches.source import Read
 from graphlab.patches.text import old_line, unified_diff
 from graphlab.trace.findings import Finding
+from graphlab.trace.places import Place
 from graphlab.trace.remedies import Remedy
 
 MAX_RUNS = 60
@@ -51,15 +52,26 @@ class Outcome:
     fault: Finding | None = None
     patches: list[Patch] = field(default_factory=list)
     rejected: dict[str, str] = field(default_factory=dict)  # a remedy's title, and why it failed
+    refusals: list[Refusal] = field(default_factory=list)  # of all runs, by the lines as they are
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether training was watched, for as long as it was meant to be, and showed no fault."""
+        run = self.run
+        is_spoiled = self.fault or run.error or run.final_refusal or run.blind_notice
+        return not is_spoiled and bool(run.timeline and run.timeline.backward_count)
 
 
 def find_patches(
-    program: Editable, read: Read, progress: Callable[[str], None] = lambda _: None
+    program: Editable,
+    read: Read,
+    progress: Callable[[str], None] = lambda _: None,
+    settings: Settings = DEFAULTS,
 ) -> Outcome:
     """Run `program`, and then each edit that its first fault suggests. No file is written."""
     progress("Running the program as it is")
-    baseline = Baseline(program)
-    outcome = Outcome(baseline.run)
+    baseline = Baseline(program, settings)
+    outcome = Outcome(baseline.run, refusals=[*baseline.run.refusals])
     faults = _faults(baseline.run)
     # A warning with no edits need not stand in the way of one that has some.
     mendable = (each for each in faults if each in baseline.run.findings or _remedies(each))
@@ -118,6 +130,11 @@ class _Search:
     def _judge(self, attempt: _Attempt, fault: Finding) -> Patch | str:
         edited = self.program.edited(attempt.sources)
         run = self.baseline.attempt(edited)
+        refusals = [
+            replace(each, place=self._unedited(each.place, attempt.sources))
+            for each in run.refusals
+        ]
+        self.outcome.refusals += refusals
         known = {self._identity(each, {}) for each in _faults(self.baseline.run)}
         tolerated = known.difference(attempt.mended)
         left = [
@@ -127,8 +144,14 @@ class _Search:
         ]
         if left:
             return self._go_on(attempt, fault, left)
+        if run.blind_notice:
+            return f"It could not be checked. {run.blind_notice}"
+        if not run.error and self.baseline.is_cut_off(run):
+            return "It could not be checked, as the run ended before each network had made a step."
         if not self.baseline.got_past(run):
             error = (run.error or "It stops before the fault.").partition("\n")[0]
+            if len(refusals) > len(self.baseline.run.refusals):
+                return f"It could not be checked, as a call was refused. Then came this: {error}"
             return error if run.timed_out or not run.error else f"It raises {error}"
         diff = self.baseline.diff(edited, run)
         if diff.lost:
@@ -163,14 +186,17 @@ class _Search:
 
     def _identity(self, fault: Finding, sources: dict[str, str]) -> object:
         """What stays the same about a fault when other lines are edited."""
-        lines = [
-            (place.file, old_line(self.read(place.file), sources[place.file], place.line))
-            if place and place.file in sources
-            else place and place.key
-            for place in (fault.saved, fault.culprit, fault.failed)
-        ]
+        places = (
+            self._unedited(each, sources) for each in (fault.saved, fault.culprit, fault.failed)
+        )
+        lines = [place and place.key for place in places]
         layers = {edit.module.path for each in fault.remedies for edit in each.edits if edit.module}
         return fault.kind, fault.tensor and fault.tensor.name, *lines, frozenset(layers)
+
+    def _unedited(self, place: Place | None, sources: dict[str, str]) -> Place | None:
+        if place is None or place.file not in sources:
+            return place
+        return replace(place, line=old_line(self.read(place.file), sources[place.file], place.line))
 
 
 def _allows(remedy: Remedy, network: NetworkChange) -> bool:

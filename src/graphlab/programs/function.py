@@ -13,10 +13,13 @@ from graphlab.api.recording import Recording
 from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.gradients.edits.watching import watch
 from graphlab.gradients.random_state import seeded
-from graphlab.gradients.switches import switches_restored
-from graphlab.programs.checkpoints import backed_up, scratch_folder
+from graphlab.gradients.switches import switches_of_this_thread, switches_restored
+from graphlab.programs.confinement import call_confined
+from graphlab.programs.confinement.trial import Trial
+from graphlab.programs.refusals import Refusals
 from graphlab.programs.time_limit import time_limit
 from graphlab.recorder.compiled.clean_slate import clean_slate
+from graphlab.recorder.torch_internals.global_state import start_engine_threads
 
 
 @dataclass(frozen=True)
@@ -26,27 +29,39 @@ class Function:
     function: Callable[[], object]
 
     def run(self, settings: Settings) -> Run:
-        with scratch_folder() as folder, backed_up(folder), seeded(0), switches_restored():
-            torch.set_grad_enabled(True)
-            try:
-                with time_limit(settings.timeout), redirect_stdout(io.StringIO()):
-                    return run_here(self.function, settings)
-            except TimeoutError:
-                return Run.out_of_time(settings)
+        adopt_switches = switches_of_this_thread()
+
+        def call(trial: Trial | None) -> Run:
+            with switches_restored(), clean_slate():
+                adopt_switches()
+                torch.set_grad_enabled(True)
+                # A pool of compilers would outlive the trial, and stay confined.
+                torch._inductor.config.compile_threads = 1
+                return run_here(self.function, settings, trial)
+
+        start_engine_threads()  # So would they.
+        try:
+            with seeded(0), time_limit(settings.timeout), redirect_stdout(io.StringIO()):
+                return call_confined(call) if settings.confined else call(None)
+        except TimeoutError:
+            return Run.out_of_time(settings)
 
 
-def run_here(function: Callable[[], object], settings: Settings, *, threads: bool = False) -> Run:
-    """Watch one call, on which nothing that an earlier run compiled has any bearing."""
-    with clean_slate():
-        # Otherwise Inductor draws other random numbers than the same code does uncompiled.
-        torch._inductor.config.fallback_random = True
-        if not settings.record:
-            return watch(function, settings)
+def run_here(
+    function: Callable[[], object], settings: Settings, trial: Trial | None, threads: bool = False
+) -> Run:
+    # Otherwise Inductor draws other random numbers than the same code does uncompiled.
+    torch._inductor.config.fallback_random = True
+    refusals = Refusals(function, trial)
+    if settings.record:
         recording = Recording()
         recording.start(follow_threads=threads)
         try:
-            run = watch(function, settings, recording)
+            run = watch(refusals.call, settings, recording)
         finally:
             recording.stop()
         run.timeline = recording.timeline
-        return run
+    else:
+        run = watch(refusals.call, settings)
+    run.refusals = refusals.found()
+    return run

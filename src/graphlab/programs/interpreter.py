@@ -9,36 +9,38 @@ import os
 import runpy
 import sys
 import threading
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
 from graphlab.errors import GraphlabError
 
 
-def require_script(target: str) -> None:
-    if not Path(target).exists():
+def require(target: str, home: str | None = None) -> None:
+    """Say why a script cannot be run, or a module that is looked for in `home` first."""
+    if home is not None:
+        name = target.partition(".")[0]
+        if not (name and (PathFinder.find_spec(name, [home]) or importlib.util.find_spec(name))):
+            raise GraphlabError(f"Cannot run -m {target}: there is no such module.")
+    elif not Path(target).exists():
         raise GraphlabError(f"Cannot run {target}: there is no such file.")
-    if Path(target).suffix == ".ipynb":
+    elif Path(target).suffix == ".ipynb":
         raise GraphlabError(f"{target} is a notebook: open it and use %load_ext graphlab there.")
 
 
-def prepare(target: str, arguments: list[str], is_module: bool) -> None:
+def prepare(target: str, arguments: list[str], is_module: bool, home: str | None = None) -> None:
     """Set `sys.argv` and `sys.path`, or say why the program cannot be run."""
     path = Path(target)
     if is_module:
-        home = os.getcwd()
+        home = home or os.getcwd()
     else:
-        require_script(target)
         home = str(path.resolve().parent if _is_source(path) else path.absolute())
     if getattr(sys.flags, "safe_path", False):
         sys.path[:0] = [] if is_module or _is_source(path) else [home]
     else:
         sys.path[0] = home
     sys.argv = [target, *arguments]
-    top_level = target.partition(".")[0]
-    if is_module and not (top_level and importlib.util.find_spec(top_level)):
-        raise GraphlabError(f"Cannot run -m {target}: there is no such module.")
+    require(target, home if is_module else None)
 
 
 def execute(target: str, is_module: bool, source: str | None = None) -> None:
@@ -58,8 +60,13 @@ def execute(target: str, is_module: bool, source: str | None = None) -> None:
 
 def finish() -> None:
     """Do now what the interpreter does on exit: wait for the threads, and run the exit handlers."""
-    threading._shutdown()  # type: ignore[attr-defined]
+    wait_for_threads()
     atexit._run_exitfuncs()
+
+
+def wait_for_threads() -> None:
+    """Unlike a `join` of each, this first tells the idle threads of an executor to leave."""
+    threading._shutdown()  # type: ignore[attr-defined]
 
 
 def _is_source(path: Path) -> bool:

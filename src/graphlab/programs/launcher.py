@@ -1,8 +1,4 @@
-"""Starting each run of a script in a process of its own.
-
-Importing torch takes seconds. So on Linux one server imports it, and forks for each run.
-Elsewhere a fork is unsafe or missing, and each run starts a new interpreter.
-"""
+"""Handing each run of a script to the supervisor, which outlives this process if that is killed."""
 
 from __future__ import annotations
 
@@ -11,73 +7,83 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, Any, cast
 
-FORKS = sys.platform == "linux"
-OUTPUT = "output"
-_WORKER = (sys.executable, "-m", "graphlab.programs.worker")
+from graphlab.errors import GraphlabError
 
-_server: subprocess.Popen[str] | None = None
-_lock = threading.Lock()
+FORKS = sys.platform == "linux"  # elsewhere a fork is unsafe or missing
 
 
-def environment() -> dict[str, str]:
-    """Ours, with sets in the same order in every run, and no plot that waits to be closed."""
-    return {"PYTHONHASHSEED": "0", **os.environ, "MPLBACKEND": "Agg"}
-
-
-def launch(folder: Path, timeout: float | None) -> int | None:
-    """Carry out the request in `folder`. Returns the exit code, or None if time ran out."""
-    if not FORKS:
-        return _spawn(folder, timeout)
-    with _lock:
-        try:
-            server = _running_server()
-            print(json.dumps([str(folder), timeout]), file=server.stdin, flush=True)
-            reply = cast(IO[str], server.stdout).readline()
-            return json.loads(reply) if reply else server.wait()
-        except BaseException:
-            _stop_server()
-            raise
-
-
-def _spawn(folder: Path, timeout: float | None) -> int | None:
-    with (folder / OUTPUT).open("wb") as output:
-        try:
-            return subprocess.call(
-                [*_WORKER, str(folder)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env=environment(),
-                timeout=timeout,
-            )
-        except subprocess.TimeoutExpired:
-            return None
-
-
-def _running_server() -> subprocess.Popen[str]:
-    global _server
-    if _server is None or _server.poll() is not None:
-        _stop_server()
-        # In a session of its own, so that Ctrl-C reaches this process alone, which then tidies up.
-        _server = subprocess.Popen(
-            _WORKER,
+class Supervisor:
+    def __init__(self) -> None:
+        # In a group of its own, so that Ctrl-C reaches this process alone, which then tidies up.
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "graphlab.programs.supervisor"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment(),
             text=True,
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-    return _server
+        self.scratch: str = self._reply()
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def launch(self, folder: Path, timeout: float | None) -> int | None:
+        """Carry out the request in `folder`. Returns the exit code, or None if time ran out."""
+        print(json.dumps([str(folder), timeout, FORKS]), file=self._process.stdin, flush=True)
+        return self._reply()
+
+    def stop(self) -> None:
+        """Closing its input is not enough, as a fork of this process may hold that open."""
+        with suppress(OSError), self._process:
+            print(file=self._process.stdin, flush=True)
+
+    def _reply(self) -> Any:
+        if line := cast(IO[str], self._process.stdout).readline():
+            return json.loads(line)
+        code = self._process.wait()
+        raise GraphlabError(f"The process that starts each run has ended, with code {code}.")
+
+
+_supervisor: Supervisor | None = None
+_lock = threading.Lock()
+
+
+def environment() -> dict[str, str]:
+    """Ours, with sets in one order, output that takes any character, and no plot that waits."""
+    printing = {"PYTHONIOENCODING": "utf-8:backslashreplace", "MPLBACKEND": "Agg"}
+    return {"PYTHONHASHSEED": "0", **os.environ, **printing}
+
+
+@contextmanager
+def scratch_folder() -> Iterator[tuple[Supervisor, Path]]:
+    """A folder for one run. The supervisor removes it if this process cannot."""
+    global _supervisor
+    with _lock:
+        if _supervisor is None or not _supervisor.is_running:
+            _stop_supervisor()
+            _supervisor = Supervisor()
+        root = _supervisor.scratch
+        with tempfile.TemporaryDirectory(prefix="", dir=root, ignore_cleanup_errors=True) as name:
+            try:
+                yield _supervisor, Path(name)
+            except BaseException:
+                _stop_supervisor()
+                raise
 
 
 @atexit.register
-def _stop_server() -> None:
-    global _server
-    server, _server = _server, None
-    if server is not None:
-        with server:
-            server.terminate()
+def _stop_supervisor() -> None:
+    global _supervisor
+    supervisor, _supervisor = _supervisor, None
+    if supervisor is not None:
+        supervisor.stop()

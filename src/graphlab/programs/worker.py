@@ -1,112 +1,63 @@
-"""The process that runs a script: `python -m graphlab.programs.worker [FOLDER]`.
+"""The process of one run: `python -m graphlab.programs.worker FOLDER`, or a fork that calls `work`.
 
-With a folder it carries out the request that lies there. With none it reads folders from its
-input, and forks for each.
+It imports no torch at first, because a process that has threads cannot be given its namespaces.
 """
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import json
 import os
 import pickle
-import select
-import shutil
-import signal
 import sys
-import threading
 import traceback
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NoReturn
 
-from graphlab.gradients.random_state import seed_all
-from graphlab.programs import checkpoints, edited_sources, interpreter, launcher
-from graphlab.programs.function import run_here
-from graphlab.programs.script import REQUEST, RESULT, TRACE
-from graphlab.recorder.compiled.clean_slate import clean_slate
-from graphlab.trace import file
+from graphlab.programs import confinement
+from graphlab.programs.confinement.trial import Way
 
-_POLL_SECONDS = 0.01
+OUTPUT, REQUEST, STARTED = "output", "request", "started"
 
 
-def carry_out(folder: Path) -> None:
-    script, settings, directory, environment = pickle.loads((folder / REQUEST).read_bytes())
-    os.chdir(directory)
-    os.environ.clear()
-    os.environ.update(environment)
-    path = os.fspath(script.path)
-    interpreter.prepare(path, list(script.args), is_module=False)
-    if script.checkout is not None:
-        sys.meta_path.insert(0, script.checkout)
-    source = edited_sources.install(script.sources, path)
+@dataclass(frozen=True)
+class Start:
+    directory: str
+    environment: dict[str, str]
+    way: Way | None  # of confining it
 
-    def execute() -> None:
-        interpreter.execute(path, is_module=False, source=source)
-        for thread in threading.enumerate():
-            if not thread.daemon and thread is not threading.current_thread():
-                thread.join()
+    def write(self, folder: Path) -> None:
+        (folder / "start").write_text(json.dumps(asdict(self)))
 
-    seed_all(0)
-    with checkpoints.backed_up(folder):
-        run = run_here(execute, settings, threads=True)
-    if run.timeline is not None:
-        file.save(run.timeline, folder / TRACE)
-        run.timeline = None
-    (folder / RESULT).write_bytes(pickle.dumps(run))
+    @classmethod
+    def read(cls, folder: Path) -> Start:
+        return cls(**json.loads((folder / "start").read_text()))
 
 
-def serve() -> None:
-    with clean_slate():  # It imports the compiler, which every run needs.
-        gc.freeze()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    for line in sys.stdin:
-        name, timeout = json.loads(line)
-        try:
-            print(json.dumps(_supervise(Path(name), timeout)), flush=True)
-        except SystemExit:
-            checkpoints.put_back(Path(name))  # Whoever asked may be gone.
-            shutil.rmtree(name, ignore_errors=True)
-            raise
-
-
-def _supervise(folder: Path, timeout: float | None) -> int | None:
-    """Fork a run and wait for it. However it ends, no process that it started survives."""
-    child = os.fork()
-    if child == 0:
-        _be_the_child(folder)
+def work(folder: Path) -> NoReturn:
+    """It never leaves as Python does, which would wait for the threads of a run cut short."""
+    code = 1
     try:
-        waited = 0.0
-        while timeout is None or waited < timeout:
-            ended, status = os.waitpid(child, os.WNOHANG)
-            if ended:
-                return os.waitstatus_to_exitcode(status)
-            if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
-                sys.exit()  # The input was closed, so whoever asked is gone.
-            waited += _POLL_SECONDS
-        return None
-    finally:
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.killpg(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-
-
-def _be_the_child(folder: Path) -> None:
-    try:
-        os.setpgid(0, 0)
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        output = os.open(folder / launcher.OUTPUT, os.O_WRONLY | os.O_CREAT)
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        carry_out(folder)
+        start = Start.read(folder)
+        os.chdir(start.directory)
+        os.environ.clear()
+        os.environ.update(start.environment)
+        trial = start.way and confinement.enter(folder, start.way)
+        carry_out = pickle.loads((folder / REQUEST).read_bytes())
+        if trial:
+            confinement.join(trial)
+        (folder / STARTED).touch()
+        carry_out(folder, trial)
+        code = 0
     except BaseException:
         traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+    finally:
+        try:
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            os._exit(code)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) > 1:
-        carry_out(Path(sys.argv[1]))
-    else:
-        serve()
+    work(Path(sys.argv[1]))

@@ -10,7 +10,14 @@ from graphlab.errors import GraphlabError
 from graphlab.gradients.edits import changes
 from graphlab.gradients.edits.pairing import ROUNDING, Gap, Network, pair
 from graphlab.gradients.edits.report import Diff, NetworkChange
-from graphlab.gradients.edits.runs import STEPS_PAST_A_FAULT, Program, Run, Settings
+from graphlab.gradients.edits.runs import (
+    DEFAULTS,
+    STEPS_PAST_A_FAULT,
+    Program,
+    Run,
+    Settings,
+    explained,
+)
 
 _STEPS_PAST_A_GAP = 50
 _LARGEST_DRIFT = 0.1
@@ -22,16 +29,19 @@ Runner = Callable[[Settings], Run]
 class Baseline:
     """A program, broken or not, against which any number of its edits can be measured.
 
-    `run` is its recorded run as written. Every other run stops after `steps` steps, and is given
-    `patience` seconds more than twenty times what that one took.
+    `run` is its recorded run as written, with `settings`. Every other run stops where that one did,
+    and is given `patience` seconds more than twenty times what that one took.
     """
 
-    def __init__(self, program: Program, steps: int | None = None, patience: float = 30) -> None:
+    def __init__(
+        self, program: Program, settings: Settings = DEFAULTS, patience: float = 30
+    ) -> None:
+        steps = settings.steps
         if steps is not None and steps < 1:
             raise GraphlabError(f"There must be at least one step to compare, not {steps}.")
-        self.run = program.run(Settings(steps, record=True))
+        self.run = program.run(replace(settings, record=True))
         limit = steps or self.run.stopped_at or self.run.steps + STEPS_PAST_A_FAULT
-        self._settings = Settings(limit, timeout=patience + 20 * self.run.seconds)
+        self._settings = replace(settings, steps=limit, timeout=patience + 20 * self.run.seconds)
         self._before: Runner = cache(program.run)
         self._again: Runner = cache(program.run)
 
@@ -42,9 +52,21 @@ class Baseline:
     def got_past(self, run: Run) -> bool:
         return run.error is None and run.steps >= self.run.steps
 
+    def is_cut_off(self, run: Run) -> bool:
+        """Whether a refusal ended it, or the baseline, before each network had made a step."""
+        if not (run.final_refusal or self._intended.final_refusal):
+            return False
+        if self._intended.error is not None:
+            return not run.steps
+        return not min((each.steps for each in pair(self._intended, run).values()), default=0)
+
     def diff(self, edited: Program, run: Run | None = None) -> Diff:
         """What the edit did. `run` is its `attempt`, if that has been made."""
         run = run or self.attempt(edited)
+        diff = self._diff(edited, run)
+        return replace(diff, notes=(*diff.notes, *explained([*self.run.refusals, *run.refusals])))
+
+    def _diff(self, edited: Program, run: Run) -> Diff:
         if run.error is not None:
             opening = "AFTER does not finish." if run.timed_out else "AFTER raises"
             return Diff("raises", run, reason=f"{opening} {run.error}", place=run.error_place)
@@ -52,9 +74,13 @@ class Baseline:
         if intended.error is not None:
             reason = f"BEFORE cannot run, even forgiven ({_FORGIVEN}). {intended.error}"
             return _no_baseline(run, reason, intended)
+        if self.is_cut_off(run):
+            reason = "A run ended before every network had made a step to compare."
+            return Diff("no-baseline", run, reason=reason)
         networks = pair(intended, run)
         if not networks:
-            return _no_baseline(run, "Neither program takes a gradient.", intended)
+            reason = "Neither program takes a gradient in its own process."
+            return _no_baseline(run, reason, intended)
 
         steps = max(network.steps for network in networks.values())
         found: dict[str, NetworkChange] = {}
@@ -119,6 +145,9 @@ class Baseline:
         for name, network in networks.items():
             if name not in found and network.first_other_update() is not None:
                 yield f"From the same gradient, the step of {name} now makes another update."
+        for role, each in (("BEFORE", self.run), ("AFTER", run)):
+            if each.blind_notice:
+                yield f"A fault in {role} may have been missed. {each.blind_notice}"
         for fault in run.timeline.faults if run.timeline else ():
             where = f" at {fault.culprit}" if fault.culprit else ""
             yield f"graphlab run reports {fault.kind} in AFTER{where}."

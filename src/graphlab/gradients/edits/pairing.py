@@ -146,7 +146,7 @@ def pair(before: Run, after: Run, steps: int | None = None) -> dict[str, Network
         fewer, more = sorted((network.before.steps, network.after.steps))
         # Two runs that order their steps differently are not cut short at quite the same point.
         is_cut = bool(before.stopped_at and after.stopped_at and fewer and more - fewer == 1)
-        ended_early = before.error is not None or after.error is not None
+        ended_early = any(run.error is not None or run.final_refusal for run in (before, after))
         network.steps = min(fewer if is_cut or ended_early else more, steps or more)
     return networks
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -23,6 +24,7 @@ class Settings:
     """
 
     steps: int | None = None  # None looks for a fault, and stops a few steps past it
+    horizon: int | None = None  # for how many steps to look; None chooses by the time they take
     record: bool = False
     forgive: bool = False
     weights: Literal["trained", "nudged", "frozen"] = "trained"
@@ -33,6 +35,9 @@ class Settings:
     @property
     def keeps_shares(self) -> bool:
         return self.forgive and self.weights != "trained"
+
+
+DEFAULTS = Settings()
 
 
 @dataclass(eq=False)
@@ -89,6 +94,33 @@ class Parameter:
         return path if path in (network, *self.name.aliases) else f"{network}.{path}"
 
 
+@dataclass(frozen=True)
+class Refusal:
+    """Something that a confined run tried, and was not allowed to do."""
+
+    reason: str
+    place: Place | None
+    is_final: bool = False  # whether the run ended there
+
+    def __str__(self) -> str:
+        where = f"at {self.place}" if self.place else "outside your own code"
+        return f"{'The run ended' if self.is_final else 'A call failed'} {where}. {self.reason}"
+
+
+def distinct(refusals: Iterable[Refusal]) -> list[Refusal]:
+    """One for each line, which is the last that it had."""
+    return list({each.place and each.place.key: each for each in refusals}.values())
+
+
+def explained(refusals: Iterable[Refusal]) -> list[str]:
+    advice = (
+        "To run the program as it is, add --unconfined. Whatever it does to files and servers then"
+        " happens in every run."
+    )
+    sentences = list(map(str, distinct(refusals)))
+    return [*sentences, advice] if sentences else []
+
+
 @dataclass
 class Run:
     """In a run that never `updates`, each finished gradient counts as a step of its tensor."""
@@ -102,6 +134,8 @@ class Run:
     timed_out: bool = False
     seconds: float = 0.0
     timeline: Timeline | None = None  # if it was recorded
+    refusals: list[Refusal] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # the user's modules that a script imported
 
     @classmethod
     def out_of_time(cls, settings: Settings) -> Run:
@@ -110,6 +144,14 @@ class Run:
     @property
     def steps(self) -> int:
         return max((len(parameter.steps) for parameter in self.parameters), default=0)
+
+    @property
+    def final_refusal(self) -> Refusal | None:
+        return next((each for each in self.refusals if each.is_final), None)
+
+    @property
+    def blind_notice(self) -> str | None:
+        return self.timeline.blind_notice if self.timeline else None
 
     @property
     def findings(self) -> list[Finding]:

@@ -78,7 +78,7 @@ class _Watcher:
         self._ledger = Ledger(settings.weights == "frozen") if settings.keeps_shares else None
         self.updates = Updates(settings, self._ledger, top)
         self.finished = FinishedGradients(settings, self._ledger, top)
-        self._recording = recording
+        self._recording, self._horizon = recording, settings.horizon
         self._idle_backwards = self._seen = 0
         self._deadline: float | None = None
 
@@ -113,10 +113,11 @@ class _Watcher:
         is_late = time.monotonic() > self._deadline
         steps = self.updates if self.updates.parameters else self.finished
         if steps.limit is None:
+            horizon = self._horizon or (STEPS_PAST_A_FAULT if is_late else _MAX_STEPS)
             if self._recording is not None and self._recording.timeline.findings:
                 self.updates.limit = self.updates.count + STEPS_PAST_A_FAULT
                 self.finished.limit = self.finished.count + STEPS_PAST_A_FAULT
-            elif steps.count >= _MAX_STEPS or (is_late and steps.count >= STEPS_PAST_A_FAULT):
+            elif steps.count >= horizon:
                 self.updates.limit = self.finished.limit = steps.count
         if self._idle_backwards > _MAX_BACKWARDS_WITHOUT_UPDATE:
             steps.limit, steps.is_past_limit = steps.limit or steps.count, True

@@ -31,11 +31,17 @@ def clean_slate() -> Iterator[None]:
     and the settings of Dynamo, AOTAutograd and Inductor are as they were. A function that was
     compiled before the block compiles again on its next call.
     """
-    with settings_restored(), ExitStack() as on_exit:
+    with uncached_compiles(), ExitStack() as on_exit:
         on_exit.callback(torch.compiler.reset)
         torch.compiler.reset()
         forget_builds()
+        yield
 
+
+@contextmanager
+def uncached_compiles() -> Iterator[None]:
+    """The settings of a clean slate. Unlike the reset of the compiler, they leave CUDA alone."""
+    with settings_restored(), ExitStack() as on_exit:
         config, name = DONATION
         if name in config_entries(config):
             entry = config_entries(config)[name]

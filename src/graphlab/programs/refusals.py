@@ -1,0 +1,78 @@
+"""Telling the errors that confinement causes from those of the program."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Callable, Iterator
+
+from graphlab.gradients.edits.runs import Refusal, distinct
+from graphlab.programs.confinement.trial import REFUSAL, Lines, Trial
+from graphlab.recorder.source import cells
+from graphlab.recorder.source.sites import Sites, is_users_file
+from graphlab.trace.places import Place
+
+# What native code and child processes are told, where the system refuses them and not graphlab.
+_SYSTEMS_REFUSAL = re.compile(
+    r"Permission denied|Read-only file system|Value too large for defined data type"
+    r"|Network is unreachable|Connection refused|Temporary failure in name resolution"
+    r"|^subprocess\.CalledProcessError"
+)
+
+
+class Refusals:
+    def __init__(self, function: Callable[[], object], trial: Trial | None) -> None:
+        self._function, self._trial = function, trial
+        self._ending: Refusal | None = None
+
+    def call(self) -> None:
+        """Call the function. An error that a refusal caused ends it as a return would."""
+        try:
+            self._function()
+        except (Exception, SystemExit) as error:
+            chain = list(_chain(error))
+            refused = [index for index, each in enumerate(chain) if self._explain(each)]
+            if not refused:
+                raise
+            # A `finally` that uploads the log must not hide the error that led to it.
+            for older in chain[refused[-1] + 1 :]:
+                if isinstance(older, Exception) and not isinstance(older, OSError):
+                    raise older from None
+            self._ending = self._explain(chain[refused[-1]], error)
+
+    def found(self) -> list[Refusal]:
+        noted = self._trial.refused() if self._trial else []
+        found = [Refusal(_may_not(deed), _place(lines)) for deed, lines in noted]
+        return distinct([*found, *filter(None, [self._ending])])
+
+    def _explain(self, error: BaseException, outer: BaseException | None = None) -> Refusal | None:
+        if self._trial is None:
+            return None
+        text = traceback.format_exception_only(error)[0].strip()
+        for deed, lines in reversed(self._trial.refused() if REFUSAL in text else ()):
+            if deed in text:
+                return Refusal(_may_not(deed), _place(lines), is_final=True)
+        if not _SYSTEMS_REFUSAL.search(text):
+            return None
+        frames = reversed(traceback.extract_tb((outer or error).__traceback__))
+        place = _place([(each.filename, each.lineno or 0, each.name) for each in frames])
+        last = text.rpartition("\n")[2].rstrip(".")
+        reason = f"{last}. That may be because a trial run can change no file and reach no server."
+        return Refusal(reason, place, is_final=True)
+
+
+def _may_not(deed: str) -> str:
+    return f"A trial run may not {deed}."
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _place(lines: Lines) -> Place | None:
+    own = [line for line in lines if is_users_file(line[0]) or cells.label(line[0])]
+    return Sites().place(own) if own else None
