@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import traceback
 from collections.abc import Callable, Iterator
@@ -74,5 +75,10 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
 
 
 def _place(lines: Lines) -> Place | None:
-    own = [line for line in lines if is_users_file(line[0]) or cells.label(line[0])]
+    # A traceback also holds Cython's frames, whose files are nowhere.
+    own = [each for each in lines if _is_users(each[0]) or cells.label(each[0])]
     return Sites().place(own) if own else None
+
+
+def _is_users(file: str) -> bool:
+    return is_users_file(file) and os.path.exists(file)

@@ -21,7 +21,6 @@ _READERS = {
     "tokenizers:Tokenizer.from_file": 0,
     "torchvision.io.image:read_file": 0,
     "cv2:imread": 0,
-    "pyarrow:memory_map": 0,
     "pyarrow.parquet:read_table": 0,
 }
 _WRITERS = {
@@ -50,11 +49,11 @@ def detours(overlay: Overlay) -> Detours:
     def at(position: int, locate: Callable[[Entry], str]) -> Detour:
         return partial(_with_path, lambda path: locate(overlay.find(path)), position)
 
-    def by_mode(function: Any, /, *args: Any, **options: Any) -> Any:
-        """For a class that is called as `open` is."""
-        mode = options.get("mode", args[2] if len(args) > 2 else None) or "r"
+    def by_mode(position: int, function: Any, /, *args: Any, **options: Any) -> Any:
+        """For what is called as `open` is."""
+        mode = (options.get("mode") or next(iter(args[position + 1 :]), None) or "r").rstrip("b")
         locate = reading if mode == "r" else overwriting if mode == "w" else overlay.to_change
-        return at(1, locate)(function, *args, **options)
+        return at(position, locate)(function, *args, **options)
 
     def mapping(
         function: Any, filename: Any, shared: Any = None, *args: Any, **options: Any
@@ -67,8 +66,11 @@ def detours(overlay: Overlay) -> Detours:
         **{name: at(position, overwriting) for name, position in _WRITERS.items()},
         "torch:from_file": mapping,
         "torch:UntypedStorage.from_file": mapping,
-        "h5py:File.__init__": by_mode,
-        "soundfile:SoundFile.__init__": by_mode,
+        "h5py:File.__init__": partial(by_mode, 1),
+        "soundfile:SoundFile.__init__": partial(by_mode, 1),
+        "pyarrow:memory_map": partial(by_mode, 0),
+        # `pyarrow.OSFile` must stay a class, so pandas is led around it.
+        "pandas.io.parquet:PyArrowImpl.write": at(2, overwriting),
         "sqlite3:connect": partial(_with_path, partial(_database, overlay), 0),
         "lmdb:open": partial(_open_lmdb, overlay),
     }

@@ -64,7 +64,7 @@ class Overlay:
     def __init__(self, upper: str, shared: Container[str]) -> None:
         self._upper, self._shared = upper, shared
         self._entered: dict[str, str] = {}  # the path of each upper folder that was made current
-        self.opened: dict[int, str] = {}  # the path of each folder's descriptor
+        self.opened: dict[int, str] = {}  # the path of each descriptor
 
     def find(
         self, given: Any, dir_fd: int | None = None, follow: bool = True, links: int = 0
@@ -84,6 +84,8 @@ class Overlay:
         entry = Entry(anchor, drive, anchor, None)
         for count, name in enumerate(names, 1):
             folder = entry
+            if name == ".." and not folder.is_folder:
+                raise folder.error(errno.ENOTDIR if folder.status else errno.ENOENT)
             entry = (folder.parent or folder) if name == ".." else self.child(folder, name)
             if entry.is_link and (follow or count < len(names)):
                 target = os.path.join(folder.path, real.readlink(entry.location), *names[count:])

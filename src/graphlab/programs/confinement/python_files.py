@@ -134,8 +134,7 @@ class _Files:
         else:
             location = entry.location
         descriptor: int = _naming(path, function, location, flags, mode)
-        if entry.is_folder:
-            self._overlay.opened[descriptor] = entry.path
+        self._overlay.opened[descriptor] = entry.path  # The number may have been another's.
         return descriptor
 
     def open(self, function: Any, file: Any, *args: Any, opener: Any = None, **options: Any) -> Any:
