@@ -2,7 +2,9 @@
 
 import logging
 import os
+import sys
 import threading
+import types
 from pathlib import Path
 
 import pytest
@@ -109,3 +111,13 @@ def test_a_script_finds_cuda_untouched(project, monkeypatch, on_import, check):
         assert Script("train.py").run(Settings(record=True)).error is None
     finally:
         launcher._supervisor.stop()
+
+
+def test_each_trial_has_a_wandb_run_of_its_own_and_the_users_stays_current(confined, monkeypatch):
+    wandb = types.ModuleType("wandb")
+    exec("def init(**options):\n    global run\n    run = options", vars(wandb))
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    wandb.init(lr=1)
+    seen = []
+    confined(lambda: (wandb.init(lr=2), seen.append(wandb.run)))
+    assert (seen, wandb.run) == ([{"lr": 2, "mode": "disabled"}], {"lr": 1})

@@ -10,6 +10,7 @@ import os
 import signal
 import site
 import stat
+import sys
 import sysconfig
 import threading
 from collections.abc import Iterator
@@ -54,6 +55,8 @@ def process_kept(outsiders: frozenset[int]) -> Iterator[None]:
         on_exit.callback(_restore_environment, dict(os.environ))
         on_exit.callback(_end_children, set(multiprocessing.active_children()))
         on_exit.callback(_restore_handlers, {each: each.handlers[:] for each in _loggers()})
+        if wandb := sys.modules.get("wandb"):  # It keeps the current run in its globals.
+            on_exit.callback(vars(wandb).update, dict(vars(wandb)))
         outputs = _open_outputs()
         for each in outputs:
             _flush(each)

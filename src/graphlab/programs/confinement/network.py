@@ -46,7 +46,7 @@ def detours(trial: Trial) -> Detours:
         "_socket:gethostbyname": guard.look_up,
         **({} if trial.way == "namespaces" else dict.fromkeys(_NATIVE_CLIENTS, refuse_client)),
         "torch.distributed.rendezvous:_create_c10d_store": _store_for_one,
-        "wandb:init": _start_no_run,
+        "wandb:init": lambda init, *args, **options: init(*args, **options | {"mode": "disabled"}),
         **{f"wandb:{deed}": muted for deed in _WANDB_DEEDS},
         **{f"wandb:sdk.wandb_run.Run.{deed}": muted for deed in _WANDB_DEEDS},
     }
@@ -126,8 +126,3 @@ def _store_for_one(
     if size == 1:
         return sys.modules["torch.distributed"].HashStore()
     return create(host, port, rank, size, *args, **options)
-
-
-def _start_no_run(init: Any, *args: Any, **options: Any) -> Any:
-    """A run that a notebook has open must stay its current one."""
-    return sys.modules["wandb"].run or init(*args, **options | {"mode": "disabled"})
