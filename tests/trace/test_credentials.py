@@ -35,6 +35,11 @@ def test_only_the_value_of_a_secret_name_is_masked(template):
     assert masked(template.format("hunter2")) == template.format(MASK)
 
 
+def test_a_key_in_place_of_a_user_is_masked():
+    url = "https://{}@example.org/me/runs.git"
+    assert masked(url.format(made_up("Weights & Biases"))) == url.format(MASK)
+
+
 def test_a_private_key_keeps_its_lines():
     begin, end = (f"-----{word} PRIVATE " + "KEY-----" for word in ("BEGIN", "END"))
     lines = [f'PEM = """{begin}', made_up("AWS secret"), "abc=", f'{end}"""', "y = x.tanh()"]
@@ -45,6 +50,14 @@ def test_a_private_key_keeps_its_lines():
     "code",
     [
         'key = "layer1.0.conv1.weight"',
+        'keys = ["conv1x1a", "res2net50"]',
+        'tokenizer_name = "facebook/wav2vec2-base-960h"',
+        'start_token = "start_of_sequence"',
+        'layers = ["MobileNetV2DeepLabV3Plus", Ernie4_5_VLMoeMoeTopKRouter]',
+        'dna = "ACGTACGTTTGACCGGTTAACCGGTTTCGCGCGATATCGGC"',
+        'parser.add_argument("--api-key", default=None)',
+        'run(["upload", "--token", mine])',
+        "secret=hidden",
         "key, value = self.key(x), self.value(x)",
         'tokenizer.pad_token = "<|endoftext|>"',
         '{"eos_token": "eos_token_id"}',

@@ -102,6 +102,14 @@ def test_a_tensor_is_not_named_after_a_key(run, tmp_path):
     assert not shows(KEY, shared(outcome.trace, tmp_path))
 
 
+def test_a_class_with_an_odd_name_keeps_it_in_a_saved_trace(tmp_path):
+    kind = "Mixed5bBranch3x3DblConv2dBn1"
+    with graphlab.record() as trace:
+        type(kind, (torch.nn.Linear,), {})(2, 2)(torch.ones(2))
+    trace.save(tmp_path / "trace.json")
+    assert graphlab.load(tmp_path / "trace.json").events[-1].module.kind == kind
+
+
 def test_the_name_given_to_show_is_masked(tmp_path):
     trace = graphlab.show(torch.ones(2, requires_grad=True).exp(), f"load('{KEY}')")
     text = shared(trace, tmp_path)

@@ -29,6 +29,7 @@ _SHAPES = re.compile(
       | curl\b.{0,200}?\ (?:-u|--user)\ ["']?[\w.@-]{0,80}:(?![${])([^\s"'\\]+)
     )
     | ://[^\s:/"']*:(?![${])([^\s/"']+)@
+    | ://(\w{20,})@
     | PRIVATE\ KEY(?:\ BLOCK)?-----((?:[\w+/=\s\\"':,\#]|-(?!-))+)-----END
     """,
     re.VERBOSE,
@@ -37,7 +38,7 @@ _SHAPES = re.compile(
 _RUN = re.compile(r"[\w+/-]{24,}", re.ASCII)
 _STRETCH = re.compile(r"[A-Za-z0-9]{8,}")
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
-_SAYABLE = re.compile(r"(?!.*[^aeiouy]{5})(?=.*[aeiouy]).{4,}", re.IGNORECASE)
+_SAYABLE = re.compile(r"(?i:(?!.*[^aeiouy]{5})(?=.*[aeiouy]).{4,})|[A-Z][aeiou][a-z]")
 _HEX = re.compile(r"(?=\d*[a-f])(?=[a-f]*\d)[\da-f]+", re.IGNORECASE)
 _OF_A_HASH = re.compile(r"revision|commit|sha(?![a-z])|hash|md5|checksum|digest", re.IGNORECASE)
 
@@ -61,7 +62,7 @@ _SECRET_NAME = re.compile(
     r"|slack)[_-]?(?:key|token))[_\d]*\Z",
     re.IGNORECASE,
 )
-_TOKEN_NAME = re.compile(r"(?<!eos_|bos_|pad_|unk_|sep_|cls_|ask_)token\Z", re.IGNORECASE)
+_COULD_BE_TOKEN = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.~+/=:-]{6,}", re.ASCII)
 _OPENING = re.compile(r" *(?:\\\n *)?(?:([(\[])\s*(?:[\w.]+, *)?)?")
 _LITERAL = re.compile(
     r"""[bBrRfFuU]{0,2}(?:"{3}((?s:.*?))"{3}|'{3}((?s:.*?))'{3}"""
@@ -115,9 +116,8 @@ def _random(text: str) -> Iterator[_Span]:
             if len(stretch) < (32 if is_hex else 16) or not (is_hex or _is_jumbled(stretch)):
                 continue
             is_one_case = stretch.islower() or stretch.isupper()
-            if not (
-                is_one_case and ("/" in run[0] or _OF_A_HASH.search(_before(text, run.start())))
-            ):
+            is_hash = "/" in run[0] or _OF_A_HASH.search(_before(text, run.start()))
+            if not (is_one_case and (is_hash or stretch.isalpha())):  # such as a protein
                 yield run.span()
                 break
 
@@ -135,12 +135,12 @@ def _named(text: str) -> Iterator[_Span]:
         if link == " " or link.endswith(","):
             is_secret &= is_option or (link != " " and lead[-2:-1] == "(")
         is_secret &= bool(link) or not name.startswith("get")
-        is_token = link not in ("", " ") and _TOKEN_NAME.search(name)
+        is_token = link not in ("", " ") and name.lower().endswith("token")
 
         literals = list(islice(_literals(text, given.end(1)), _MOST_PIECES))
         for start, end in literals:
             value = text[start:end]
-            is_suspect = is_secret or (is_token and _could_be_token(value))
+            is_suspect = is_secret or (is_token and _COULD_BE_TOKEN.fullmatch(value[:80]))
             if _is_opaque(value) or (is_suspect and not _REFERENCE.fullmatch(value)):
                 yield start, end
         if not literals and link and (bare := _BARE.match(text, given.end(1))):
@@ -149,6 +149,7 @@ def _named(text: str) -> Iterator[_Span]:
             if after in ("(", "["):
                 continue
             is_secret |= name == "token" and lead.endswith(("?", "&"))
+            is_secret &= link[0] not in "\\\"'"  # after a string it is a variable
             if _is_opaque(value) or (is_secret and (is_option or _is_prose(lead, link, bare))):
                 yield bare.span(1)
 
@@ -176,23 +177,17 @@ def _is_prose(lead: str, link: str, bare: re.Match[str]) -> bool:
     if "#" in lead:
         return not is_word or (after in "\n" and link.strip() != "or")
     if link == "=" and bare[0] == value:
-        return after not in (",", ")") and not (is_word and "." in value)
+        is_statement = lead.strip() in ("", "self.")
+        return after not in (",", ")") and not (is_word and ("." in value or is_statement))
     return link in (":", " is ") and not is_word
 
 
-def _could_be_token(value: str) -> bool:
-    return bool(
-        re.fullmatch(r"[\w.~+/=:-]{12,}|(?=.*\d)(?=.*[a-z])[\w-]{6,}", value[:80], re.ASCII)
-    )
-
-
 def _is_opaque(value: str) -> bool:
-    """Whether it is made of something other than words, as `layer1.0.conv1.weight` is."""
+    """Whether enough of it for a key is not words. A name has a little, as `wav2vec2` does."""
     if " " in value:
         return False
-    return bool(re.search(r"-[\da-f]{4}-[\da-f]{12}", value)) or any(
-        _HEX.fullmatch(stretch) or _is_jumbled(stretch) for stretch in _STRETCH.findall(value)
-    )
+    odd = (each for each in _STRETCH.findall(value) if _HEX.fullmatch(each) or _is_jumbled(each))
+    return sum(map(len, odd)) >= 16 or bool(re.search(r"-[\da-f]{4}-[\da-f]{12}", value))
 
 
 def _is_jumbled(stretch: str) -> bool:

@@ -27,6 +27,9 @@ RECORDS: dict[str, type] = {
     )
 }
 
+# Files and classes may have odd names, but no credential for one. A path is the key to its source.
+_NAMES = {"file", "label", "function", "kind", "action"}
+
 
 class Writer:
     """A record is written after all that it refers to, as {"Node": 7} refers to row 7 of Node."""
@@ -122,8 +125,7 @@ class Reader:
 
     def _read_row(self, row: dict[str, Any], kinds: dict[str, Any]) -> dict[str, Any]:
         return {
-            # A path is the key to its source.
-            key: value if key == "file" and type(value) is str else self.read(value, kinds[key])
+            key: value if key in _NAMES and type(value) is str else self.read(value, kinds[key])
             for key, value in row.items()
             if key in kinds and self._can_read(value, kinds[key])
         }
