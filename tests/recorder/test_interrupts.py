@@ -3,7 +3,6 @@
 import ctypes
 import itertools
 import signal
-import sys
 import threading
 import weakref
 from functools import partial
@@ -174,14 +173,14 @@ def test_a_fault_of_its_own_stays_its_own_and_gives_no_all_clear(on_signal, faul
         assert not verdict.passed and seen in verdict.text
 
 
-def descend(x, depth):
-    return descend(x.tanh(), depth - 1) if depth else x
+@pytest.mark.parametrize("layer", [torch.tanh, torch.relu_, torch.no_grad()(torch.tanh)])
+def test_recording_goes_on_after_a_recursion_error_that_the_program_catches(layer):
+    def descend(x):
+        return descend(layer(x))
 
-
-def test_recording_goes_on_after_a_recursion_error_that_the_program_catches():
     with graphlab.record() as trace:
         with pytest.raises(RecursionError):
-            descend(torch.ones(1, requires_grad=True), sys.getrecursionlimit())
+            descend(torch.ones(1, requires_grad=True).clone())
         trainer(clears=False)(4)
     assert (kinds(trace), trace.notices) == (["stale-gradient"], [TOO_DEEP])
 

@@ -97,6 +97,7 @@ class Recorder:
             classify,
             operations.before,
             operations.after,
+            grad_mode.note,
             self.custom_functions.before,
             self.custom_functions.after,
             self.errors.in_call,
