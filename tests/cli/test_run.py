@@ -200,6 +200,16 @@ def test_fail_on_passes_only_a_run_that_it_saw(write_program, source, code, said
     assert ("found no autograd fault" in done.stderr) == (code == 0)
 
 
+def test_both_reports_of_a_blind_run_say_how_much_was_seen(write_program, tmp_path):
+    script = write_program(BLINDED.format(30).replace("sgd.zero_grad(); ", ""))
+    done = graphlab_run("--json", tmp_path / "r.json", script)
+    assert "stale-gradient" in done.stderr
+    assert "stopped after 30 backward calls and 30 steps" in done.stderr
+    report = json.loads((tmp_path / "r.json").read_text("utf-8"))
+    assert (report["backward_count"], report["step_count"]) == (30, 30)
+    assert report["notices"][0].startswith("graphlab stopped watching")
+
+
 def test_fail_on_does_not_pass_a_script_without_torch(tmp_path):
     (script := tmp_path / "launch.py").write_text("pass")
     assert graphlab_run("--fail-on", "any", script).returncode == 1

@@ -8,7 +8,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphlab.api.traces import Trace
+from graphlab.api.traces import Trace, timeline_of
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
 
@@ -34,10 +34,14 @@ class Outputs:
         return cls(**paths)
 
     def write(self, trace: Trace) -> None:
+        timeline = timeline_of(trace)
         report = {
             "findings": [finding.to_dict() for finding in trace.findings],
             "warnings": [warning.to_dict() for warning in trace.warnings],
             "flows": [flow.to_dict() for flow in trace.flows],
+            "backward_count": timeline.backward_count,
+            "step_count": timeline.step_count,
+            "notices": trace.notices,
         }
         writers = (
             (self.json, lambda path: write_whole(path, json.dumps(report, indent=2) + "\n")),

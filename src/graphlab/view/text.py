@@ -20,6 +20,8 @@ def explain(timeline: Timeline) -> str:
         findings = [f"Finding {n} of {len(findings)}: {part}" for n, part in enumerate(findings, 1)]
     warnings = [explain_finding(each, f"Warning ({each.kind}): ") for each in timeline.warnings]
     parts = findings + warnings or [_wrapped(summary(timeline))]
+    if timeline.blind_notice and (findings or warnings):
+        parts.append(what_was_checked(timeline))
     if timeline.verdict:
         parts.insert(0, _wrapped(timeline.verdict.text))
     return "\n\n".join(filter(None, (*parts, flows.as_text(timeline), *timeline.notices)))
