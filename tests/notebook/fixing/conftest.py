@@ -37,6 +37,7 @@ def empty_notebook(capsys, monkeypatch, tmp_path):
     monkeypatch.delattr(sys, "last_value", raising=False)
     config = Config({"HistoryManager": {"enabled": False}})
     shell = InteractiveShell.instance(config=config, ipython_dir=str(tmp_path))
+    shell.rl_next_input = None
     notebook = Notebook(shell, capsys)
     notebook.run("%load_ext graphlab")
     yield notebook

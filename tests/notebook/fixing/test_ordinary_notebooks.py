@@ -30,6 +30,22 @@ CASES = {
         "slider.value += 1",
         "slider.value, seen",
     ),
+    "compiled model": (
+        "fast = torch.compile(nn.Linear(2, 1), backend='eager')\nfast(torch.ones(2))",
+        "fast(torch.ones(2)).backward()",
+        "fast.weight.grad",
+    ),
+    "image": (
+        "from PIL import Image\nimage = Image.new('L', (1, 1))",
+        "image.putpixel((0, 0), image.getpixel((0, 0)) + 1)",
+        "image.tobytes()",
+    ),
+    "logger": (
+        "import io, logging\nlog, text = logging.getLogger('notebook'), io.StringIO()\n"
+        "log.addHandler(logging.StreamHandler(text))",
+        "log.error('step'); log.setLevel(log.level + 1)",
+        "text.getvalue(), log.level, log.handlers[-1].filters",
+    ),
     "timed line": ("seen = []", "%time seen.append(1)", "seen"),
     "Trainer": (
         "import transformers as hf\n"

@@ -48,6 +48,14 @@ TENSORS = [
     ("x = torch.ones(1).expand(3)", "x[0] += 1", "x"),
     ("x = torch.tensor([torch.nan]).expand(3).detach()", "x[0] = 1", "x"),
     ("x = torch.ones(2, 3)", "x.t_(); x.resize_(9).zero_()", "x"),
+    ("x = torch.ones(99999)", "x[-1] += 1", "x"),
+    ("x = torch.utils.data.TensorDataset(torch.ones(2))", "x[0][0].add_(1)", "x.tensors"),
+    (
+        "seen = [1]; x = torch.utils.data.DataLoader(torch.utils.data.Subset([0], [0]))\n"
+        "x.collate_fn = seen.extend",
+        "list(x); x.dataset.indices.clear()",
+        "seen, len(x)",
+    ),
     ("x = torch.ones(2).share_memory_()", "x += 1", "x"),
     ("x = torch.ones(2).untyped_storage()", "x.fill_(0)", "x.tolist()"),
     ("x = torch.eye(2).to_sparse()", "x.mul_(2)", "x"),
@@ -109,6 +117,7 @@ GENERATORS = [
     ("x = iter([1, 2, 3])", "next(x)", "x.__length_hint__()"),
     ("x = {'a': (enumerate(range(5)),)}", "next(x['a'][0])", "x['a'][0].__reduce__()[1][1]"),
     ("x = iter('abc').__next__", "x()", "x.__self__.__length_hint__()"),
+    ("x = hashlib.sha256()", "x.update(b'a')", "x.digest()"),
     ("x = itertools.count(3, 2)", "next(x)", "x"),
 ]
 CODE = [
@@ -241,7 +250,7 @@ def test_what_does_not_fit_in_memory_is_refused_unless_it_is_read_only(notebook,
     monkeypatch.setattr(snapshot.psutil, "virtual_memory", lambda: SimpleNamespace(available=999))
     np.save("data.npy", np.ones(1000))
     snapshot_for(notebook("x = numpy.load('data.npy', mmap_mode='r')"), "x")
-    with pytest.raises(CannotPutBack, match=r"uses x, .* free for a copy"):
+    with pytest.raises(CannotPutBack, match=r"uses x, .* 0 MiB are free"):
         snapshot_for(notebook("x = numpy.load('data.npy')"), "x")
 
 
@@ -249,9 +258,9 @@ def test_what_does_not_fit_in_memory_is_refused_unless_it_is_read_only(notebook,
     ("setup", "what"),
     [
         ("x = (each for each in 'ab')", "an iterator (generator)"),
-        ("x = [enumerate(each for each in 'ab')]", "an iterator (generator)"),
-        ("x = iter(torch.utils.data.DataLoader([1]))", "an iterator (_SingleProcess"),
-        ("x = types.SimpleNamespace(sum=hashlib.sha256())", "a _hashlib.HASH"),
+        ("x = enumerate(each for each in 'ab')", "an iterator (generator)"),
+        ("x = iter(torch.utils.data.DataLoader([1]))", "an iterator over a DataLoader"),
+        ("import lzma; x = lzma.LZMACompressor().flush", "type _lzma.LZMACompressor"),
         ("x = ctypes.pointer(ctypes.c_int())", "LP_c_int"),
         ("import multiprocessing; x = multiprocessing.SimpleQueue()", "multiprocessing.queues"),
     ],
@@ -262,8 +271,9 @@ def test_what_cannot_be_put_back_is_refused_by_name(notebook, setup, what):
     assert "It uses x, " in str(refusal.value) and what in str(refusal.value)
 
 
-def test_what_the_cell_may_never_use_is_refused_only_when_it_does(notebook):
-    names = notebook("x = nn.ReLU(); x.stream = (each for each in 'ab')")
+@pytest.mark.parametrize("holder", ["nn.ReLU()", "lambda _: 0"])
+def test_what_the_cell_may_never_use_is_refused_only_when_it_does(notebook, holder):
+    names = notebook(f"x = {holder}; x.stream = (each for each in 'ab')")
     with snapshot_for(names, "x") as kept:
         with kept.replaying():
             exec("x(torch.ones(1))", names)
@@ -310,6 +320,21 @@ def test_what_a_thread_is_working_on_is_refused(notebook):
         Snapshot(names, [compile("other, thread", "<cell>", "exec")], ["other", "thread"])
     finally:
         names["x"].put(None)
+        names["thread"].join()
+
+
+def test_what_a_librarys_thread_is_waiting_on_is_refused_when_it_is_used(notebook):
+    names = notebook(
+        "x = [queue.Queue()]; thread = threading.Thread(target=x[0].get); thread.start()\n"
+        "while not x[0].not_empty._waiters: thread.join(0.01)"
+    )
+    try:
+        with snapshot_for(names, "x") as kept:
+            with pytest.raises(CannotPutBack, match="another thread"), kept.replaying():
+                exec("x[0].put(1)", names)
+            assert names["x"][0].unfinished_tasks == 0
+    finally:
+        names["x"][0].put(None)
         names["thread"].join()
 
 

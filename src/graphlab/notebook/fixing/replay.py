@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextvars
-import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -11,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from IPython.utils.capture import capture_output
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.gradients.edits.shares import graph_of
 from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.state.snapshot import CannotPutBack, Snapshot
+from graphlab.notebook.fixing.unseen import unseen
 from graphlab.programs import Function
 from graphlab.programs.edited_sources import show_as
 from graphlab.recorder.intercept import patching
@@ -55,7 +54,7 @@ class Replay:
         except SyntaxError as error:
             raise CannotReplay(cells[-1], f"It is not plain Python: {error.msg}.") from None
         try:
-            with _unseen():
+            with unseen():
                 snapshot = Snapshot(namespace, [cell.code for cell in cells], needed)
         except CannotPutBack as reason:
             raise CannotReplay(cells[-1], str(reason)) from None
@@ -80,12 +79,9 @@ class Replay:
                 for cell, text in zip(self.cells, self.texts(), strict=True):
                     on_exit.callback(show_as, cell.file, cell.source)
                     show_as(cell.file, text)
-                on_exit.enter_context(_unseen())
-                program, settings = (
-                    Function(self._execute),
-                    replace(settings, confined=self.confined),
-                )
-                return contextvars.copy_context().run(program.run, settings)
+                on_exit.enter_context(unseen())
+                settings = replace(settings, confined=self.confined)
+                return contextvars.copy_context().run(Function(self._execute).run, settings)
         except CannotPutBack as found:
             reason = str(found)
         except _OldGraph as found:
@@ -117,23 +113,3 @@ class Replay:
         with ExitStack() as on_exit:
             on_exit.callback(patching.replace(torch.autograd, autograd.ENGINE_ENTRY, run_backward))
             yield
-
-
-@contextmanager
-def _unseen() -> Iterator[None]:
-    """Keep what a replay prints, displays or plots off the page."""
-    with ExitStack() as on_exit:
-        on_exit.enter_context(capture_output())
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            figures = sys.modules["matplotlib._pylab_helpers"].Gcf.figs
-            on_exit.callback(figures.update, dict(figures))
-            figures.clear()  # so that pyplot neither draws on the user's nor closes them
-            pyplot.draw_if_interactive()  # This loads the backend, whose settings must stay.
-            on_exit.enter_context(pyplot.rc_context())
-        on_exit.callback(_close_figures)
-        yield
-
-
-def _close_figures() -> None:
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close("all")

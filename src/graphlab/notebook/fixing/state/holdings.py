@@ -11,7 +11,6 @@ from typing import Any
 from graphlab.notebook.fixing.state.kinds import Kind
 
 _EMPTY = object()  # a slot with no value
-_CONTAINERS = (OrderedDict, dict, list, deque, set, type)
 
 
 class Holdings:
@@ -22,19 +21,17 @@ class Holdings:
     def __init__(self, owner: Any, kind: Kind) -> None:
         self._owner, self._fields = owner, kind.fields
         self._values = [_read(field, owner) for field in kind.fields]
-        self._base: Any = next(
-            (base for base in _CONTAINERS if issubclass(type(owner), base)), None
-        )
+        self._base: Any = kind.container
         self._items = self._items_now()
 
     def held(self) -> list[Any]:
         return [each for each in self._values if each is not _EMPTY] + self._items
 
-    def put(self, stand_ins: Mapping[int, object]) -> None:
+    def put(self, stand_ins: Mapping[int, object] | None = None) -> None:
         """Make it hold what it held, or the stand-in for each object whose id is given."""
         owner, items = self._owner, self._items
         for field, kept in zip(self._fields, self._values, strict=True):
-            value = stand_ins.get(id(kept), kept)
+            value = stand_ins.get(id(kept), kept) if stand_ins else kept
             if _read(field, owner) is not value:
                 field.__delete__(owner) if value is _EMPTY else field.__set__(owner, value)
         if stand_ins:

@@ -7,12 +7,12 @@ import socket
 import struct
 import sys
 import types
-from collections import defaultdict
+from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, Generic, Protocol
 
 import numpy as np
 
@@ -28,13 +28,8 @@ _ALONE = {
     *("logging", "os._Environ", "_socket", "_ssl", "subprocess", "psutil", "wandb"),
     *("multiprocessing.process", "multiprocessing.synchronize", "multiprocessing.heap"),
     *("torch.utils.tensorboard", "tensorboard", "tensorboardX", "tqdm.std.TqdmDefaultWriteLock"),
-    *(
-        "torch._dynamo",
-        "torch._inductor",
-        "torch._ops",
-        "torch._guards",
-        "torch.utils._config_module",
-    ),
+    *("torch._dynamo", "torch._inductor", "torch._ops", "torch._guards"),
+    "torch.utils._config_module",
     *("graphlab.api", "graphlab.recorder", "graphlab.trace", "matplotlib.font_manager.FontManager"),
 }
 # Their state is in another process or in compiled code, though a Python class stands before it.
@@ -69,8 +64,10 @@ _INERT = {
     *("collections._tuplegetter", "_struct", "_csv.Dialect", "_json", "torch", "pyarrow"),
     *("matplotlib", "kiwisolver", "contourpy", "pandas._libs.index", "pandas._libs.hashtable"),
     *("builtins.safe_open", "safetensors", "builtins.CoreBPE", "sentencepiece"),
+    "pandas._libs.internals.BlockValuesRefs",
 }
 _LAYERS = (io.TextIOWrapper, io.BufferedReader, io.BufferedWriter, io.BufferedRandom)
+_CONTAINERS = (OrderedDict, dict, list, deque, set, type)
 _POINTER = struct.calcsize("P")
 _CLASS = vars(object)["__class__"]
 
@@ -90,15 +87,16 @@ class Kind:
     sort: Sort
     lineage: frozenset[str]
     fields: tuple[Any, ...]
-    is_library: bool
+    container: type | None  # the built-in one that it derives from
 
 
 @cache
 def kind_of(kind: type) -> Kind:
-    lineage = frozenset(name for base in kind.__mro__ for name in _names(base))
-    package = str(kind.__module__).partition(".")[0]
-    is_library = package not in sys.stdlib_module_names and not is_users(kind)
-    return Kind(_sort(kind, lineage), lineage, _fields(kind), is_library)
+    # `Generic` says nothing of a class: data sets, loaders and environments all derive from it.
+    bases = (base for base in kind.__mro__ if base not in (Generic, Protocol))
+    lineage = frozenset(name for base in bases for name in _names(base))
+    container = next((base for base in _CONTAINERS if issubclass(kind, base)), None)
+    return Kind(_sort(kind, lineage), lineage, _fields(kind), container)
 
 
 def is_users(owner: type | types.ModuleType) -> bool:
@@ -135,9 +133,9 @@ def _sort(kind: type, lineage: frozenset[str]) -> Sort:
         return Sort.KEPT
     if lineage & _FIXED:
         return Sort.FIXED
-    if compiled.__name__.startswith(
-        "pybind11_object"
-    ):  # All of pybind11's classes share its layout.
+    if compiled.__name__.startswith("pybind11_detail_function_record"):
+        return Sort.ALONE  # Each compiled function of torch's is bound to one.
+    if compiled.__name__.startswith("pybind11_object"):  # All of its classes share that layout.
         compiled = kind.__mro__[kind.__mro__.index(compiled) - 1]
     if _INERT.intersection(name for base in compiled.__mro__ for name in _names(base)):
         return Sort.KEPT

@@ -16,6 +16,7 @@ from torch import Tensor, UntypedStorage
 from graphlab.notebook.fixing.state.kinds import Kind
 
 Memory = np.ndarray | UntypedStorage
+_SMALL = 1 << 16  # bytes; below it, making a tensor takes longer than copying
 
 
 def memory_of(value: Any, kind: Kind) -> Memory | None:
@@ -62,11 +63,20 @@ def size_of(memory: Memory) -> int:
 def keep_memory(memory: Memory) -> Callable[[], object]:
     if isinstance(memory, np.ndarray):
         return partial(np.copyto, memory, memory.copy())
+    if memory.device.type == "cpu" and memory.nbytes() <= _SMALL:
+        return partial(_refill_small, memory, ctypes.string_at(memory.data_ptr(), memory.nbytes()))
     return partial(_refill, memory, _bytes_of(memory).to("cpu", copy=True))
 
 
 def _bytes_of(storage: UntypedStorage) -> Tensor:
     return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+
+
+def _refill_small(storage: UntypedStorage, kept: bytes) -> None:
+    if storage.nbytes() != len(kept):
+        storage.resize_(len(kept))
+    if kept and ctypes.string_at(storage.data_ptr(), len(kept)) != kept:
+        ctypes.memmove(storage.data_ptr(), kept, len(kept))
 
 
 def _refill(storage: UntypedStorage, kept: Tensor) -> None:

@@ -30,57 +30,64 @@ _REFLECTION = {"globals", "locals", "vars", "eval", "exec", "get_ipython"}
 
 
 class Reach:
-    """The tables go by id. An object is *in plain use* if the code names a variable that holds it.
-
-    What a library's object, a class or a module holds is not: the code may well never touch it.
-    """
+    """The tables go by id. Unless it is `deep`, it looks into no class and no module."""
 
     def __init__(
-        self, namespace: dict[str, Any], busy: Iterable[int] = (), *, deep: bool = True
+        self, namespace: dict[str, Any], skipped: Iterable[int], *, deep: bool = True
     ) -> None:
         self.objects: dict[int, Any] = {id(namespace): namespace}
         self.origins: dict[int, str] = {}  # the variable that leads to each
         self.holdings = {id(namespace): Holdings(namespace, kind_of(dict))}
         self.holders: dict[int, list[int]] = defaultdict(list)
-        self.in_plain_use: set[int] = set()
         self.library_attributes: list[tuple[Any, str]] = []  # those that the code may assign to
         self._namespace, self._is_deep = namespace, deep
-        self._plain: deque[tuple[str, Any]] = deque()
-        self._other: deque[tuple[str, Any]] = deque()
+        self._waiting: deque[tuple[str, Any]] = deque()
         self._libraries: list[tuple[str, Any]] = []
         self._read: set[str] = set()
         self._assigned: set[str] = set()
         self._has_all = False
         streams = (sys.stdin, sys.stdout, sys.stderr, sys.__stdin__, sys.__stdout__, sys.__stderr__)
-        self.skipped = {*map(id, (*streams, sys.modules, vars(sys.modules["builtins"]))), *busy}
+        self.skipped = {*map(id, (*streams, sys.modules, vars(sys.modules["builtins"]))), *skipped}
 
-    def add_code(self, code: CodeType, names: dict[str, Any], plain: Iterable[str] = ()) -> None:
-        """`names` are its globals. It reads the `plain` ones before it binds them."""
-        for name in sorted(plain):
-            self._add_variable(name, is_plain=True)
-        self._note_code("", code, names, is_plain=False)
+    def add(self, name: str, *values: object, holder: object = None) -> None:
+        for value in values:
+            if type(value) not in _PLAIN:
+                if id(value) not in self.origins:
+                    self.origins[id(value)] = name
+                    self._waiting.append((name, value))
+                if holder is not None:
+                    self.holders[id(value)].append(id(holder))
+
+    def add_code(self, code: CodeType, names: dict[str, Any], name: str = "") -> None:
+        """`names` are its globals, and `name` is the variable that leads to it."""
+        self._read.update(names_in(code, *_ATTRIBUTES))
+        self._assigned.update(names_in(code, "STORE_ATTR", "DELETE_ATTR"))
+        if names is self._namespace:
+            for word in names_in(code, *READS):
+                self._add_variable(word)
+        elif self._is_deep:
+            self.add(name, names)
+        else:
+            self.add(name, *map(names.get, names_in(code, *READS)))
+        for imported in set(names_in(code, "IMPORT_NAME")):
+            # An import is taken to be both absolute and relative.
+            tops = {each.partition(".")[0] for each in (imported, names.get("__package__") or "")}
+            for full_name, module in list(sys.modules.items()):
+                if full_name == imported or (
+                    full_name.partition(".")[0] in tops and is_users(module)
+                ):
+                    self.add(full_name, module)
 
     def is_users_code(self, names: dict[str, Any]) -> bool:
         """Going by its globals."""
         file = names.get("__file__")
         return names is self._namespace or (isinstance(file, str) and is_users_file(file))
 
-    def add(
-        self, name: str, value: object, *, is_plain: bool = False, holder: object = None
-    ) -> None:
-        if type(value) not in _PLAIN:
-            (self._plain if is_plain else self._other).append((name, value))
-            if holder is not None:
-                self.holders[id(value)].append(id(holder))
-
     def walk(self) -> None:
         followed: set[tuple[int, str]] = set()
-        while self._plain or self._other:
-            while waiting := self._plain or self._other:
-                name, value = waiting.popleft()
-                if id(value) not in self.origins:
-                    self.origins[id(value)] = name
-                    self._visit(name, value, is_plain=waiting is self._plain)
+        while self._waiting:
+            while self._waiting:
+                self._visit(*self._waiting.popleft())
             for name, library in self._libraries:
                 for word in self._read.intersection(_members(library)):
                     if (id(library), word) not in followed:
@@ -97,10 +104,8 @@ class Reach:
         if is_data or issubclass(kind, (type, ModuleType)):
             self.add(name, member)
 
-    def _visit(self, name: str, value: Any, is_plain: bool) -> None:
+    def _visit(self, name: str, value: Any) -> None:
         kind = kind_of(type(value))
-        if is_plain:
-            self.in_plain_use.add(id(value))
         if value is self._namespace or value is sys.modules["__main__"]:
             self._add_all_variables()
             return
@@ -113,61 +118,35 @@ class Reach:
             if not is_users(value):
                 self._libraries.append((name, value))
                 return
-            is_plain = False
         elif is_stream(value) or self._is_librarys_globals(value):
             return
-        elif kind.is_library and not hasattr(type(value), "__next__"):
-            is_plain = False
-        holdings = self.holdings[id(value)] = Holdings(value, kind)
+        held: list[object] = []
+        if kind.fields or kind.container:
+            holdings = self.holdings[id(value)] = Holdings(value, kind)
+            held = holdings.held()
         if type(value) is FunctionType:
-            self._note_function(name, value, is_plain)
+            self.add(name, *value.__closure__ or ())
+            if self.is_users_code(value.__globals__):
+                self.add_code(value.__code__, value.__globals__, name)
             if not self._is_deep:
                 return
         if kind.lineage.isdisjoint(RENEWED):
-            for each in (*holdings.held(), *_built_in(value, kind)):
-                self.add(name, each, is_plain=is_plain, holder=value)
-        for each in _beside(value, kind):
-            self.add(name, each, is_plain=is_plain)
+            self.add(name, *held, *_built_in(value, kind), holder=value)
+        self.add(name, *_beside(value, kind))
 
     def _is_librarys_globals(self, value: Any) -> bool:
         return type(value) is dict and "__spec__" in value and not self.is_users_code(value)
 
-    def _note_function(self, name: str, function: FunctionType, is_plain: bool) -> None:
-        for cell in function.__closure__ or ():
-            self.add(name, cell, is_plain=is_plain)
-        if self.is_users_code(function.__globals__):
-            self._note_code(name, function.__code__, function.__globals__, is_plain)
-
-    def _note_code(self, name: str, code: CodeType, names: dict[str, Any], is_plain: bool) -> None:
-        self._read.update(names_in(code, *_ATTRIBUTES))
-        self._assigned.update(names_in(code, "STORE_ATTR", "DELETE_ATTR"))
-        if names is self._namespace:
-            for word in names_in(code, *READS):
-                self._add_variable(word, is_plain)
-        elif self._is_deep:
-            self.add(name, names)
-        else:
-            for word in names_in(code, *READS):
-                self.add(name, names.get(word))
-        for imported in set(names_in(code, "IMPORT_NAME")):
-            # An import is taken to be both absolute and relative.
-            tops = {each.partition(".")[0] for each in (imported, names.get("__package__") or "")}
-            for full_name, module in list(sys.modules.items()):
-                if full_name == imported or (
-                    full_name.partition(".")[0] in tops and is_users(module)
-                ):
-                    self.add(full_name, module)
-
-    def _add_variable(self, name: str, is_plain: bool) -> None:
+    def _add_variable(self, name: str) -> None:
+        self.add(name, self._namespace.get(name), holder=self._namespace)
         if name in _REFLECTION:
             self._add_all_variables()
-        self.add(name, self._namespace.get(name), is_plain=is_plain, holder=self._namespace)
 
     def _add_all_variables(self) -> None:
         if not self._has_all:
             self._has_all = True
             for name in sorted(self._namespace, key=lambda name: name.startswith("_")):
-                self._add_variable(name, is_plain=False)
+                self._add_variable(name)
 
 
 # The replay gets these with new insides, from `stand_ins`, so the old ones are out of its reach.

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from types import CodeType
 from typing import Any
 
+import numpy as np
 import psutil
 from torch import Tensor, UntypedStorage
 
@@ -22,30 +23,38 @@ from graphlab.notebook.fixing.state.reach import Reach
 from graphlab.notebook.fixing.state.stand_ins import ADAPTED, StandIns, Touched, adapted
 from graphlab.recorder.torch_internals import autograd
 
-_SAME_CELL = "Create it in the same cell, and run the cell again."
+_SAME_CELL = "Create it in the cell that uses it, and run that cell again."
+_BUSY = ("something that another thread is working on", "Stop that thread first.")
 
 
 class CannotPutBack(Exception):
-    def __init__(self, name: str, what: str, advice: str = _SAME_CELL) -> None:
-        super().__init__(
-            f"It uses {name}, which is or holds {what}, and graphlab cannot put that back. {advice}"
-        )
+    """It says which variable is to blame, and what to do."""
+
+
+def _cannot(name: str, what: str, advice: str = _SAME_CELL) -> CannotPutBack:
+    return CannotPutBack(
+        f"It uses {name}, which is or holds {what}, and graphlab could not put that back"
+        f" afterwards. {advice}"
+    )
 
 
 class Snapshot:
-    """It raises `CannotPutBack` if the code plainly uses an object that would stay changed."""
+    """It raises `CannotPutBack` if a variable that is `needed` would stay changed.
+
+    What only lies within reach, and cannot be put back, is kept from the replay until it is used.
+    """
 
     def __init__(
         self, namespace: dict[str, Any], codes: Iterable[CodeType], needed: Iterable[str]
     ) -> None:
-        self._lost: dict[int, str] = {}  # by id, what each object is that cannot be put back
+        self._lost: dict[int, tuple[str, ...]] = {}  # by id, what cannot be put back, and advice
         self._undos: list[Undo] = []
         self._mapped: dict[mappings.Mapping, str] = {}
         self._pinned: list[Memory] = []
         self._modules = set(sys.modules)
         try:
-            with autograd.functions_disabled():
-                reach = self._reach = self._find(namespace, codes, needed)
+            with autograd.functions_disabled(), _uncollected():
+                reach = self._reach = self._find(namespace, codes)
                 self.graphs: dict[object, str] = {  # each tensor's `grad_fn`, and the way to it
                     value.grad_fn: reach.origins[key]
                     for key, value in reach.objects.items()
@@ -53,9 +62,9 @@ class Snapshot:
                 }
                 self._keep()
                 self._stand_ins = StandIns(reach, set(self._lost))
-            for key in reach.origins:
-                if key in self._stand_ins.lost and key in reach.in_plain_use:
-                    raise self._refusal(key)
+            for name in sorted(needed):
+                if id(namespace.get(name)) in self._stand_ins.lost:
+                    raise self._refusal(id(namespace[name]))
         except BaseException:
             self.close()
             raise
@@ -77,10 +86,11 @@ class Snapshot:
                     on_exit.enter_context(mappings.made_private(mapping))
                 except OSError as error:
                     raise _mapped_file(name, f" ({error.strerror})") from None
-            with autograd.functions_disabled():
-                stand_ins = self._stand_ins.make()
-            for holdings in self._reach.holdings.values() if stand_ins else ():
-                holdings.put(stand_ins)
+            with autograd.functions_disabled(), _uncollected():
+                stand_ins, reach = self._stand_ins.make(), self._reach
+                holders = {holder for key in stand_ins for holder in reach.holders.get(key, ())}
+                for key in holders & reach.holdings.keys():
+                    reach.holdings[key].put(stand_ins)
             for value in self._adapted:
                 on_exit.enter_context(adapted(value, kind_of(type(value))))
             with suppress(Touched):
@@ -88,21 +98,20 @@ class Snapshot:
         if touched:
             raise self._refusal(touched[0])
 
-    def _find(
-        self, namespace: dict[str, Any], codes: Iterable[CodeType], needed: Iterable[str]
-    ) -> Reach:
-        self._serving, shared = threads.in_use(namespace)
-        reach = Reach(namespace, self._serving)
+    def _find(self, namespace: dict[str, Any], codes: Iterable[CodeType]) -> Reach:
+        serving, shared = threads.in_use(namespace)
+        reach = Reach(namespace, serving)
         for code in codes:
-            reach.add_code(code, namespace, needed)
+            reach.add_code(code, namespace)
         reach.walk()
-        shared |= (self._serving - set(map(id, threading.enumerate()))) & reach.in_plain_use
-        for key, value in reach.objects.items():
-            if key in shared and kind_of(type(value)).sort is not Sort.ALONE:
+        for key in reach.objects.keys() & (shared | serving):
+            value = reach.objects[key]
+            if kind_of(type(value)).sort is Sort.ALONE or issubclass(type(value), threading.Thread):
+                continue
+            if key in shared:
                 name = "the notebook's variables" if value is namespace else reach.origins[key]
-                raise CannotPutBack(
-                    name, "something that another thread is working on", "Stop that thread first."
-                )
+                raise _cannot(name, *_BUSY)
+            self._lost[key] = _BUSY
         return reach
 
     def _keep(self) -> None:
@@ -114,13 +123,13 @@ class Snapshot:
         for key, value in sorted(reach.objects.items(), key=lambda each: _is_view(each[1])):
             kind = kind_of(type(value))
             if kind.sort is Sort.LOST:
-                self._lost[key] = _described(value)
+                self._lost[key] = (_described(value),)
             if kind.sort in (Sort.ALONE, Sort.LOST) or key in reach.skipped:
                 continue
             try:
                 self._undos += keep(value, kind)
             except CannotKeep as what:
-                self._lost[key] = str(what)
+                self._lost[key] = what.args
             if not kind.lineage.isdisjoint(ADAPTED):
                 self._adapted.append(value)
             if "ipywidgets.widgets.widget.Widget" in kind.lineage:
@@ -131,9 +140,12 @@ class Snapshot:
                     memories[id(memory)] = reach.origins[key], memory
         _check_room(list(memories.values()))
         self._undos[:0] = [keep_memory(memory) for _, memory in memories.values()]
+        self._undos[:0] = [each.put for each in reach.holdings.values()]
         self._undos += [keep_attribute(*each) for each in reach.library_attributes]
 
     def _needs_copy(self, name: str, value: Any, memory: Memory, files: mappings.Mappings) -> bool:
+        if type(value) is np.ndarray and value.flags.owndata:
+            return value.flags.writeable
         is_storage = isinstance(memory, UntypedStorage)
         found = files.over(*span_of(memory))
         writable = [each for each in found if each.is_writable]
@@ -154,13 +166,7 @@ class Snapshot:
             for widget, traits in self._widgets
             if any(getattr(widget, name) is not kept for name, kept in traits.items())
         ]
-        holdings = (partial(each.put, {}) for each in self._reach.holdings.values())
-        undos = [
-            *holdings,
-            *self._undos,
-            self._forget_modules,
-            *(each.send_state for each in changed),
-        ]
+        undos = [*self._undos, self._forget_modules, *(each.send_state for each in changed)]
         errors: list[BaseException] = []
         done = 0
         with autograd.functions_disabled(), warnings.catch_warnings():
@@ -186,8 +192,18 @@ class Snapshot:
 
     def _refusal(self, key: int) -> CannotPutBack:
         cause = self._stand_ins.lost[key]
-        what = self._lost.get(cause) or _described(self._reach.objects[cause])
-        return CannotPutBack(self._reach.origins[key], what)
+        what = self._lost.get(cause) or (_described(self._reach.objects[cause]),)
+        return _cannot(self._reach.origins[key], *what)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """With a long list of samples, looking for cycles would take a third of the time."""
+    with ExitStack() as on_exit:
+        if gc.isenabled():
+            on_exit.callback(gc.enable)
+        gc.disable()
+        yield
 
 
 def _is_view(value: Any) -> bool:
@@ -197,13 +213,14 @@ def _is_view(value: Any) -> bool:
 def _described(value: object) -> str:
     kind = type(value)
     if hasattr(kind, "__next__"):
-        return f"an iterator ({kind.__name__})"
-    return f"a {kind.__module__}.{kind.__name__}".replace(" builtins.", " ")
+        is_loaders = "torch.utils.data.dataloader" in kind_of(kind).lineage
+        return "an iterator over a DataLoader" if is_loaders else f"an iterator ({kind.__name__})"
+    return f"an object of type {kind.__module__}.{kind.__name__}".replace(" builtins.", " ")
 
 
 def _mapped_file(name: str, detail: str = "") -> CannotPutBack:
     advice = 'Map it copy-on-write, as with mode="c", or read-only, and run the cell again.'
-    return CannotPutBack(name, f"a file that is mapped for writing{detail}", advice)
+    return _cannot(name, f"a file that is mapped for writing{detail}", advice)
 
 
 def _check_room(memories: list[tuple[str, Memory]]) -> None:
@@ -211,5 +228,8 @@ def _check_room(memories: list[tuple[str, Memory]]) -> None:
     total, free = sum(size_of(memory) for _, memory in memories), psutil.virtual_memory().available
     if total > free:
         name, _ = max(memories, key=lambda each: size_of(each[1]))
-        what = f"the largest part of {total >> 20:,} MiB, with {free >> 20:,} MiB free for a copy"
-        raise CannotPutBack(name, what, "Use less data, or graphlab fix on a script.")
+        raise CannotPutBack(
+            f"It uses {name}, and a copy to put its data back from would take {total >> 20:,} MiB"
+            f" of memory, where {free >> 20:,} MiB are free. Run the cell on a part of the data,"
+            " or run graphlab fix on a script."
+        )

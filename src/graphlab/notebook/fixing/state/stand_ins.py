@@ -19,10 +19,8 @@ from graphlab.notebook.fixing.state.kinds import Kind, Sort, kind_of
 from graphlab.notebook.fixing.state.reach import Reach
 
 _USES = ("call", "iter", "next", "len", "getitem", "setitem", "delitem", "enter", "contains")
-_ITEMS = (
-    "numpy.ndarray",
-    "_queue.SimpleQueue",
-)  # They are kept, but their items cannot be swapped.
+_ITEMS = ("numpy.ndarray", "_queue.SimpleQueue")  # They are kept, but no item can be swapped.
+_COPY_THEMSELVES = ("builtins.ImagingCore", "_hashlib.HASH")  # The first holds Pillow's pixels.
 
 
 class Touched(BaseException):
@@ -115,7 +113,12 @@ def _copy(value: Any, memo: dict[int, Any]) -> object:
         twin = value.view_as(value) if value.is_leaf else _SameNumbers.apply(value.data, value)
         vars(twin).update(vars(value))
         return twin
-    if "functools._lru_cache_wrapper" in kind_of(type(value)).lineage:
+    if type(value) is tuple:
+        return tuple([memo.get(id(each), each) for each in value])
+    lineage = kind_of(type(value)).lineage
+    if not lineage.isdisjoint(_COPY_THEMSELVES):
+        return value.copy()
+    if "functools._lru_cache_wrapper" in lineage:
         return functools.lru_cache(**value.cache_parameters())(value.__wrapped__)
     if type(value) is itertools.count:  # Python 3.14 no longer copies it.
         return itertools.count(*ast.literal_eval(f"[{repr(value)[6:-1]}]"))

@@ -22,10 +22,10 @@ def in_use(namespace: dict[str, Any]) -> tuple[set[int], set[int]]:
     for frame in (each for innermost in frames.values() for each in outwards(innermost)):
         variables = dict(frame.f_locals)
         if theirs.is_users_code(frame.f_globals):
-            theirs.add_code(frame.f_code, names=frame.f_globals)
+            theirs.add_code(frame.f_code, frame.f_globals)
             rebinds |= frame.f_globals is namespace and any(names_in(frame.f_code, "STORE_GLOBAL"))
-            for value in variables.values() if frame.f_locals is not frame.f_globals else ():
-                theirs.add("", value)
+            if frame.f_locals is not frame.f_globals:
+                theirs.add("", *variables.values())
         serving.add(id(variables.get("self")))
     theirs.walk()
     changeable = {
