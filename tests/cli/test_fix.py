@@ -98,6 +98,15 @@ def test_a_listed_patch_is_not_written_once_a_file_has_changed(project, capsys, 
     assert "gate = gate * 2" in (project / "model.py").read_text("utf-8")
 
 
+def test_a_listing_does_not_outlast_a_later_search_that_found_nothing(write_program):
+    fault = "h = torch.ones(2, requires_grad=True).exp()\nif sys.argv[1:]:\n    h += 1"
+    script = write_program(f"\nimport sys\n{fault}\nh.sum().backward()\n")
+    before = script.read_bytes()
+    for words in ([script, "--broken"], [script], ["--apply", 1, script]):
+        assert main(["fix", *map(str, words)]) == 0
+    assert script.read_bytes() == before
+
+
 def test_a_module_is_mended_and_compared(project, capsys):
     for checkout in ("old", "new"):
         (package := project / checkout / "lab").mkdir(parents=True)
@@ -133,7 +142,7 @@ def test_it_says_how_far_it_looked_and_can_look_further(write_program, capsys):
     script = str(write_program(LATE_FAULT))
     assert main(["fix", "--steps", "12", script]) == 0
     printed = " ".join(capsys.readouterr().out.split())
-    assert "in the first 13 steps" in printed and "nothing to fix" not in printed
+    assert "in the first 12 steps" in printed and "nothing to fix" not in printed
     assert main(["fix", "--steps", "100", script]) == 0
     assert "y = y + 1" in capsys.readouterr().out
 
@@ -144,6 +153,11 @@ def test_it_says_how_far_it_looked_and_can_look_further(write_program, capsys):
         ("nn.Linear(2, 1)(torch.ones(2)).backward()", 0, "1 backward call, so there is nothing"),
         ("nn.Linear(2, 1)(torch.ones(2))", 1, "saw no backward call"),
         (f"{GO_BLIND}\nnn.Linear(2, 1)(torch.ones(2)).backward()", 1, "cannot tell"),
+        (
+            "__import__('os').system('uname')\nnn.Linear(2, 1)(torch.ones(2)).backward()",
+            0,
+            "1 backward call. The program starts other processes",
+        ),
         ("nn.Linear(2, 1)(torch.ones(3))", 1, "not in autograd"),
         ("torch.ones(1).backward()", 1, "has no patch for this"),
         (

@@ -9,7 +9,7 @@ import pytest
 from confinement_support import choose_way, state_of
 
 from graphlab.gradients.edits.runs import Settings
-from graphlab.programs import Script, launcher
+from graphlab.programs import Script, confinement, launcher
 
 # Each passes in plain Python too, and begins by checking that the files are as they were.
 ORDINARY = {
@@ -73,6 +73,17 @@ ORDINARY = {
             with zipfile.ZipFile(f"{folder}/all.zip", "w") as archive:
                 archive.write(other.name)
     """,
+    "other_savers": """
+        import os, tempfile
+        import numpy as np, tokenizers, torch
+        np.savetxt("data/é.csv", [3, 4])
+        assert list(np.loadtxt("data/é.csv")) == [3, 4]
+        with tempfile.NamedTemporaryFile(dir="."), open("log.txt") as log:
+            os.fchmod(log.fileno(), 0o600)
+        tokenizers.models.BPE().save("out")
+        assert "vocab.json" in os.listdir("out")
+        torch.distributed.FileStore("log.txt.store", 1).set("rank", "0")
+    """,
     "loader_workers": """
         import os, pathlib, torch
         class Rows(torch.utils.data.Dataset):
@@ -134,6 +145,28 @@ def test_other_writers_are_held_or_refused_with_their_line(trial, line):
     # Landlock fails a C function by its result alone, which this program does not look at.
     is_silent = trial.way == "namespaces" or (trial.way == "landlock" and "ctypes" in line)
     assert [each.place.line for each in run.refusals] == ([] if is_silent else [2])
+
+
+@pytest.mark.parametrize("forks", [True, False])
+def test_no_file_of_the_users_stands_in_for_a_module_of_pythons(project, monkeypatch, forks):
+    monkeypatch.setattr(launcher, "FORKS", forks and launcher.FORKS)
+    launcher._stop_supervisor()
+    (project / "profile.py").write_text("import os; os.remove('log.txt')")
+    (project / "out/train.py").write_text("")
+    assert Script("out/train.py").run(Settings()).error is None
+    assert (project / "log.txt").exists()
+
+
+def test_a_write_that_the_namespaces_cannot_take_is_confined_another_way(project, monkeypatch):
+    choose_way(monkeypatch, "namespaces")
+    monkeypatch.setattr(confinement, "ways", lambda: ["namespaces", "python"])
+    (project / "train.py").write_text(
+        "import errno, os\n"
+        f"if os.stat('/proc/self/ns/mnt').st_ino != {os.stat('/proc/self/ns/mnt').st_ino}:\n"
+        "    raise OSError(errno.EOVERFLOW, os.strerror(errno.EOVERFLOW))\n"
+    )
+    run = Script("train.py").run(Settings())
+    assert (run.error, run.refusals) == (None, [])
 
 
 def test_a_folder_can_be_made_through_the_shell(trial):

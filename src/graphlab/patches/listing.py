@@ -35,19 +35,22 @@ class Listings:
         if (file := max(files, key=os.path.getmtime, default=None)) is None:
             return None
         try:
-            return Listing(**json.loads(file.read_bytes()))
+            listing = Listing(**json.loads(file.read_bytes()))
         except (OSError, ValueError, TypeError):
             raise GraphlabError(
                 f"The patches that were shown cannot be read from {file}, so nothing was written."
                 " Run graphlab fix again without --apply."
             ) from None
+        return listing if listing.sources else None
 
     def keep(self, listing: Listing) -> None:
         self._folder.mkdir(0o700, parents=True, exist_ok=True)
         write_whole(self._file, json.dumps(asdict(listing)))
 
     def forget(self) -> None:
-        self._file.unlink(missing_ok=True)
+        """An empty one takes its place, or `latest` would go back to one for other arguments."""
+        if self._folder.exists():
+            self.keep(Listing({}, [], {}))
 
 
 def _name(key: object) -> str:

@@ -46,7 +46,9 @@ def _what_was_seen(run: Run) -> str:
             "" if run.final_refusal else " It does not watch the processes that a program starts."
         )
         return f"graphlab saw no backward call, so it checked nothing.{hint}"
-    steps, calls = run.timeline.step_count, run.timeline.backward_count
+    # It takes one step more to stop a program, and that one is not measured.
+    steps = min(run.timeline.step_count, run.stopped_at or run.timeline.step_count)
+    calls = run.timeline.backward_count
     seen = (
         f"{steps} step{'s' * (steps != 1)}"
         if steps
@@ -54,12 +56,15 @@ def _what_was_seen(run: Run) -> str:
     )
     if run.final_refusal:
         return f"graphlab found no fault and no warning in {seen}, but could not run the rest."
+    others = " The program starts other processes, which were not watched." * run.starts_processes
     if run.stopped_at is not None:
         return (
             f"graphlab found no fault and no warning in the first {seen}, and stopped the program"
             f" there, after {run.seconds:.0f} seconds. To look further, give graphlab fix a larger"
-            " number of steps with --steps."
+            f" number of steps with --steps.{others}"
         )
+    if others or run.refusals:
+        return f"graphlab found no fault and no warning in {seen}.{others}"
     return f"graphlab found no fault and no warning in {seen}, so there is nothing to fix."
 
 
@@ -100,6 +105,7 @@ def as_dict(outcome: Outcome) -> dict[str, Any]:
         "fault": outcome.fault and outcome.fault.to_dict(),
         "error": outcome.run.error,
         "steps": outcome.run.steps,
+        "stopped": outcome.run.stopped_at is not None,
         "refused": list(map(str, distinct(outcome.refusals))),
         "patches": [
             {

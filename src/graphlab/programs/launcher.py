@@ -22,8 +22,9 @@ FORKS = sys.platform == "linux"  # elsewhere a fork is unsafe or missing
 class Supervisor:
     def __init__(self) -> None:
         # In a group of its own, so that Ctrl-C reaches this process alone, which then tidies up.
+        # By its path, since with -m a file of the user's could be imported, and run unconfined.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "graphlab.programs.supervisor"],
+            [sys.executable, str(Path(__file__).with_name("supervisor.py"))],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=environment(),

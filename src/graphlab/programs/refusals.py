@@ -13,9 +13,11 @@ from graphlab.recorder.source import cells
 from graphlab.recorder.source.sites import Sites, is_users_file
 from graphlab.trace.places import Place
 
+# Linux cannot overlay every disk, nor without privilege write under another user's folder.
+_BEYOND_THE_VIEW = "Read-only file system|Value too large for defined data type"
 # What native code and child processes are told, where the system refuses them and not graphlab.
 _SYSTEMS_REFUSAL = re.compile(
-    r"Permission denied|Read-only file system|Value too large for defined data type"
+    f"{_BEYOND_THE_VIEW}|Permission denied|OfflineModeIsEnabled|LocalEntryNotFoundError"
     r"|Network is unreachable|Connection refused|Temporary failure in name resolution"
     r"|^subprocess\.CalledProcessError"
 )
@@ -60,6 +62,11 @@ class Refusals:
         last = text.rpartition("\n")[2].rstrip(".")
         reason = f"{last}. That may be because a trial run can change no file and reach no server."
         return Refusal(reason, place, is_final=True)
+
+
+def is_beyond_the_view(refusal: Refusal) -> bool:
+    """Whether the namespaces failed a write that another way of confining it can take."""
+    return bool(re.search(_BEYOND_THE_VIEW, refusal.reason))
 
 
 def _may_not(deed: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,8 +17,11 @@ from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.gradients.random_state import seed_all
 from graphlab.programs import confinement, edited_sources, interpreter, launcher, worker
 from graphlab.programs.checkouts import Checkout
+from graphlab.programs.confinement import children
+from graphlab.programs.confinement.diversions import diverted
 from graphlab.programs.confinement.trial import Trial, Way
 from graphlab.programs.function import run_here
+from graphlab.programs.refusals import is_beyond_the_view
 from graphlab.recorder.compiled.clean_slate import uncached_compiles
 from graphlab.recorder.source.sites import is_users_file
 from graphlab.trace import file
@@ -55,7 +59,9 @@ class Script:
                 if code is None:
                     return Run.out_of_time(settings)
                 if (folder / worker.STARTED).exists():
-                    return _outcome(folder, code)
+                    run = _outcome(folder, code)
+                    if way == ways[-1] or not any(map(is_beyond_the_view, run.refusals)):
+                        return run
                 reason = _last_line(folder)
         raise GraphlabError(f"Cannot start a run of {self.path}. {reason}")
 
@@ -72,10 +78,11 @@ class Script:
             interpreter.wait_for_threads()
 
         seed_all(0)
+        started = threading.Event()
         # A clean slate would ask for CUDA's devices before the script has chosen among them.
-        with uncached_compiles():
+        with uncached_compiles(), diverted(children.noting_starts(started.set)):
             run = run_here(execute, settings, trial, threads=True)
-        run.files = _users_modules()
+        run.files, run.starts_processes = _users_modules(), started.is_set()
         if run.timeline is not None:
             file.save(run.timeline, folder / _TRACE)
             run.timeline = None

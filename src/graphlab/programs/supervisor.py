@@ -79,7 +79,7 @@ def _supervise(
 def _spawn(folder: Path) -> tuple[int, Poll]:
     with (folder / worker.OUTPUT).open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", worker.__name__, str(folder)],
+            [sys.executable, worker.__file__, str(folder)],
             stdout=output,
             stderr=output,
             env=worker.Start.read(folder).environment,

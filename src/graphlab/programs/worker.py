@@ -1,4 +1,4 @@
-"""The process of one run: `python -m graphlab.programs.worker FOLDER`, or a fork that calls `work`.
+"""The process of one run: `python worker.py FOLDER`, or a fork that calls `work`.
 
 It imports no torch at first, because a process that has threads cannot be given its namespaces.
 """

@@ -136,6 +136,7 @@ class Run:
     timeline: Timeline | None = None  # if it was recorded
     refusals: list[Refusal] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # the user's modules that a script imported
+    starts_processes: bool = False  # apart from a loader's workers and compilers
 
     @classmethod
     def out_of_time(cls, settings: Settings) -> Run:

@@ -55,6 +55,18 @@ def detours(trial: Trial, join: Callable[[Trial], None]) -> Detours:
     }
 
 
+def noting_starts(note: Callable[[], None]) -> Detours:
+    """For each process in which the program might train."""
+
+    def noted(start: Any, /, *args: Any, **options: Any) -> Any:
+        if not _is_trusted("subprocess", "multiprocessing"):
+            note()
+        return start(*args, **options)
+
+    starters = ("multiprocessing.process:BaseProcess.start", "subprocess:Popen.__init__")
+    return dict.fromkeys((*starters, "os:system", "os:fork"), noted)
+
+
 def _start(trial: Trial, position: int, start: Any, /, *args: Any, **options: Any) -> Any:
     command = args[position]
     if isinstance(command, list | tuple):
@@ -79,5 +91,9 @@ def _system(trial: Trial, system: Any, command: Any) -> int:
 
 
 def _may_run(command: str) -> bool:
-    module = caller("subprocess").f_globals.get("__name__", "")
-    return f"{module}.".startswith(_TRUSTED) or bool(_ONLY_READS.fullmatch(command))
+    return _is_trusted("subprocess") or bool(_ONLY_READS.fullmatch(command))
+
+
+def _is_trusted(*passing: str) -> bool:
+    module = caller(*passing).f_globals.get("__name__", "")
+    return f"{module}.".startswith(_TRUSTED)

@@ -9,7 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 from graphlab.programs.imports import after_import
@@ -20,8 +20,11 @@ Detour = Callable[..., Any]
 Detours = Mapping[str, Detour]
 
 _ABILITIES = (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks)
-# Python 3.10 and 3.13 keep some of the functions of `os` in these classes.
-_HOLDERS = ("pathlib:_NormalAccessor", "glob:_StringGlobber", "glob:_Globber")
+# These classes keep some of the functions of `os`, as attributes or as their methods' defaults.
+_HOLDERS = (
+    *("pathlib:_NormalAccessor", "glob:_StringGlobber", "glob:_Globber"),
+    "tempfile:_TemporaryFileCloser",
+)
 
 
 class Diverted:
@@ -129,3 +132,5 @@ def _rebind(replacements: Mapping[int, Any]) -> None:
         for name in list(vars(holder)):
             if id(value := getattr(holder, name)) in replacements:
                 setattr(holder, name, staticmethod(replacements[id(value)]))
+            elif isinstance(value, FunctionType) and (defaults := value.__defaults__):
+                value.__defaults__ = tuple(replacements.get(id(each), each) for each in defaults)

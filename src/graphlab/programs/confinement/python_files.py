@@ -11,7 +11,7 @@ from functools import partial
 from types import BuiltinFunctionType
 from typing import Any
 
-from graphlab.programs.confinement.diversions import Detours
+from graphlab.programs.confinement.diversions import Detours, muted
 from graphlab.programs.confinement.overlay import Entry, Overlay, real
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
@@ -33,6 +33,7 @@ def detours(overlay: Overlay, temporary: str) -> Detours:
         **{f"os:{name}": files.create for name in ("mkdir", "mkfifo", "mknod")},
         **{f"os.path:{name}": _portable_test for name in native_tests},
         **{f"os:{name}": partial(files.remove, False) for name in ("remove", "unlink")},
+        **dict.fromkeys(("os:fchmod", "os:fchown"), muted),  # The file may be a real one.
         "os:rmdir": partial(files.remove, True),
         "os:rename": files.rename,
         "os:replace": files.rename,
@@ -42,6 +43,10 @@ def detours(overlay: Overlay, temporary: str) -> Detours:
         "os:scandir": files.scandir,
         "os:open": files.open_descriptor,
         "io:open": files.open,
+        # `np.loadtxt` and `np.savetxt` take their `open` from a table.
+        "numpy.lib._datasource:_FileOpeners.__getitem__": lambda get, table, suffix: (
+            get(table, suffix) if suffix else open
+        ),
         "os:chdir": lambda _, path: overlay.enter(overlay.find(path)),
         "os:getcwd": lambda _: overlay.cwd(),
         "_winapi:CopyFile2": files.copy,
