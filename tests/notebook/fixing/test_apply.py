@@ -70,5 +70,17 @@ def test_an_earlier_cell_that_the_patch_repeats_has_been_edited(notebook):
     definition = "def f(x):\n    h = x.exp()\n    h += 1\n    return h"
     notebook.run(definition, cell_id="definition")
     notebook.run("f(torch.ones(1, requires_grad=True)).backward()", FIX)
+    notebook.run(definition, cell_id="definition")
+    assert not applied(notebook)[1]
     notebook.run(definition.replace("1", "2"), cell_id="definition")
-    assert "h = h + 1" not in (notebook.run(APPLY), notebook.shell.rl_next_input or "")[1]
+    assert "In[3] has since run again, as In[8]" in notebook.refusal(APPLY)
+    notebook.run(FIX)
+    cell, searched = applied(notebook)
+    assert "h = h + 2" in cell and not searched
+
+
+def test_an_interrupted_search_is_no_failure_of_its_own(notebook):
+    notebook.run("stop = False", f"if stop: raise KeyboardInterrupt\n{failing('a')}", "stop = True")
+    assert isinstance(notebook.run(f"# Ask for patches.\n{FIX}")[0], KeyboardInterrupt)
+    notebook.run("stop = False")
+    assert "a = a + 1" in applied(notebook)[0]

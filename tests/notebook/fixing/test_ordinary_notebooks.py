@@ -102,3 +102,9 @@ def test_an_unconfined_replay_writes_files_but_its_objects_are_put_back(
     assert notebook.run(magic.format(""))[0] is None and log.read_text() == "."
     assert notebook.run(magic.format(" --unconfined"))[0] is None and ".." in log.read_text()
     assert notebook.names["seen"] == [1]
+
+
+def test_a_replay_that_confinement_ends_names_the_line(empty_notebook):
+    cell = f"import subprocess, sys\nsubprocess.run([sys.executable, '-c', ''])\n{FAULT}"
+    reason = empty_notebook.refusal(PRELUDE, cell, "%graphlab fix")
+    assert "ended at In[3]:2" in reason and "--unconfined" in reason

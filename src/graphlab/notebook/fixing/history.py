@@ -67,11 +67,16 @@ def cells_behind(shell: Any, failed: Cell, fault: Finding) -> list[Cell]:
     An edit to a class has no effect on a model until the cell that makes the model runs again.
     """
     places = filter(None, (fault.saved, fault.culprit, fault.failed))
-    numbers = {cells.number_in(line.label) for place in places for line in place.chain}
+    labels = (line.label for place in places for line in place.chain)
+    numbers = set(filter(None, map(cells.number_in, labels)))
     typed = shell.history_manager.input_hist_raw
     chosen: list[Cell] = []
     renewed: set[str] = set()
-    for number in range(min(filter(None, numbers), default=failed.number), failed.number):
+    # A class may have been defined anew since the cell failed.
+    end = len(typed) if max(numbers, default=0) > failed.number else failed.number
+    for number in range(min(numbers, default=end), end):
+        if number == failed.number:
+            continue
         cell = Cell.of(shell, number, typed[number])
         try:
             if number in numbers or cell.needs & renewed:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphlab.errors import GraphlabError
+from graphlab.gradients.edits.runs import explained
 from graphlab.notebook.fixing.history import Cell, as_one_cell, cells_behind
 from graphlab.notebook.fixing.replay import CannotReplay, Replay
 from graphlab.notebook.magics.failures import RanCell
@@ -43,6 +44,8 @@ def find_fixes(
     run, fault = alone.outcome.run, alone.outcome.fault
     seen = {each.kind for each in run.timeline.faults} if run.timeline else set()
     if fault is None or seen.isdisjoint(failed.kinds):
+        if run.refusals:
+            raise CannotReplay(cell, " ".join(explained(run.refusals)))
         now = f"raises {run.error.splitlines()[0].rstrip('.')}" if run.error else "runs"
         raise CannotReplay(
             cell,

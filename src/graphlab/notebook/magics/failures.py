@@ -12,7 +12,7 @@ from graphlab.errors import GraphlabError
 from graphlab.recorder.source import cells
 from graphlab.trace.messages import kind_of
 
-_ONLY_FIX = re.compile(r"\s*%graphlab\s+fix\b.*\s*")
+_FIX_OR_COMMENT = re.compile(r"\s*(%graphlab\s+fix\b.*|#.*)?")
 
 
 @dataclass(frozen=True)
@@ -50,9 +50,9 @@ class Failures:
         self._name: str | None = None  # that the running cell has given its trace
         # The shell keeps these, so that they outlast `%reload_ext`.
         self._named: dict[str, RanCell] = shell.meta.setdefault("graphlab_named_cells", {})
-        # For each run of a cell, by its number: its text, and its id in the editor or else its name.
-        self._runs: dict[int, set[Any]] = shell.meta.setdefault("graphlab_runs", {})
-        self._listings: dict[RanCell, Listing] = {}
+        # For each run of a cell, by its number: its id in the editor, or else its name.
+        self._runs: dict[int, str | None] = shell.meta.setdefault("graphlab_runs", {})
+        self._listings: dict[RanCell, tuple[Listing, int]] = {}  # with the last run before each
         self._shown: RanCell | None = None  # whose patches were listed last, since the last failure
 
     def add_kinds(self, kinds: list[str]) -> None:
@@ -63,7 +63,7 @@ class Failures:
 
     def after_cell(self, result: Any) -> None:
         kinds, name, self._kinds, self._name = self._kinds, self._name, [], None
-        if not result or _ONLY_FIX.fullmatch(result.info.raw_cell):
+        if not result or all(map(_FIX_OR_COMMENT.fullmatch, result.info.raw_cell.splitlines())):
             return
         error = None if isinstance(result.error_in_exec, GraphlabError) else result.error_in_exec
         cell = _ran(result.execution_count or 0, result.info.raw_cell, kinds, error)
@@ -71,14 +71,7 @@ class Failures:
             self._last, self._shown = cell, None
         if name is not None:
             self._named[name] = cell
-        which = getattr(result.info, "cell_id", None) or name
-        marks = self._runs[cell.number] = {cell.typed.strip(), which and f"#{which}"} - {None, ""}
-        self._listings = {
-            failed: listing
-            for failed, listing in self._listings.items()
-            if self._last in (None, failed) or failed in (self._shown, *self._named.values())
-            if not any(marks & self._marks(each) for each in (failed.number, *listing.earlier))
-        }
+        self._runs[cell.number] = getattr(result.info, "cell_id", None) or name
 
     def named(self, name: str) -> RanCell:
         if name not in self._named:
@@ -99,24 +92,27 @@ class Failures:
         return failed
 
     def add_listing(self, listing: Listing) -> None:
-        self._listings[listing.failed], self._shown = listing, listing.failed
+        self._listings[listing.failed] = listing, max(self._runs, default=0)
+        self._shown = listing.failed
 
     def listing(self, failed: RanCell) -> Listing | None:
         """The patches that were shown for this failure, or None if a search must find them."""
-        if failed in self._listings:
-            return self._listings[failed]
-        for number, marks in reversed(self._runs.items()):
-            if number > failed.number and marks & self._marks(failed.number):
-                raise GraphlabError(
-                    f"In[{failed.number}] has since run again, as In[{number}], so a patch for it"
-                    " would be out of date."
-                )
-        return None
+        listing, since = self._listings.get(failed, (None, failed.number))
+        for old in (failed.number, *(listing.earlier if listing else ())):
+            for new in (number for number in reversed(self._runs) if number > since):
+                is_same_text = self._typed(new) == self._typed(old)
+                if is_same_text and old != failed.number:
+                    break  # A patch that repeats this cell still has its present text.
+                if is_same_text or (self._runs[new] and self._runs[new] == self._runs.get(old)):
+                    raise GraphlabError(
+                        f"In[{old}] has since run again, as In[{new}], so the patch would be out"
+                        " of date. If the fault is still there, run the cell that shows it, and"
+                        " then %graphlab fix."
+                    )
+        return listing
 
-    def _marks(self, number: int) -> set[str]:
-        """Two runs that share a mark are of one cell."""
-        typed = self._shell.history_manager.input_hist_raw[number : number + 1]
-        return self._runs.get(number) or set(map(str.strip, typed))
+    def _typed(self, number: int) -> str:
+        return "".join(self._shell.history_manager.input_hist_raw[number : number + 1]).strip()
 
     def _before_loading(self) -> RanCell | None:
         """The cell of the last error that IPython showed."""
