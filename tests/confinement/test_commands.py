@@ -137,7 +137,8 @@ def test_an_interrupted_command_leaves_nothing_behind(
     scratch = tmp_path_factory.mktemp("t")
     monkeypatch.setenv("TMPDIR", str(scratch))
     (project / "train.py").write_text(
-        f"import os, shutil\nshutil.rmtree('out')\nif os.fork() == 0: {SLEEP}\nos.wait()"
+        "import os, shutil\nshutil.rmtree('out')\n"
+        f"if os.fork() == 0: os.setsid(); {SLEEP}\nos.wait()"
     )
     before = state_of(project.parent)
     command = [sys.executable, "-m", "graphlab", *words.split()]

@@ -32,6 +32,42 @@ def test_no_server_is_reached_and_the_line_is_named(trial, server, line):
     assert run.final_refusal.place.line == 2
 
 
+def test_a_native_client_reaches_no_server(trial, server):
+    trial(f"""
+        import time, zmq
+        with zmq.Context() as context, context.socket(zmq.PUSH) as client:
+            client.connect("tcp://127.0.0.1:{server.port}")
+            time.sleep(0.1)
+    """)
+    assert not server.was_reached()
+
+
+def test_a_program_that_waits_for_its_server_is_ended(trial, server):
+    run = trial(f"""
+        import contextlib, socket
+        while True:
+            with contextlib.suppress(Exception), socket.socket() as client:
+                client.connect(("127.0.0.1", {server.port}))
+    """)
+    assert run.error is None and run.final_refusal.place.line == 4
+
+
+def test_a_program_that_reports_each_step_in_vain_goes_on(trial, server):
+    run = trial(f"""
+        import contextlib, socket, torch
+        for _ in range(40):
+            torch.ones(1, requires_grad=True).exp()
+            with contextlib.suppress(OSError):
+                socket.create_connection(("127.0.0.1", {server.port}))
+    """)
+    assert [each.is_final for each in run.refusals] == [False]
+
+
+def test_a_command_that_would_fail_anyway_is_the_programs_error(trial):
+    run = trial("import subprocess\nsubprocess.check_output('grep absent log.txt', shell=True)")
+    assert "CalledProcessError" in run.error and not run.refusals
+
+
 def test_a_trial_reaches_its_own_workers_and_a_process_group_of_one(trial):
     run = trial("""
         import multiprocessing, socket, torch.distributed as dist
@@ -89,6 +125,15 @@ def test_a_patch_is_not_blamed_for_a_refusal(write_program, server, capsys):
     assert "+ y = y + 1" in printed and "Compared over 3 steps" in printed
     assert f"ended at train.py:2. A trial run may not connect to 127.0.0.1:{server.port}" in printed
     assert not server.was_reached()
+
+
+def test_a_few_steps_before_a_refusal_are_the_same_only_if_no_more_were_asked_for(
+    write_program, server, capsys
+):
+    script = str(write_program(TRAIN.format(port=server.port, first="").replace("y += 1", "")))
+    assert main(["diff", script, script]) == 2
+    assert "ended after step 3" in capsys.readouterr().out
+    assert main(["diff", "--steps", "3", script, script]) == 0
 
 
 def test_a_program_that_needs_its_server_is_mended_with_the_option_that_is_advised(

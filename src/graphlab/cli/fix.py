@@ -100,6 +100,7 @@ def _apply(listing: Listing, number: int) -> None:
     sources = listing.sources[number - 1]
     Files().write(sources)
     print(f"\nPatch {number} was written to {', '.join(map(short_path, sources))}.")
+    print(listing.report["patches"][number - 1]["title"])
 
 
 def _say(sentence: str) -> None:

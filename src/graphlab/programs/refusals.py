@@ -4,35 +4,49 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
+from subprocess import CalledProcessError
 
 from graphlab.gradients.edits.runs import Refusal, distinct
-from graphlab.programs.confinement.trial import REFUSAL, Lines, Trial
+from graphlab.programs.confinement.children import only_reads
+from graphlab.programs.confinement.trial import REFUSAL, Lines, Trial, listeners
 from graphlab.recorder.source import cells
 from graphlab.recorder.source.sites import Sites, is_users_file
+from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.places import Place
 
 # Linux cannot overlay every disk, nor without privilege write under another user's folder.
 _BEYOND_THE_VIEW = "Read-only file system|Value too large for defined data type"
-# What native code and child processes are told, where the system refuses them and not graphlab.
-_SYSTEMS_REFUSAL = re.compile(
-    f"{_BEYOND_THE_VIEW}|Permission denied|OfflineModeIsEnabled|LocalEntryNotFoundError"
-    r"|Network is unreachable|Connection refused|Temporary failure in name resolution"
-    r"|^subprocess\.CalledProcessError"
-)
+# What a program is told where the system or a library refuses it, and not graphlab.
+_OFFLINE = "Connection refused|OfflineModeIsEnabled|LocalEntryNotFoundError"
+_SYSTEMS_REFUSAL = {
+    "namespaces": f"{_OFFLINE}|{_BEYOND_THE_VIEW}|Network is unreachable|in name resolution",
+    "landlock": f"{_OFFLINE}|Permission denied",
+    "python": _OFFLINE,
+}
+_MAX_TRIES = 30
+
+
+class _Stuck(BaseException):
+    """Ends a program that waits for a server in a loop, past its `except Exception`."""
 
 
 class Refusals:
     def __init__(self, function: Callable[[], object], trial: Trial | None) -> None:
         self._function, self._trial = function, trial
         self._ending: Refusal | None = None
+        self._tries: Counter[tuple[str, int]] = Counter()
+        self._thread = threading.current_thread()
 
     def call(self) -> None:
         """Call the function. An error that a refusal caused ends it as a return would."""
+        listeners.append(self._count_try)
         try:
             self._function()
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, _Stuck) as error:
             chain = list(_chain(error))
             refused = [index for index, each in enumerate(chain) if self._explain(each)]
             if not refused:
@@ -42,6 +56,16 @@ class Refusals:
                 if isinstance(older, Exception) and not isinstance(older, OSError):
                     raise older from None
             self._ending = self._explain(chain[refused[-1]], error)
+        finally:
+            listeners.remove(self._count_try)
+
+    def _count_try(self, error: OSError) -> None:
+        """Tries count as the same until autograd makes another node."""
+        if threading.current_thread() is self._thread:
+            key = str(error), autograd.next_sequence()
+            self._tries[key] += 1
+            if self._tries[key] >= _MAX_TRIES:
+                raise _Stuck from error
 
     def found(self) -> list[Refusal]:
         noted = self._trial.refused() if self._trial else []
@@ -55,7 +79,11 @@ class Refusals:
         for deed, lines in reversed(self._trial.refused() if REFUSAL in text else ()):
             if deed in text:
                 return Refusal(_may_not(deed), _place(lines), is_final=True)
-        if not _SYSTEMS_REFUSAL.search(text):
+        if isinstance(error, CalledProcessError):
+            words = error.cmd if isinstance(error.cmd, list | tuple) else [error.cmd]
+            if only_reads(" ".join(map(str, words))):
+                return None
+        elif not re.search(_SYSTEMS_REFUSAL[self._trial.way], text):
             return None
         frames = reversed(traceback.extract_tb((outer or error).__traceback__))
         place = _place([(each.filename, each.lineno or 0, each.name) for each in frames])

@@ -25,6 +25,7 @@ from graphlab.programs.refusals import is_beyond_the_view
 from graphlab.recorder.compiled.clean_slate import uncached_compiles
 from graphlab.recorder.source.sites import is_users_file
 from graphlab.trace import file
+from graphlab.trace.credentials import masked
 
 _RESULT, _TRACE = "result", "trace"
 
@@ -104,7 +105,7 @@ def _last_line(folder: Path) -> str:
     """A program that exits on its own, as argparse does, has printed the reason last."""
     output = folder / worker.OUTPUT
     text = output.read_text("utf-8", "replace") if output.exists() else ""
-    return text.strip().rpartition("\n")[2]
+    return masked(text.strip().rpartition("\n")[2])
 
 
 def _users_modules() -> list[str]:

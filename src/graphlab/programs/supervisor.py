@@ -23,9 +23,12 @@ from functools import cache
 from pathlib import Path
 
 from graphlab.programs import worker
+from graphlab.programs.confinement.linux import call
 from graphlab.programs.confinement.trial import SCRATCH
 
 _POLL_SECONDS = 0.01
+_TIDYING_POLLS = 15
+_SET_CHILD_SUBREAPER = 36
 
 Poll = Callable[[], int | None]
 
@@ -37,6 +40,9 @@ def serve() -> None:
     threading.Thread(target=_listen, args=(io.FileIO(os.dup(0)), lines), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    if sys.platform == "linux":
+        with suppress(OSError):
+            call("prctl", _SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     scratch = tempfile.TemporaryDirectory(None, "graphlab-", SCRATCH, ignore_cleanup_errors=True)
     with scratch as root, suppress(BrokenPipeError):
         os.write(replies, f"{json.dumps(root)}\n".encode())
@@ -68,12 +74,32 @@ def _supervise(
         return code
     finally:
         if sys.platform != "win32":
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(child, signal.SIGKILL)
+            _end_group(child, is_running=code is None)
         elif code is None:
             subprocess.run(["taskkill", "/T", "/F", "/PID", str(child)], capture_output=True)
         while code is None and poll() is None:
             time.sleep(_POLL_SECONDS)
+        _end_orphans()
+
+
+def _end_group(child: int, is_running: bool) -> None:
+    """SIGTERM spares the tracker of multiprocessing, which then frees the run's shared memory."""
+    with suppress(ProcessLookupError, PermissionError):
+        if is_running:
+            os.kill(child, signal.SIGKILL)
+        for _ in range(_TIDYING_POLLS):
+            os.killpg(child, signal.SIGTERM)
+            time.sleep(_POLL_SECONDS)
+        os.killpg(child, signal.SIGKILL)
+
+
+def _end_orphans() -> None:
+    """On Linux this process inherits those that have left the run's group."""
+    with suppress(OSError):
+        while orphans := Path(f"/proc/self/task/{os.getpid()}/children").read_text().split():
+            for orphan in map(int, orphans):
+                os.kill(orphan, signal.SIGKILL)
+                os.waitpid(orphan, 0)
 
 
 def _spawn(folder: Path) -> tuple[int, Poll]:

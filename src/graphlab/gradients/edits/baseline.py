@@ -61,9 +61,15 @@ class Baseline:
         return not min((each.steps for each in pair(self._intended, run).values()), default=0)
 
     def diff(self, edited: Program, run: Run | None = None) -> Diff:
-        """What the edit did. `run` is its `attempt`, if that has been made."""
+        """What the edit did. `run` is its `attempt`, if the caller has made and judged that."""
+        fewest = 0 if run else min(self._settings.steps or 0, STEPS_PAST_A_FAULT)
         run = run or self.attempt(edited)
         diff = self._diff(edited, run)
+        if diff and diff.steps < fewest and (run.final_refusal or self._intended.final_refusal):
+            reason = (
+                f"A run ended after step {diff.steps}, which is too soon to call the two the same."
+            )
+            diff = Diff("no-baseline", run, reason=reason)
         return replace(diff, notes=(*diff.notes, *explained([*self.run.refusals, *run.refusals])))
 
     def _diff(self, edited: Program, run: Run) -> Diff:

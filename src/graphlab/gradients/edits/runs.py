@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from graphlab.gradients.edits.sketch import Vector
 from graphlab.gradients.names import Name
+from graphlab.trace.credentials import masked
 from graphlab.trace.findings import Finding
 from graphlab.trace.places import Place
 from graphlab.trace.timeline import Timeline
@@ -104,7 +105,8 @@ class Refusal:
 
     def __str__(self) -> str:
         where = f"at {self.place}" if self.place else "outside your own code"
-        return f"{'The run ended' if self.is_final else 'A call failed'} {where}. {self.reason}"
+        what = "The run ended" if self.is_final else "A call failed"
+        return f"{what} {where}. {masked(self.reason)}"
 
 
 def distinct(refusals: Iterable[Refusal]) -> list[Refusal]:

@@ -21,6 +21,7 @@ from graphlab.recorder.intercept.patching import Undo, replace
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.trace.credentials import masked
 from graphlab.trace.timeline import Timeline
 
 # How long to look for a fault in a program that shows none.
@@ -58,7 +59,7 @@ def watch(
             pass
         except (Exception, SystemExit) as error:
             if not isinstance(error, SystemExit) or error.code:
-                run.error = _as_text(error)
+                run.error = masked(_as_text(error))
                 run.error_place = watcher.sites.at(frames.positions_of(error)).place
                 if recording is not None:
                     recording.finding_for(error)

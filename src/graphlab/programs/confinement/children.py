@@ -18,9 +18,12 @@ _TRUSTED = (
     *("torch._inductor.", "torch._dynamo.", "torch.utils.", "triton.", "cpuinfo."),
 )
 _ONLY_READS = re.compile(
-    r"git (rev-parse|rev-list|log|show|describe|version)( (?!--dirty|--output)[\w=%:.^~/-]+)*"
-    r"|nvidia-smi( -L| -q| --(query|format|id)[\w=,.-]+)*|uname( -\w+)?|lscpu|nproc|hostname"
+    r"git (rev-parse|rev-list|log|show|describe|version|diff-index|ls-files)"
+    r"( (?!--dirty|--output)[\w=%:.^~/-]+)*|git branch( --show-current)?|stty size"
+    r"|nvidia-smi( -L| -q| -d \w+| --(query|format|id)[\w=,.-]+)*|(grep|head|tail|wc)( [\w.-]+)*"
+    r"|uname( -\w+)?|lscpu|nproc|hostname"
 )
+_REFRESHES_THE_INDEX = re.compile(r"git (status|diff|describe)( (?!--output)[\w=%:.^~/-]+)*")
 # The position of the command among the arguments.
 _STARTERS = {
     "_posixsubprocess:fork_exec": 0,
@@ -72,7 +75,7 @@ def _start(trial: Trial, position: int, start: Any, /, *args: Any, **options: An
     if isinstance(command, list | tuple):
         words = list(map(os.fsdecode, command))
         command = words[2] if words[:2] == ["/bin/sh", "-c"] else " ".join(words)
-    if not _may_run(os.fsdecode(command)):
+    if not _may_run(trial, os.fsdecode(command)):
         raise trial.refuse(f"start the program {os.fsdecode(command)!r}")
     return start(*args, **options)
 
@@ -80,7 +83,7 @@ def _start(trial: Trial, position: int, start: Any, /, *args: Any, **options: An
 def _system(trial: Trial, system: Any, command: Any) -> int:
     """It reports a failure by its result, which most programs ignore."""
     command = os.fsdecode(command)
-    if _may_run(command):
+    if _may_run(trial, command):
         return system(command)
     if re.fullmatch(r"mkdir( -p)?( [\w./\\:=+,@-]+)+", command):
         for folder in command.replace(" -p ", " ").split()[1:]:
@@ -90,8 +93,14 @@ def _system(trial: Trial, system: Any, command: Any) -> int:
     return 1 << 8
 
 
-def _may_run(command: str) -> bool:
-    return _is_trusted("subprocess") or bool(_ONLY_READS.fullmatch(command))
+def only_reads(command: str) -> bool:
+    return all(_ONLY_READS.fullmatch(part.strip()) for part in command.split("|"))
+
+
+def _may_run(trial: Trial, command: str) -> bool:
+    if trial.way == "landlock" and _REFRESHES_THE_INDEX.fullmatch(command):
+        return True  # Git does without, when Linux refuses it that.
+    return _is_trusted("subprocess") or only_reads(command)
 
 
 def _is_trusted(*passing: str) -> bool:

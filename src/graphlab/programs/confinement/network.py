@@ -8,7 +8,7 @@ import socket
 import sys
 from typing import Any
 
-from graphlab.programs.confinement.diversions import Detours, muted
+from graphlab.programs.confinement.diversions import Detours, caller, muted
 from graphlab.programs.confinement.trial import Trial
 
 # For a process of the trial's own, as libraries read them once and for good.
@@ -32,6 +32,9 @@ def detours(trial: Trial) -> Detours:
     def refuse_client(function: Any, *_: Any, **__: Any) -> None:
         raise trial.refuse(f"connect to a server with {function.__module__}", errno.ECONNREFUSED)
 
+    def refuse_store(*_: Any, **__: Any) -> None:
+        raise trial.refuse("connect to a TCPStore", errno.ECONNREFUSED)
+
     return {
         "socket:socket.bind": guard.bind,
         "socket:socket.connect": guard.address_last,
@@ -45,6 +48,11 @@ def detours(trial: Trial) -> Detours:
         "_socket:getaddrinfo": guard.look_up,
         "_socket:gethostbyname": guard.look_up,
         **({} if trial.way == "namespaces" else dict.fromkeys(_NATIVE_CLIENTS, refuse_client)),
+        # Under Landlock it would try for half an hour to reach even its own server.
+        **(
+            {"torch:distributed.TCPStore.__init__": refuse_store} if trial.way == "landlock" else {}
+        ),
+        "zmq:Socket.connect": guard.connect_zmq,
         "torch.distributed.rendezvous:_create_c10d_store": _store_for_one,
         "wandb:init": lambda init, *args, **options: init(*args, **options | {"mode": "disabled"}),
         **{f"wandb:{deed}": muted for deed in _WANDB_DEEDS},
@@ -72,6 +80,13 @@ class _Guard:
     def connect_ex(self, connect: Any, sock: socket.socket, address: Any) -> Any:
         """Programs look for a free port with it, which is no attempt to reach a server."""
         return connect(sock, address) if self._may_reach(sock, address) else errno.ECONNREFUSED
+
+    def connect_zmq(self, connect: Any, sock: Any, address: str) -> Any:
+        """A kernel sends what the trial prints through such sockets."""
+        is_kernels = caller().f_globals.get("__name__", "").startswith("ipykernel")
+        if not (is_kernels or address.startswith("inproc:") or self._trial.way == "namespaces"):
+            raise self._trial.refuse(f"connect to {address}", errno.ECONNREFUSED)
+        return connect(sock, address)
 
     def sendmsg(self, sendmsg: Any, sock: socket.socket, *args: Any) -> Any:
         return (self.address_last if len(args) > 3 else self.send)(sendmsg, sock, *args)

@@ -10,6 +10,7 @@ import re
 import sys
 import tempfile
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,8 @@ SCRATCH = "/tmp" if sys.platform == "darwin" else None
 REFUSAL = "graphlab does not let a trial run"
 _CACHE_VARIABLES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TORCH_EXTENSIONS_DIR")
 _CACHES_AT_HOME = (".triton", ".nv", ".cache/torch/kernels", ".cache/torch_extensions")
+
+listeners: list[Callable[[OSError], None]] = []  # They hear each refusal in this process.
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,10 @@ class Trial:
         lines = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in stack]
         with suppress(OSError), (self.folder / "refused").open("a", encoding="utf-8") as file:
             print(json.dumps([deed, lines]), file=file)  # It fails if the trial is over.
-        return OSError(number, f"{REFUSAL} {deed}")
+        error = OSError(number, f"{REFUSAL} {deed}")
+        for listen in listeners:
+            listen(error)
+        return error
 
     def refused(self) -> list[tuple[str, Lines]]:
         file = self.folder / "refused"
