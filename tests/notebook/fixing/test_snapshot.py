@@ -159,6 +159,15 @@ def test_restoring(notebook, setup, change, look):
             assert repr(eval(look, names)) == before and names.get("x") is original
 
 
+def test_a_data_frame_and_its_index(notebook):
+    pytest.importorskip("pandas")
+    names = notebook("import pandas; x = pandas.DataFrame({'a': [1]}); columns = x.columns")
+    with snapshot_for(names, "x, columns") as kept, kept.replaying():
+        exec("x.loc[0, columns[0]] += 1; x['b'] = 0", names)
+        assert names["x"].to_dict("list") == {"a": [2], "b": [0]}
+    assert names["x"].to_dict("list") == {"a": [1]}
+
+
 def test_a_graph_survives_a_step_that_is_undone(notebook):
     names = notebook("x = nn.Parameter(torch.ones(1)); loss = (x * x).sum()")
     with snapshot_for(names, "x") as kept, kept.replaying():

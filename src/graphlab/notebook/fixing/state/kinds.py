@@ -10,7 +10,6 @@ import types
 from collections import OrderedDict, defaultdict, deque
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cache
 from itertools import accumulate
 from typing import Any, Generic, Protocol
 
@@ -90,8 +89,15 @@ class Kind:
     container: type | None  # the built-in one that it derives from
 
 
-@cache
-def kind_of(kind: type) -> Kind:
+known_kinds: dict[type, Kind] = {}
+
+
+def kind_of(value: object) -> Kind:
+    kind = type(value)
+    return known_kinds.get(kind) or known_kinds.setdefault(kind, _studied(kind))
+
+
+def _studied(kind: type) -> Kind:
     # `Generic` says nothing of a class: data sets, loaders and environments all derive from it.
     bases = (base for base in kind.__mro__ if base not in (Generic, Protocol))
     lineage = frozenset(name for base in bases for name in _names(base))

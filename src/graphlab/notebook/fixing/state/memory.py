@@ -34,7 +34,7 @@ def memory_of(value: Any, kind: Kind) -> Memory | None:
         if issubclass(type(value), mmap.mmap):
             return np.frombuffer(value, np.uint8)
     if "_ctypes._CData" in lineage:
-        return np.frombuffer((ctypes.c_char * ctypes.sizeof(value)).from_buffer(value), np.uint8)
+        return np.asarray((ctypes.c_uint8 * ctypes.sizeof(value)).from_buffer(value))
     return None
 
 
@@ -63,7 +63,7 @@ def size_of(memory: Memory) -> int:
 def keep_memory(memory: Memory) -> Callable[[], object]:
     if isinstance(memory, np.ndarray):
         return partial(np.copyto, memory, memory.copy())
-    if memory.device.type == "cpu" and memory.nbytes() <= _SMALL:
+    if memory.device.type == "cpu" and memory.data_ptr() and memory.nbytes() <= _SMALL:
         return partial(_refill_small, memory, ctypes.string_at(memory.data_ptr(), memory.nbytes()))
     return partial(_refill, memory, _bytes_of(memory).to("cpu", copy=True))
 
@@ -75,7 +75,7 @@ def _bytes_of(storage: UntypedStorage) -> Tensor:
 def _refill_small(storage: UntypedStorage, kept: bytes) -> None:
     if storage.nbytes() != len(kept):
         storage.resize_(len(kept))
-    if kept and ctypes.string_at(storage.data_ptr(), len(kept)) != kept:
+    if ctypes.string_at(storage.data_ptr(), len(kept)) != kept:
         ctypes.memmove(storage.data_ptr(), kept, len(kept))
 
 

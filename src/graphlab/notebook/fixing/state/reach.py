@@ -37,7 +37,7 @@ class Reach:
     ) -> None:
         self.objects: dict[int, Any] = {id(namespace): namespace}
         self.origins: dict[int, str] = {}  # the variable that leads to each
-        self.holdings = {id(namespace): Holdings(namespace, kind_of(dict))}
+        self.holdings = {id(namespace): Holdings(namespace, kind_of(namespace))}
         self.holders: dict[int, list[int]] = defaultdict(list)
         self.library_attributes: list[tuple[Any, str]] = []  # those that the code may assign to
         self._namespace, self._is_deep = namespace, deep
@@ -99,13 +99,12 @@ class Reach:
 
     def _follow(self, name: str, member: object) -> None:
         """Of an installed library only the data that the code names, such as `plt.rcParams`."""
-        kind = type(member)
-        is_data = kind_of(kind).sort is Sort.KEPT and not callable(member)
-        if is_data or issubclass(kind, (type, ModuleType)):
+        is_data = kind_of(member).sort is Sort.KEPT and not callable(member)
+        if is_data or issubclass(type(member), (type, ModuleType)):
             self.add(name, member)
 
     def _visit(self, name: str, value: Any) -> None:
-        kind = kind_of(type(value))
+        kind = kind_of(value)
         if value is self._namespace or value is sys.modules["__main__"]:
             self._add_all_variables()
             return
@@ -190,7 +189,7 @@ def _beside(value: Any, kind: Kind) -> Iterator[object]:
         yield value.base if isinstance(value.base, np.ndarray | Tensor) else None
     elif "builtins.memoryview" in lineage:
         with suppress(ValueError):  # It has been released.
-            yield value.obj if kind_of(type(value.obj)).sort is Sort.KEPT else None
+            yield value.obj if kind_of(value.obj).sort is Sort.KEPT else None
     elif "torch.ScriptModule" in lineage:
         yield from modules.scripted_attributes(value).values()
     elif "numpy.random._generator.Generator" in lineage:

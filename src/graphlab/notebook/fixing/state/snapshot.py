@@ -17,7 +17,7 @@ from torch import Tensor, UntypedStorage
 
 from graphlab.notebook.fixing.state import mappings, threads
 from graphlab.notebook.fixing.state.keeping import CannotKeep, Undo, keep, keep_attribute
-from graphlab.notebook.fixing.state.kinds import Sort, is_users, kind_of
+from graphlab.notebook.fixing.state.kinds import Sort, is_users, kind_of, known_kinds
 from graphlab.notebook.fixing.state.memory import Memory, keep_memory, memory_of, size_of, span_of
 from graphlab.notebook.fixing.state.reach import Reach
 from graphlab.notebook.fixing.state.stand_ins import ADAPTED, StandIns, Touched, adapted
@@ -72,7 +72,7 @@ class Snapshot:
     def close(self) -> None:
         """Let go of the user's objects and of the copies, which a traceback would keep alive."""
         vars(self).clear()
-        kind_of.cache_clear()
+        known_kinds.clear()
 
     @contextmanager
     def replaying(self) -> Iterator[None]:
@@ -92,7 +92,7 @@ class Snapshot:
                 for key in holders & reach.holdings.keys():
                     reach.holdings[key].put(stand_ins)
             for value in self._adapted:
-                on_exit.enter_context(adapted(value, kind_of(type(value))))
+                on_exit.enter_context(adapted(value, kind_of(value)))
             with suppress(Touched):
                 yield
         if touched:
@@ -106,7 +106,7 @@ class Snapshot:
         reach.walk()
         for key in reach.objects.keys() & (shared | serving):
             value = reach.objects[key]
-            if kind_of(type(value)).sort is Sort.ALONE or issubclass(type(value), threading.Thread):
+            if kind_of(value).sort is Sort.ALONE or issubclass(type(value), threading.Thread):
                 continue
             if key in shared:
                 name = "the notebook's variables" if value is namespace else reach.origins[key]
@@ -121,7 +121,7 @@ class Snapshot:
         self._widgets: list[tuple[Any, dict[str, Any]]] = []
         # Views come last, since one that is looked at takes its base's graph for good.
         for key, value in sorted(reach.objects.items(), key=lambda each: _is_view(each[1])):
-            kind = kind_of(type(value))
+            kind = kind_of(value)
             if kind.sort is Sort.LOST:
                 self._lost[key] = (_described(value),)
             if kind.sort in (Sort.ALONE, Sort.LOST) or key in reach.skipped:
@@ -146,10 +146,10 @@ class Snapshot:
     def _needs_copy(self, name: str, value: Any, memory: Memory, files: mappings.Mappings) -> bool:
         if type(value) is np.ndarray and value.flags.owndata:
             return value.flags.writeable
-        is_storage = isinstance(memory, UntypedStorage)
+        is_named = isinstance(memory, UntypedStorage) and memory.filename
         found = files.over(*span_of(memory))
         writable = [each for each in found if each.is_writable]
-        if not mappings.CAN_BE_PRIVATE and (writable or (is_storage and memory.filename)):
+        if not mappings.CAN_BE_PRIVATE and (writable or is_named):
             raise _mapped_file(name)
         self._mapped |= dict.fromkeys(writable, name)
         if found or isinstance(memory, UntypedStorage):
@@ -213,7 +213,7 @@ def _is_view(value: Any) -> bool:
 def _described(value: object) -> str:
     kind = type(value)
     if hasattr(kind, "__next__"):
-        is_loaders = "torch.utils.data.dataloader" in kind_of(kind).lineage
+        is_loaders = "torch.utils.data.dataloader" in kind_of(value).lineage
         return "an iterator over a DataLoader" if is_loaders else f"an iterator ({kind.__name__})"
     return f"an object of type {kind.__module__}.{kind.__name__}".replace(" builtins.", " ")
 

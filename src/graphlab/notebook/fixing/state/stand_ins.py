@@ -59,7 +59,7 @@ class StandIns:
         self._parts: dict[int, list[int]] = {key: [] for key in waiting}
         for key in waiting:
             for holder in reach.holders.get(key, ()):
-                kind = kind_of(type(self._objects[holder]))
+                kind = kind_of(self._objects[holder])
                 if kind.sort is not Sort.KEPT or not kind.lineage.isdisjoint(_ITEMS):
                     waiting += [holder] * (holder not in self._parts)
                     self._parts.setdefault(holder, []).append(key)
@@ -105,7 +105,7 @@ def _needs_one(value: Any) -> bool:
         # A write would give it another graph, and only a leaf that is no view can lose that again.
         is_plain_view = value._base is not None and not value.requires_grad
         return not value.is_leaf or (is_plain_view and not value.is_inference())
-    return kind_of(type(value)).sort is Sort.FOREIGN
+    return kind_of(value).sort is Sort.FOREIGN
 
 
 def _copy(value: Any, memo: dict[int, Any]) -> object:
@@ -115,7 +115,7 @@ def _copy(value: Any, memo: dict[int, Any]) -> object:
         return twin
     if type(value) is tuple:
         return tuple([memo.get(id(each), each) for each in value])
-    lineage = kind_of(type(value)).lineage
+    lineage = kind_of(value).lineage
     if not lineage.isdisjoint(_COPY_THEMSELVES):
         return value.copy()
     if "functools._lru_cache_wrapper" in lineage:

@@ -31,7 +31,7 @@ def in_use(namespace: dict[str, Any]) -> tuple[set[int], set[int]]:
     changeable = {
         key
         for key in theirs.holdings
-        if kind_of(kind := type(theirs.objects[key])).sort is not Sort.FIXED
-        and not issubclass(kind, (type, ModuleType, FunctionType, CellType))
+        if kind_of(value := theirs.objects[key]).sort is not Sort.FIXED
+        and not issubclass(type(value), (type, ModuleType, FunctionType, CellType))
     }
     return serving, changeable if rebinds else changeable - {id(namespace)}
