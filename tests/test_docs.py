@@ -21,7 +21,11 @@ from graphlab.rules import all_rules
 from graphlab.trace.tables import RECORDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "notebooks" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    *sorted(ROOT.glob("*.md")),
+    ROOT / "notebooks" / "README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 STALE = "To bring the page up to date, run: python tests/doc_examples.py"
 
 

@@ -45,3 +45,10 @@ def test_patches_are_masked_but_the_new_cell_is_not(empty_notebook, outputs):
     assert is_masked(outputs) and '"code":null' in outputs[-1]["text/html"]
     cell = empty_notebook.new_cell(1)
     assert KEY in cell and "hunter2" in cell and "redacted" not in cell
+
+
+def test_a_refused_call_is_shown_under_the_patches_and_masked(empty_notebook, outputs):
+    empty_notebook.run(f"{CELL}import subprocess; subprocess.run(['upload', '{KEY}'])")
+    outputs.clear()
+    empty_notebook.run("%graphlab fix")
+    assert is_masked(outputs) and "may not start the program" in outputs[-1]["text/html"]

@@ -9,6 +9,7 @@ from html import escape
 from typing import Any
 
 from graphlab.gradients.edits import Diff
+from graphlab.gradients.edits.runs import explained
 from graphlab.notebook.fixing.search import Fixes
 from graphlab.patches.search import Patch
 from graphlab.recorder.source.cells import as_typed
@@ -44,7 +45,8 @@ def fixes_html(fixes: Fixes) -> str:
     # `tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths.
     return (
         f'<div class="{name} tex2jax_ignore mathjax_ignore">'
-        f"{_heading(fixes)}{''.join(sections)}{_rejected(fixes)}</div>\n"
+        f"{_heading(fixes)}{''.join(sections)}{_rejected(fixes)}"
+        f"{_paragraphs(explained(fixes.outcome.refusals))}</div>\n"
         f'<script type="module">\n{joined_script("fixes.js", (*STYLES, "fixes.css"))}\n'
         f"const fixChoices = {scene_json(choices)};\n"
         f'for (const element of document.querySelectorAll(".{name}")) {{\n'
