@@ -65,7 +65,7 @@ course-sweep: .venv/.has-tools
 	$(PY) -m pytest -n 2 -m sweep $(COURSE_TESTS) --stand-in $(ARGS)
 
 fix-sweep: .venv/.has-tools
-	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py tests/gradients/edits/test_lessons.py \
+	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py tests/gradients/diffing/test_lessons.py \
 		tests/confinement/test_commands.py $(ARGS)
 
 torch-releases:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from graphlab.api.diffing import diff
     from graphlab.api.recording import record
     from graphlab.api.traces import Trace, load, show
-    from graphlab.gradients import compare
+    from graphlab.gradients.comparing import compare
     from graphlab.recorder.compiled.clean_slate import clean_slate
     from graphlab.trace.findings import Finding
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from graphlab.cli import main
-from graphlab.gradients.edits import Baseline
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.diffing import Baseline
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Script, launcher
 
 TRAIN = """

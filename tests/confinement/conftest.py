@@ -4,7 +4,7 @@ import textwrap
 import pytest
 from confinement_support import choose_way, state_of
 
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Function, Script
 
 FILES = {

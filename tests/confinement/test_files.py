@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from confinement_support import choose_way, state_of
 
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Script, confinement, launcher
 
 # Each passes in plain Python too, and begins by checking that the files are as they were.

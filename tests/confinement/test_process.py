@@ -11,7 +11,7 @@ import pytest
 import torch
 from confinement_support import choose_way
 
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Function, Script, launcher
 
 

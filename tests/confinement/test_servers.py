@@ -6,7 +6,7 @@ import pytest
 from confinement_support import Server
 
 from graphlab.cli import main
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Function
 
 

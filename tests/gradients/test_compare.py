@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients import compare
+from graphlab.gradients.comparing import compare
 
 
 def mlp():

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import graphlab
-from graphlab.gradients import compare
+from graphlab.gradients.comparing import compare
 
 
 def train(update, factor=1.0, zero=True):

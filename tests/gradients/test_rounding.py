@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from graphlab.gradients import compare
+from graphlab.gradients.comparing import compare
 
 TYPES = [torch.float64, torch.float32, torch.bfloat16, torch.float16]
 

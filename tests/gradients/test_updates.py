@@ -10,7 +10,7 @@ from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 import graphlab
-from graphlab.gradients import compare
+from graphlab.gradients.comparing import compare
 
 
 def clip(optimizer, *_):

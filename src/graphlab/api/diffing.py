@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.edits import Baseline, Diff
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.diffing import Baseline, Diff
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Function
 
 

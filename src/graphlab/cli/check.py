@@ -79,7 +79,7 @@ def _check_lesson(lesson: Lesson, device: torch.device) -> list[Measurement]:
 
 
 def _detail(lesson: Lesson, measurement: Measurement) -> str:
-    from graphlab.gradients.result import errors_text
+    from graphlab.gradients.comparing.result import errors_text
 
     if measurement.gradient_error is not None:
         detail = errors_text(measurement.gradient_error)

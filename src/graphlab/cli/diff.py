@@ -16,7 +16,7 @@ from graphlab.files import write_whole
 from graphlab.programs.interpreter import require
 
 if TYPE_CHECKING:
-    from graphlab.gradients.edits import Diff
+    from graphlab.gradients.diffing import Diff
 
 _EXIT_CODES = {"same": 0, "changed": 1, "raises": 1, "no-baseline": 2}
 _PATIENCE = 300  # seconds; an edit may have added a slow compile
@@ -88,8 +88,8 @@ def _programs(options: argparse.Namespace) -> list[tuple[str, str | None]]:
 
 
 def _measure(options: argparse.Namespace) -> Diff:
-    from graphlab.gradients.edits import Baseline
-    from graphlab.gradients.edits.runs import Settings
+    from graphlab.gradients.diffing import Baseline
+    from graphlab.gradients.runs import Settings
     from graphlab.programs import Script
     from graphlab.programs.checkouts import Checkout
 

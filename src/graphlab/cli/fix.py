@@ -65,7 +65,7 @@ def _search(
         raise GraphlabError("graphlab fix edits code with libcst: run `pip install libcst`.")
     _say(f"{target} will run several times, each until a few steps past its fault")
 
-    from graphlab.gradients.edits.runs import Settings
+    from graphlab.gradients.runs import Settings
     from graphlab.patches import report
     from graphlab.patches.search import find_patches
     from graphlab.programs import Script

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.measure import NothingMatches
-from graphlab.gradients.result import Comparison
+from graphlab.gradients.comparing.measure import NothingMatches
+from graphlab.gradients.comparing.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, bind, build_on
 from graphlab.lessons._calls import Call, Rule, call_reference, call_step, show_printed
 from graphlab.lessons._devices import Device, choose_device

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from graphlab.gradients.capture import Consumed
+from graphlab.gradients.comparing.capture import Consumed
 
 Rule = Callable[[Consumed, Consumed], bool]
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.capture import Consumed, Run
+from graphlab.gradients.comparing.capture import Consumed, Run
 from graphlab.gradients.distance import over_calls
 from graphlab.recorder.torch_internals import autograd
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.gradients.capture import Consumed, Run, capture, capture_reference
+from graphlab.gradients.comparing.capture import Consumed, Run, capture, capture_reference
 from graphlab.gradients.updates import cpu_copy
 from graphlab.lessons._arguments import Arguments, Step, bind, optimizers_in, weights_in
 from graphlab.lessons._compiled_backwards import no_late_flag

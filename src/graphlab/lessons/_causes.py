@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from torch import Tensor
 
-from graphlab.gradients.capture import Consumed
+from graphlab.gradients.comparing.capture import Consumed
 from graphlab.gradients.distance import between, over_calls
 from graphlab.gradients.match import match
 from graphlab.gradients.rounding import precision_of

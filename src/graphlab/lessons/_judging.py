@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from graphlab.gradients.capture import Consumed
+from graphlab.gradients.comparing.capture import Consumed
+from graphlab.gradients.comparing.measure import measure
+from graphlab.gradients.comparing.result import Comparison
 from graphlab.gradients.distance import Sums, between, over_calls
-from graphlab.gradients.measure import measure
-from graphlab.gradients.result import Comparison
 from graphlab.gradients.rounding import precision_of
 from graphlab.lessons._calls import Call
 from graphlab.lessons._causes import cause_of_wrong_gradients, consumed_by_name

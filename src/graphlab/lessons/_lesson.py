@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from graphlab.errors import GraphlabError, GraphlabWarning
-from graphlab.gradients.result import Comparison
+from graphlab.gradients.comparing.result import Comparison
 from graphlab.lessons._arguments import Arguments, Step, build_on
 from graphlab.lessons._calls import call_reference, call_step, replay_step, show_printed
 from graphlab.lessons._devices import Device, choose_device, why_no_inductor

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from graphlab.gradients.edits.runs import Run, distinct, explained
+from graphlab.gradients.runs import Run, distinct, explained
 from graphlab.patches.files import short_path
 from graphlab.patches.search import Outcome, Patch
 

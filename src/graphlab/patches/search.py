@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from graphlab.gradients.edits import Baseline, Diff, NetworkChange
-from graphlab.gradients.edits.changes import SHIFTED_STREAM
-from graphlab.gradients.edits.runs import DEFAULTS, Program, Refusal, Run, Settings
+from graphlab.gradients.diffing import Baseline, Diff, NetworkChange
+from graphlab.gradients.diffing.changes import SHIFTED_STREAM
+from graphlab.gradients.runs import DEFAULTS, Program, Refusal, Run, Settings
 from graphlab.patches.edits import patches_for
 from graphlab.patches.source import Read
 from graphlab.patches.text import old_line, unified_diff

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import torch
 
 from graphlab.api.recording import Recording
-from graphlab.gradients.edits.runs import Run, Settings
-from graphlab.gradients.edits.watching import watch
 from graphlab.gradients.random_state import seeded
+from graphlab.gradients.runs import Run, Settings
 from graphlab.gradients.switches import switches_of_this_thread, switches_restored
+from graphlab.gradients.watching import watch
 from graphlab.programs.confinement import call_confined
 from graphlab.programs.confinement.trial import Trial
 from graphlab.programs.refusals import Refusals

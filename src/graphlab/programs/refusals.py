@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from subprocess import CalledProcessError
 
-from graphlab.gradients.edits.runs import Refusal, distinct
+from graphlab.gradients.runs import Refusal, distinct
 from graphlab.programs.confinement.children import only_reads
 from graphlab.programs.confinement.trial import REFUSAL, Lines, Trial, listeners
 from graphlab.recorder.source import cells

@@ -13,8 +13,8 @@ from inspect import getattr_static
 from pathlib import Path
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.edits.runs import Run, Settings
 from graphlab.gradients.random_state import seed_all
+from graphlab.gradients.runs import Run, Settings
 from graphlab.programs import confinement, edited_sources, interpreter, launcher, worker
 from graphlab.programs.checkouts import Checkout
 from graphlab.programs.confinement import children

@@ -7,7 +7,7 @@ from typing import Any
 
 from IPython.display import display
 
-from graphlab.gradients.edits import Baseline
+from graphlab.gradients.diffing import Baseline
 from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.markup import fixes_html
 from graphlab.notebook.fixing.replay import Replay

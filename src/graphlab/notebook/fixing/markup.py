@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from graphlab.gradients.edits import Diff
-from graphlab.gradients.edits.runs import explained
+from graphlab.gradients.diffing import Diff
+from graphlab.gradients.runs import explained
 from graphlab.notebook.fixing.search import Fixes
 from graphlab.patches.search import Patch
 from graphlab.recorder.source.cells import as_typed

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.edits.runs import Run, Settings
-from graphlab.gradients.edits.shares import graph_of
+from graphlab.gradients.runs import Run, Settings
+from graphlab.gradients.shares import graph_of
 from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.state.snapshot import CannotPutBack, Snapshot
 from graphlab.notebook.fixing.unseen import unseen

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.edits.runs import explained
+from graphlab.gradients.runs import explained
 from graphlab.notebook.fixing.history import Cell, as_one_cell, cells_behind
 from graphlab.notebook.fixing.replay import CannotReplay, Replay
 from graphlab.notebook.magics.failures import RanCell

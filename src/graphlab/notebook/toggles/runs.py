@@ -10,7 +10,7 @@ import textwrap
 from contextlib import redirect_stdout
 
 from graphlab.api.recording import Recording
-from graphlab.gradients.result import errors_text, table_of
+from graphlab.gradients.comparing.result import errors_text, table_of
 from graphlab.lessons import Lesson, Measurement
 from graphlab.lessons._arguments import Step
 from graphlab.lessons._steps import step_diff

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from graphlab.gradients.edits.nudging import nudged
-from graphlab.gradients.edits.runs import Parameter, Settings, Step
-from graphlab.gradients.edits.shares import Ledger, graph_of, is_cleared
-from graphlab.gradients.edits.sketch import sample, sketch
 from graphlab.gradients.names import Name, Namer
+from graphlab.gradients.nudging import nudged
 from graphlab.gradients.random_state import digest
 from graphlab.gradients.rounding import precision_of_types
+from graphlab.gradients.runs import Parameter, Settings, Step
+from graphlab.gradients.shares import Ledger, graph_of, is_cleared
+from graphlab.gradients.sketch import sample, sketch
 from graphlab.gradients.updates import Update
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites

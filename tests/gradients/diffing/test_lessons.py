@@ -5,7 +5,7 @@ from functools import cache, partial
 import pytest
 
 from graphlab import lessons
-from graphlab.gradients.edits import Baseline
+from graphlab.gradients.diffing import Baseline
 from graphlab.programs import Function
 
 # The change of each network that is not "same". A variant that is not listed changes nothing.

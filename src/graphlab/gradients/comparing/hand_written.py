@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphlab.gradients.capture import Consumed
+from graphlab.gradients.comparing.capture import Consumed
+from graphlab.gradients.comparing.result import NetworkResult
 from graphlab.gradients.distance import Sums, between
-from graphlab.gradients.result import NetworkResult
 from graphlab.gradients.rounding import precision_of
 
 _WORTH_A_NOTE = 0.05

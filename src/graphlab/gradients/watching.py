@@ -12,10 +12,10 @@ from typing import Any, Protocol
 
 import torch
 
-from graphlab.gradients.edits.forgiving import forgiven
-from graphlab.gradients.edits.runs import STEPS_PAST_A_FAULT, Run, Settings
-from graphlab.gradients.edits.shares import Ledger
-from graphlab.gradients.edits.steps import FinishedGradients, Updates
+from graphlab.gradients.forgiving import forgiven
+from graphlab.gradients.runs import STEPS_PAST_A_FAULT, Run, Settings
+from graphlab.gradients.shares import Ledger
+from graphlab.gradients.steps import FinishedGradients, Updates
 from graphlab.gradients.updates import watch_updates
 from graphlab.recorder.intercept.patching import Undo, replace
 from graphlab.recorder.source import frames

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import graphlab
-from graphlab.gradients.edits.runs import Settings
+from graphlab.gradients.runs import Settings
 from graphlab.programs import Function
 
 ACTOR_CRITIC = """

@@ -8,9 +8,9 @@ from itertools import combinations
 
 import numpy as np
 
-from graphlab.gradients.edits.pairing import Network, Side
-from graphlab.gradients.edits.runs import Backward, Share
-from graphlab.gradients.edits.sketch import Vector, length, refold
+from graphlab.gradients.pairing import Network, Side
+from graphlab.gradients.runs import Backward, Share
+from graphlab.gradients.sketch import Vector, length, refold
 from graphlab.trace.places import Place
 
 _MAX_GROUPS = 10  # Every subset of them is tried.

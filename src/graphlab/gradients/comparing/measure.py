@@ -7,11 +7,11 @@ import math
 from torch import Tensor, nn
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients import hand_written, notes
-from graphlab.gradients.capture import Consumed, Run
+from graphlab.gradients.comparing import hand_written, notes
+from graphlab.gradients.comparing.capture import Consumed, Run
+from graphlab.gradients.comparing.result import Comparison, NetworkResult, ParameterResult
 from graphlab.gradients.distance import Sums, between, over_calls
 from graphlab.gradients.match import match
-from graphlab.gradients.result import Comparison, NetworkResult, ParameterResult
 from graphlab.gradients.rounding import DOUBLE, Reruns, precision_of
 
 # A parameter's name, then what the candidate and the reference consumed for it.

@@ -7,7 +7,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from graphlab.gradients.edits.runs import Run
+from graphlab.gradients.runs import Run
 from graphlab.trace.places import Place
 
 _WIDTH = 100

@@ -5,7 +5,7 @@ again with nudged weights, so that no network inherits another's difference. Wha
 apart by the shares of each backward call, and by a last pair of runs with frozen weights.
 """
 
-from graphlab.gradients.edits.baseline import Baseline
-from graphlab.gradients.edits.report import Diff, NetworkChange
+from graphlab.gradients.diffing.baseline import Baseline
+from graphlab.gradients.diffing.report import Diff, NetworkChange
 
 __all__ = ["Baseline", "Diff", "NetworkChange"]

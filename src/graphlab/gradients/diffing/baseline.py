@@ -7,10 +7,10 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.edits import changes
-from graphlab.gradients.edits.pairing import ROUNDING, Gap, Network, pair
-from graphlab.gradients.edits.report import Diff, NetworkChange
-from graphlab.gradients.edits.runs import (
+from graphlab.gradients.diffing import changes
+from graphlab.gradients.diffing.report import Diff, NetworkChange
+from graphlab.gradients.pairing import ROUNDING, Gap, Network, pair
+from graphlab.gradients.runs import (
     DEFAULTS,
     STEPS_PAST_A_FAULT,
     Program,

@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.gradients.edits.runs import Backward, Share
-from graphlab.gradients.edits.sketch import Vector, sketch
-from graphlab.gradients.edits.terms import terms_of
+from graphlab.gradients.runs import Backward, Share
+from graphlab.gradients.sketch import Vector, sketch
+from graphlab.gradients.terms import terms_of
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode

@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from graphlab.gradients.distance import Sums, between
-from graphlab.gradients.edits.runs import Parameter, Run, Step
-from graphlab.gradients.edits.sketch import Vector, length
 from graphlab.gradients.match import match
+from graphlab.gradients.runs import Parameter, Run, Step
+from graphlab.gradients.sketch import Vector, length
 
 # Parts of the tolerance: what rounding alone can do to a whole network, and to a parameter whose
 # gradient is zero in theory.

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from graphlab.gradients.edits.sketch import Vector
 from graphlab.gradients.names import Name
+from graphlab.gradients.sketch import Vector
 from graphlab.trace.credentials import masked
 from graphlab.trace.findings import Finding
 from graphlab.trace.places import Place

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlab.gradients.capture import Consumed
+from graphlab.gradients.comparing.capture import Consumed
 
 # The candidate's parameter for each of the reference's that has one.
 Pairs = dict[Consumed, Consumed]

@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
-from graphlab.gradients.edits import losses
-from graphlab.gradients.edits.pairing import ROUNDING, Gap, Network, Side
-from graphlab.gradients.edits.report import NetworkChange
+from graphlab.gradients.diffing import losses
+from graphlab.gradients.diffing.report import NetworkChange
+from graphlab.gradients.pairing import ROUNDING, Gap, Network, Side
 from graphlab.trace.findings import Finding
 
 SHIFTED_STREAM = "The random stream has shifted: the programs have not drawn the same numbers."
