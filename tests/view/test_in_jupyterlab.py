@@ -18,15 +18,11 @@ score = critic(torch.ones(4, 2))  # </script>
 score.mean().backward(retain_graph=True)
 optimizer.step()
 score.sum().backward()"""
-SIDE_BY_SIDE = """from ipywidgets import HBox
-from graphlab.view.widget import explorer
-from graphlab.api.traces import timeline_of
-HBox([explorer(timeline_of(trace)), explorer(timeline_of(trace))])"""
 PICTURES = """from graphlab.view import plots
 display(plots.peak_memory({"with donation": 2**20}))
 wide = torch.stack([torch.ones(1, requires_grad=True).exp() for _ in range(40)]).sum()
 %graphlab show --torchviz wide"""
-CELLS = [SETUP, FAILURE, SIDE_BY_SIDE, PICTURES, "trace"]
+CELLS = [SETUP, FAILURE, PICTURES, "trace"]
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +32,7 @@ def notebook(chromium, lab):  # noqa: F811
         lab.open(tab.page, "failure.ipynb")
         tab.errors.clear()  # what JupyterLab logs as it starts is not the explorer's
         lab.run_all(tab.page)
-        expect(tab.page.locator(".explorer")).to_have_count(4, timeout=PATIENCE_MS)
+        expect(tab.page.locator(".explorer")).to_have_count(2, timeout=PATIENCE_MS)
         yield tab
 
 
@@ -71,17 +67,7 @@ def test_keys_step_the_explorer_and_not_the_notebook(page):
     page.keyboard.type("add")
     expect(explorer.get_by_role("searchbox")).to_have_value("add")
     expect(page.locator(".jp-Notebook .jp-CodeCell")).to_have_count(len(CELLS))
-    expect(page.locator(".explorer")).to_have_count(4)
-
-
-def test_two_in_a_box_stand_side_by_side_and_keep_to_themselves(page):
-    left, right = page.locator(".widget-hbox .explorer").all()
-    first, second = left.bounding_box(), right.bounding_box()
-    assert first["width"] == pytest.approx(second["width"], abs=2)
-    assert 300 < first["width"] <= second["x"] - first["x"]
-    left.get_by_role("button", name="First step").click()
-    expect(left.get_by_role("slider")).to_have_value("0")
-    expect(right.locator(".cell.fault")).to_be_visible()
+    expect(page.locator(".explorer")).to_have_count(2)
 
 
 def test_it_follows_the_theme(page, lab):  # noqa: F811

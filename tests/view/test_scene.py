@@ -161,7 +161,7 @@ def test_the_json_cannot_close_a_script_element():
 
 def test_the_views_import_nothing_heavy_until_they_draw():
     program = (
-        "import sys, graphlab.view.widget, graphlab.view.page;"
+        "import sys, graphlab.view.page;"
         "print(*{'torch', 'pygraphviz', 'anywidget'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

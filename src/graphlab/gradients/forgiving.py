@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils import checkpoint
 
+from graphlab.recorder.intercept import engine
 from graphlab.recorder.intercept.patching import replace
 from graphlab.recorder.torch_internals import autograd
 
@@ -20,12 +21,12 @@ def forgiven() -> Iterator[None]:
 
     No write can then spoil a saved tensor, and no backward can free or donate one.
     """
-    engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
     refuse_hooks = torch.autograd.graph.disable_saved_tensors_hooks
     copying = torch.autograd.graph.saved_tensors_hooks(_copy, lambda copy: copy)
 
-    def retaining(outputs: Any, gradients: Any, _: bool, *args: Any, **kwargs: Any) -> Any:
-        return engine(outputs, gradients, True, *args, **kwargs)
+    def retaining(call: engine.BackwardCall) -> Any:
+        call.retain_graph = True
+        return call.run()
 
     @contextmanager
     def without_copies(message: str) -> Iterator[None]:
@@ -38,7 +39,7 @@ def forgiven() -> Iterator[None]:
                 yield
 
     with ExitStack() as on_exit:
-        on_exit.callback(replace(torch.autograd, autograd.ENGINE_ENTRY, retaining))
+        on_exit.callback(engine.watch(retaining))
         on_exit.callback(replace(torch.autograd.graph, refuse_hooks.__name__, without_copies))
         for owner, name, plain in _without_checkpoints():
             on_exit.callback(replace(owner, name, plain))

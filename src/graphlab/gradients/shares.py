@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,11 @@ from torch import Tensor
 from graphlab.gradients.runs import Backward, Share
 from graphlab.gradients.sketch import Vector, sketch
 from graphlab.gradients.terms import terms_of
+from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
 from graphlab.trace.places import Place
-
-Engine = Callable[..., Any]
 
 
 @dataclass
@@ -59,16 +58,12 @@ class Ledger:
         account.returned = []
         return taken
 
-    def run(
-        self, engine: Engine, place: Place | None, outputs: Any, *args: Any, **options: Any
-    ) -> Any:
+    def run(self, call: BackwardCall, place: Place | None) -> Any:
         """Make a call of the engine, and book what it gives, or would give, to each leaf."""
-        gradients, _, _, inputs = args[:4]
-        nodes = graph_of(outputs)
+        nodes, inputs, accumulates = call.graph(), call.inputs, call.accumulate_grad
         outer = self._running  # A reentrant checkpoint runs a backward inside the user's.
-        accumulates = options["accumulate_grad"]
         if outer is not None and not accumulates:
-            return engine(outputs, *args, **options)
+            return call.run()
         backward = self._running = outer or self._describe(place, nodes)
         leaves = [node for node in nodes if type(node) is autograd.AccumulateGrad]
         terms: dict[int, dict[int, Vector]] = {}
@@ -76,16 +71,16 @@ class Ledger:
             if inputs and outer is None:
                 wanted = set(map(id, inputs))
                 others = [node.variable for node in leaves if id(node.variable) not in wanted]
-                for leaf, gradient in _differentiate(engine, outputs, gradients, others):
+                for leaf, gradient in _differentiate(call, others):
                     self._book(leaf, backward, gradient)
-            if self._splits_sums and accumulates and outer is None and len(outputs) == 1:
-                terms = self._split(engine, outputs[0], gradients[0], leaves)
+            if self._splits_sums and accumulates and outer is None and len(call.outputs) == 1:
+                terms = self._split(call, leaves)
             with ExitStack() as hooks:
                 for node in leaves if accumulates else ():
                     leaf = node.variable
                     book = partial(self._accumulate, leaf, backward, terms.get(id(leaf), {}))
                     hooks.enter_context(node.register_prehook(book))
-                results = engine(outputs, *args, **options)
+                results = call.run()
             for leaf, gradient in () if accumulates else zip(inputs, results, strict=True):
                 if isinstance(leaf, Tensor) and leaf.is_leaf and gradient is not None:
                     self._account(leaf).returned.append(self._book(leaf, backward, gradient))
@@ -101,15 +96,15 @@ class Ledger:
         ] or [len(self._updates)]
         return Backward(place, len(self._updates), min(times), sum(times) / len(times))
 
-    def _split(
-        self, engine: Engine, loss: Any, gradient: Tensor, nodes: list[AutogradNode]
-    ) -> dict[int, dict[int, Vector]]:
+    def _split(self, call: BackwardCall, nodes: list[AutogradNode]) -> dict[int, dict[int, Vector]]:
         """What each term of a sum gives, by the leaf's id and the term's number."""
-        terms = terms_of(loss, gradient) if isinstance(loss, Tensor) else []
+        loss = call.outputs[0]
+        terms = terms_of(loss, call.gradients[0]) if isinstance(loss, Tensor) else []
         leaves = [node.variable for node in nodes]
         given: dict[int, dict[int, Vector]] = {}
         for number, (edge, start) in enumerate(terms if len(terms) > 1 else ()):
-            for leaf, part in _differentiate(engine, (edge,), (start,), leaves):
+            term = replace(call, outputs=(edge,), gradients=(start,))
+            for leaf, part in _differentiate(term, leaves):
                 given.setdefault(id(leaf), {})[number] = sketch(part, self._account(leaf).steps)
         return given
 
@@ -140,15 +135,13 @@ class Ledger:
         return account
 
 
-def _differentiate(
-    engine: Engine, outputs: Any, gradients: Any, leaves: list[Tensor]
-) -> list[tuple[Tensor, Tensor]]:
+def _differentiate(call: BackwardCall, leaves: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
     """Gradients that the program did not ask for, where torch can work them out."""
     with suppress(RuntimeError), torch.random.fork_rng(devices=[]):
         if leaves:
-            found = engine(
-                outputs, gradients, True, False, tuple(leaves), True, accumulate_grad=False
-            )
+            found = BackwardCall(
+                call.engine, call.outputs, call.gradients, True, False, tuple(leaves), True, False
+            ).run()
             return [pair for pair in zip(leaves, found, strict=True) if pair[1] is not None]
     return []
 
@@ -156,17 +149,3 @@ def _differentiate(
 def is_cleared(leaf: Tensor) -> bool:
     with autograd.functions_disabled():
         return leaf.grad is None or not leaf.grad.to_dense().any()
-
-
-def graph_of(outputs: Sequence[Any]) -> list[AutogradNode]:
-    """Every node that a backward from these tensors, or gradient edges, could reach."""
-    with autograd.functions_disabled():
-        roots = (each.grad_fn if isinstance(each, Tensor) else each.node for each in outputs)
-        seen = {root for root in roots if root is not None}
-    nodes = list(seen)
-    for node in nodes:
-        for parent, _ in node.next_functions:
-            if parent is not None and parent not in seen:
-                seen.add(parent)
-                nodes.append(parent)
-    return nodes

@@ -18,9 +18,10 @@ from graphlab.gradients.nudging import nudged
 from graphlab.gradients.random_state import digest
 from graphlab.gradients.rounding import precision_of_types
 from graphlab.gradients.runs import Parameter, Settings, Step
-from graphlab.gradients.shares import Ledger, graph_of, is_cleared
+from graphlab.gradients.shares import Ledger, is_cleared
 from graphlab.gradients.sketch import sample, sketch
 from graphlab.gradients.updates import Update
+from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd
@@ -118,12 +119,11 @@ class FinishedGradients(_Steps):
     Tensors are known by name here, as a loop may make a new input or weight in every round.
     """
 
-    def before(
-        self, outputs: Sequence[Any], inputs: Sequence[Any], accumulates: bool
-    ) -> Callable[[Sequence[Tensor | None]], None]:
+    def before(self, call: BackwardCall) -> Callable[[Sequence[Tensor | None]], None]:
         """Call it before a backward, and call what it returns with the engine's results."""
+        inputs, accumulates = call.inputs, call.accumulate_grad
         if not inputs:
-            nodes = graph_of(outputs)
+            nodes = call.graph()
             inputs = [node.variable for node in nodes if type(node) is autograd.AccumulateGrad]
         kind = Tensor if autograd.running_node() is None else torch.nn.Parameter
         tensors = [each for each in inputs if isinstance(each, kind)]

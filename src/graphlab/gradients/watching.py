@@ -17,6 +17,7 @@ from graphlab.gradients.runs import STEPS_PAST_A_FAULT, Run, Settings
 from graphlab.gradients.shares import Ledger
 from graphlab.gradients.steps import FinishedGradients, Updates
 from graphlab.gradients.updates import watch_updates
+from graphlab.recorder.intercept import engine
 from graphlab.recorder.intercept.patching import Undo, replace
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites
@@ -50,8 +51,7 @@ def watch(
             on_exit.enter_context(forgiven())
         if settings.weights != "trained":
             on_exit.callback(_switch_autocast_off(run))
-        engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
-        on_exit.callback(replace(torch.autograd, autograd.ENGINE_ENTRY, watcher.around(engine)))
+        on_exit.callback(engine.watch(watcher.around))
         on_exit.enter_context(watch_updates(watcher.updates.before, watcher.updates.after))
         try:
             function()
@@ -83,29 +83,24 @@ class _Watcher:
         self._idle_backwards = self._seen = 0
         self._deadline: float | None = None
 
-    def around(self, engine: Callable[..., Any]) -> Callable[..., Any]:
-        @compiler.never_compile
-        def run_backward(outputs: Any, *args: Any, **options: Any) -> Any:
-            __tracebackhide__ = True
-            if autograd.in_transform() or compiler.tracing():
-                return engine(outputs, *args, **options)
-            is_outermost = autograd.running_node() is None
-            if is_outermost and self._has_seen_enough():
-                raise _Enough
-            finish = None
-            # A reentrant checkpoint gives its weights their gradients in a backward of its own.
-            if (is_outermost or options["accumulate_grad"]) and not self.updates.parameters:
-                finish = self.finished.before(outputs, args[3], options["accumulate_grad"])
-            if self._ledger is None:
-                results = engine(outputs, *args, **options)
-            else:
-                place = self.sites.here(sys._getframe(1))[0].place
-                results = self._ledger.run(engine, place, outputs, *args, **options)
-            if finish is not None:
-                finish(results)
-            return results
-
-        return run_backward
+    def around(self, call: engine.BackwardCall) -> Any:
+        __tracebackhide__ = True
+        if autograd.in_transform() or compiler.tracing():
+            return call.run()
+        is_outermost = autograd.running_node() is None
+        if is_outermost and self._has_seen_enough():
+            raise _Enough
+        finish = None
+        # A reentrant checkpoint gives its weights their gradients in a backward of its own.
+        if (is_outermost or call.accumulate_grad) and not self.updates.parameters:
+            finish = self.finished.before(call)
+        if self._ledger is None:
+            results = call.run()
+        else:
+            results = self._ledger.run(call, self.sites.here(sys._getframe(1))[0].place)
+        if finish is not None:
+            finish(results)
+        return results
 
     def _has_seen_enough(self) -> bool:
         self._idle_backwards = self._idle_backwards + 1 if self._seen == self.updates.made else 1

@@ -9,18 +9,14 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import torch
-
 from graphlab.errors import GraphlabError
 from graphlab.gradients.runs import Run, Settings
-from graphlab.gradients.shares import graph_of
 from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.state.snapshot import CannotPutBack, Snapshot
 from graphlab.notebook.fixing.unseen import unseen
 from graphlab.programs import Function
 from graphlab.programs.edited_sources import show_as
-from graphlab.recorder.intercept import patching
-from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.intercept import engine
 
 
 class CannotReplay(GraphlabError):
@@ -96,20 +92,14 @@ class Replay:
 
     def _execute(self) -> None:
         warnings.simplefilter("ignore")
-        with self._old_graphs_guarded():
+        with ExitStack() as on_exit:
+            on_exit.callback(engine.watch(self._guard_old_graphs))
             for cell, text in zip(self.cells, self.texts(), strict=True):
                 exec(compile(text, cell.file, "exec", dont_inherit=True), self.namespace)
 
-    @contextmanager
-    def _old_graphs_guarded(self) -> Iterator[None]:
-        engine, old = getattr(torch.autograd, autograd.ENGINE_ENTRY), self.snapshot.graphs
-
-        def run_backward(outputs: Any, *args: Any, **options: Any) -> Any:
-            for node in graph_of(outputs) if old else ():
-                if node in old:
-                    raise _OldGraph(old[node])
-            return engine(outputs, *args, **options)
-
-        with ExitStack() as on_exit:
-            on_exit.callback(patching.replace(torch.autograd, autograd.ENGINE_ENTRY, run_backward))
-            yield
+    def _guard_old_graphs(self, call: engine.BackwardCall) -> Any:
+        old = self.snapshot.graphs
+        for node in call.graph() if old else ():
+            if node in old:
+                raise _OldGraph(old[node])
+        return call.run()

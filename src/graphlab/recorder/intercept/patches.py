@@ -13,7 +13,8 @@ import torch
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
-from graphlab.recorder.intercept import construction, cut_patches, memory_patches, tracers
+from graphlab.recorder.intercept import construction, cut_patches, engine, memory_patches, tracers
+from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
@@ -32,9 +33,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     frontend = compiler.compiler_frontend()
     switch = getattr(frontend, compiler.COMPILE_SWITCH)
     yield replace(frontend, compiler.COMPILE_SWITCH, _compile_switch(guard, mode, compiled, switch))
-    engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
-    watched_engine = _engine(guard, mode, recorder.backwards, compiled, engine)
-    yield replace(torch.autograd, autograd.ENGINE_ENTRY, watched_engine)
+    yield engine.watch(_around_backward(guard, mode, recorder.backwards, compiled))
     apply = Apply(guard, recorder.custom_functions, recorder.errors)
     yield replace(autograd.APPLY_OWNER, "apply", apply)
     yield from memory_patches.install(recorder)
@@ -94,18 +93,14 @@ def _compile_switch(
     return switch
 
 
-def _engine(
-    guard: Guard,
-    mode: Mode,
-    backwards: Backwards,
-    compiled: CompiledCalls,
-    original: Callable[..., Any],
-) -> Callable[..., Any]:
-    def begin(outputs: Any, args: Any, kwargs: Any, frame: FrameType) -> Pass | None:
+def _around_backward(
+    guard: Guard, mode: Mode, backwards: Backwards, compiled: CompiledCalls
+) -> Callable[[BackwardCall], Any]:
+    def begin(call: BackwardCall, frame: FrameType) -> Pass | None:
         if autograd.in_transform() or compiler.tracing():
             return None
         recover(guard, mode, compiled, frame)
-        return backwards.begin(outputs, args, kwargs, frame.f_back)
+        return backwards.begin(call, frame.f_back)
 
     @never_compile
     def restore(above: int | None, running: Pass | None) -> None:
@@ -115,9 +110,8 @@ def _engine(
         if running:
             backwards.close(running)
 
-    @never_compile
-    def run_backward(outputs: Any, *args: Any, **kwargs: Any) -> Any:
-        running = guard.run(begin, outputs, args, kwargs, sys._getframe())
+    def run_backward(call: BackwardCall) -> Any:
+        running = guard.run(begin, call, sys._getframe())
         above = mode.take_off()
         try:
             if running:
@@ -126,7 +120,7 @@ def _engine(
             is_eager = running and not running.compiled and not compiled.thread.entry
             if is_eager and mode.thread.following:
                 mode.put_on()
-            results = original(outputs, *args, **kwargs)
+            results = call.run()
         except BaseException as error:  # an interrupted backward has freed part of its graph too
             if running:
                 guard.run(backwards.finish, running, None, error)

@@ -16,6 +16,7 @@ from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.noted_graph import NotedGraph
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.guard import Guard
+from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.gradients import Feeds, cut_off
@@ -91,14 +92,12 @@ class Backwards:
     running: list[Pass]  # in any thread
     listeners: Listeners
 
-    def begin(
-        self, outputs: Sequence[Any], args: Sequence[Any], kwargs: Any, frame: FrameType | None
-    ) -> Pass:
-        """Take the arguments that the engine is about to get."""
-        seeds, retain, create, inputs = args[:4]
+    def begin(self, call: BackwardCall, frame: FrameType | None) -> Pass:
+        outputs, inputs = call.outputs, call.inputs
+        retain, create = call.retain_graph, call.create_graph
         outer = self.running[-1] if self.running and autograd.running_node() is not None else None
         place = self.sites.here(frame)[0].place or (outer.event.place if outer else None)
-        action = "backward" if kwargs.get("accumulate_grad") else "grad"
+        action = "backward" if call.accumulate_grad else "grad"
         event = Backward(0, place, action, retain_graph=bool(retain), create_graph=bool(create))
         event.nested = outer is not None
         moment = Moment(0, place, action)
@@ -117,7 +116,7 @@ class Backwards:
             reached = (leaves.by_node.get(node) for node in event.nodes if not node.parents)
             this.feeds.begin(leaves, filter(None, reached))
         if create:  # so that afterwards, each unknown node is one that this backward made
-            for older in (*tensors_in(seeds), *this.feeds.gradients()):
+            for older in (*tensors_in(call.gradients), *this.feeds.gradients()):
                 if older.grad_fn is not None:
                     graph.capture(older.grad_fn)
         return this

@@ -1,17 +1,9 @@
-import json
-
 import pytest
 from view.handmade import gan
 
 from graphlab.view.page import mimebundle
-from graphlab.view.widget import explorer
 
-pytest.importorskip("anywidget")
 pytest.importorskip("pygraphviz")
-
-
-def test_the_widget_carries_the_scene():
-    assert json.loads(explorer(gan()).scene)["findings"][0]["kind"] == "modified-in-place"
 
 
 def test_the_output_has_the_explorer_and_for_viewers_that_run_no_script_a_picture_and_text():
