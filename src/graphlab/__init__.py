@@ -36,7 +36,7 @@ _HOMES = {
     "Finding": "trace.findings",
     "Trace": "api.traces",
     "clean_slate": "recorder.compiled.clean_slate",
-    "compare": "gradients",
+    "compare": "gradients.comparing",
     "diff": "api.diffing",
     "load": "api.traces",
     "record": "api.recording",

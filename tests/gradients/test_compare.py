@@ -305,7 +305,7 @@ def test_complex_gradients_of_a_bare_tensor():
 
     assert compare(step, step)
     result = compare(partial(step, conjugate=True), step)
-    assert wrong_parameters(result.networks["optimizer"]) == {"filter_": None}
+    assert wrong_parameters(result.networks["filter_"]) == {"filter_": None}
 
 
 def test_other_starting_weights_are_pointed_out():

@@ -83,7 +83,7 @@ def test_a_gradient_near_a_minimum_is_all_rounding(options, dtype, seed):
 
 def test_a_mistake_on_the_way_to_a_minimum_is_found():
     reference = partial(descent, squares, torch.float32, 15)
-    assert compare(partial(reference, late_factor=1.5), reference).networks["optimizer"].step == 11
+    assert compare(partial(reference, late_factor=1.5), reference).networks["weight"].step == 11
 
 
 def test_each_network_has_the_tolerance_of_its_own_type():

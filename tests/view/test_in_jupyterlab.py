@@ -126,4 +126,4 @@ def test_the_notebooks_own_shortcuts_work_from_inside_the_explorer(page, lab):  
     assert "# edited" in (lab.root / "failure.ipynb").read_text("utf-8")
     surface.press("Shift+Enter")
     expect(cells.nth(2)).to_contain_class("jp-mod-active")
-    expect(cells.nth(1).locator(".jp-InputPrompt")).to_have_text("[6]:", timeout=PATIENCE_MS)
+    expect(cells.nth(1).locator(".jp-InputPrompt")).to_have_text("[5]:", timeout=PATIENCE_MS)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from graphlab.gradients.sketch import Values
 
-@dataclass(frozen=True)
+
+@dataclass(slots=True)
 class Sums:
     """Squared norms and the dot product, which add up from parameters to their network."""
 
@@ -42,17 +46,23 @@ class Sums:
         return max(-1.0, min(1.0, self.dot / lengths)) if 0 < lengths < math.inf else None
 
 
-def between(actual: Tensor | None, expected: Tensor | None) -> Sums:
-    """A tensor that is missing counts as zeros."""
-    a, b = _flat(actual, like=expected), _flat(expected, like=actual)
-    return Sums(float(a @ a), float(b @ b), float((a - b) @ (a - b)), float(a @ b))
+def between(actual: Values | None, expected: Values | None) -> Sums:
+    """What is missing counts as zeros."""
+    if actual is None or expected is None:
+        given = expected if actual is None else actual
+        size = 0.0 if given is None else _square(_flat(given))
+        return Sums(0.0, size, size) if actual is None else Sums(size, 0.0, size)
+    a, b = _flat(actual), _flat(expected)
+    return Sums(_square(a), _square(b), _square(a - b), float(a @ b))
 
 
-def over_calls(actual: list[Tensor | None], expected: list[Tensor | None]) -> Sums:
+def over_calls(actual: Sequence[Values | None], expected: Sequence[Values | None]) -> Sums:
     """Compare two steps' closure calls. The step with fewer stays at its last gradient.
 
     So a search that goes on after it has converged is no different, and one that stops early is.
     """
+    if len(actual) == len(expected) == 1:
+        return between(actual[0], expected[0])
     pairs = (
         (actual[min(call, len(actual) - 1)], expected[min(call, len(expected) - 1)])
         for call in range(max(len(actual), len(expected)))
@@ -60,9 +70,17 @@ def over_calls(actual: list[Tensor | None], expected: list[Tensor | None]) -> Su
     return sum((between(*pair) for pair in pairs), Sums())
 
 
-def _flat(tensor: Tensor | None, like: Tensor | None) -> Tensor:
-    if tensor is None:
-        tensor = torch.zeros(0, device="cpu") if like is None else torch.zeros_like(like)
-    if tensor.is_complex():
-        tensor = torch.view_as_real(tensor.resolve_conj())
-    return tensor.double().flatten()
+def length(values: Values | None) -> float:
+    return between(values, None).distance
+
+
+def _square(vector: Any) -> float:
+    return float(vector @ vector)
+
+
+def _flat(values: Values) -> Any:
+    if not isinstance(values, Tensor):
+        return values.astype(float)
+    if values.is_complex():
+        values = torch.view_as_real(values.resolve_conj())
+    return values.double().flatten()

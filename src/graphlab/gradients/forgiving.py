@@ -14,6 +14,8 @@ from graphlab.recorder.intercept import engine
 from graphlab.recorder.intercept.patching import replace
 from graphlab.recorder.torch_internals import autograd
 
+_MAX_PADDING = 16
+
 
 @contextmanager
 def forgiven() -> Iterator[None]:
@@ -64,4 +66,13 @@ def _without_checkpoints() -> Iterator[tuple[object, str, object]]:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    return tensor.detach().clone()
+    """With the same strides where that is cheap, as CUDA's attention needs its mask's padding."""
+    plain = tensor.detach()
+    if type(plain) is not Tensor or plain.layout != torch.strided or plain.is_nested:
+        return plain.clone()
+    span = 1 + sum(
+        (size - 1) * step for size, step in zip(plain.shape, plain.stride(), strict=True)
+    )
+    if plain.is_contiguous() or span > _MAX_PADDING * plain.numel():
+        return plain.clone()
+    return plain.as_strided((span,), (1,)).clone().as_strided(plain.shape, plain.stride())

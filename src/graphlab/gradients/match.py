@@ -5,25 +5,25 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from graphlab.gradients.comparing.capture import Consumed
+from graphlab.gradients.runs import Parameter
 
-Rule = Callable[[Consumed, Consumed], bool]
+Rule = Callable[[Parameter, Parameter], bool]
 
 
-def match(actual: list[Consumed], expected: list[Consumed]) -> dict[Consumed, Consumed]:
+def match(actual: list[Parameter], expected: list[Parameter]) -> dict[Parameter, Parameter]:
     """Map each expected parameter to the candidate's, leaving out those that have no partner.
 
     Both runs start from one seed, so equal weights are the best evidence. Names and the networks
     paired so far settle the rest, such as biases that all start at zero.
     """
-    pairs: dict[Consumed, Consumed] = {}
+    pairs: dict[Parameter, Parameter] = {}
     networks: set[tuple[str, str]] = set()
     actual_layouts, expected_layouts = _layouts(actual), _layouts(expected)
 
-    def same_network(ours: Consumed, theirs: Consumed) -> bool:
+    def same_network(ours: Parameter, theirs: Parameter) -> bool:
         return (ours.name.network, theirs.name.network) in networks
 
-    def same_layout(ours: Consumed, theirs: Consumed) -> bool:
+    def same_layout(ours: Parameter, theirs: Parameter) -> bool:
         return actual_layouts[ours.name.network] == expected_layouts[theirs.name.network]
 
     def pair(*rules: Rule, in_order: bool = False) -> None:
@@ -56,7 +56,7 @@ def match(actual: list[Consumed], expected: list[Consumed]) -> dict[Consumed, Co
     return pairs
 
 
-def _layouts(parameters: list[Consumed]) -> dict[str, set[object]]:
+def _layouts(parameters: list[Parameter]) -> dict[str, set[object]]:
     layouts: dict[str, set[object]] = {}
     for consumed in parameters:
         entry = (consumed.name.parameter, consumed.shape)
@@ -64,26 +64,26 @@ def _layouts(parameters: list[Consumed]) -> dict[str, set[object]]:
     return layouts
 
 
-def _same_weights(ours: Consumed, theirs: Consumed) -> bool:
+def _same_weights(ours: Parameter, theirs: Parameter) -> bool:
     return ours.first_weights == theirs.first_weights
 
 
-def _same_path(ours: Consumed, theirs: Consumed) -> bool:
+def _same_path(ours: Parameter, theirs: Parameter) -> bool:
     return ours.name.parameter == theirs.name.parameter
 
 
-def _same_name(ours: Consumed, theirs: Consumed) -> bool:
+def _same_name(ours: Parameter, theirs: Parameter) -> bool:
     """`critic.0.weight` also names `trainer.critic.0.weight` and `nets['critic'].0.weight`."""
     return any(
         _ends_with(a, b) or _ends_with(b, a) for a in ours.name.aliases for b in theirs.name.aliases
     )
 
 
-def _returned(ours: Consumed, theirs: Consumed) -> bool:
+def _returned(ours: Parameter, theirs: Parameter) -> bool:
     return theirs.first_weights is None
 
 
-def _path_ends_a_name(ours: Consumed, theirs: Consumed) -> bool:
+def _path_ends_a_name(ours: Parameter, theirs: Parameter) -> bool:
     return any(_ends_with(alias, theirs.name.parameter) for alias in ours.name.aliases)
 
 

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from graphlab.recorder.source.frames import variables_of_each
+from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.source.variables import Found, named_modules, named_parameters, reachable
 
 _MAX_ITEMS = 200  # of one list or dictionary
 # A notebook binds these before any of the user's variables, and they lead to all of those.
 _THE_SHELLS = re.compile(r"In|Out|exit|quit|_+|_\d+|_oh|__builtins__")
-_NOT_THE_USERS = ("torch.", "graphlab.gradients", "graphlab.recorder", "graphlab.api.recording")
+_NOT_THE_USERS = ("torch.", "graphlab.gradients", "graphlab.recorder", "graphlab.programs")
+_UNNAMED = "(no variable)"
 
 
 @dataclass(frozen=True)
@@ -33,24 +35,21 @@ class Namer:
     """Names the optimizers of one run, and never gives two networks the same name."""
 
     def __init__(self, known: Mapping[str, object]) -> None:
-        self._known = known
-        self._owners: dict[str, object] = {}
+        self._known, self._sites = known, Sites()
+        self.owners: dict[str, object] = {}
 
     def name(
-        self, optimizer: Optimizer | None, parameters: list[Tensor], frames: Iterable[FrameType]
+        self, optimizer: Optimizer | None, parameters: list[Tensor], frames: list[FrameType]
     ) -> tuple[str, dict[int, Name]]:
         """The optimizer's name, and a name for each parameter by id. Outer frames come first."""
-        held = _holdings([*self._known.items(), *_variables(frames)])
+        # A library's variables count only where the user's do not reach every parameter.
+        for looked_at in (filter(self._sites.is_users, frames), frames):
+            held = _holdings([*self._known.items(), *_variables(looked_at)])
+            aliases = _aliases(held, parameters)
+            if all(aliases.values()):
+                break
         label = next((name for name, value in held if value is optimizer), type(optimizer).__name__)
         label = self._claim(label, optimizer)
-
-        aliases: dict[int, list[str]] = {id(parameter): [] for parameter in parameters}
-        for name, value in held:
-            if issubclass(type(value), nn.Module):
-                for path, parameter in named_parameters(value, name):
-                    aliases.get(id(parameter), []).append(path)
-            else:
-                aliases.get(id(value), []).append(name)
 
         names: dict[int, Name] = {}
         given = {id(value) for _, value in _holdings(list(self._known.items()))}
@@ -60,18 +59,31 @@ class Namer:
                 if key in aliases and key not in names:
                     network = self._claim(name, module)
                     names[key] = Name(network, path, frozenset(aliases[key]))
+        # Tensors outside any module are listed under their optimizer if it has several.
+        is_alone = optimizer is None or len(aliases) - len(names) == 1
         for position, (key, found) in enumerate(aliases.items()):
-            # A tensor outside any module is listed under its optimizer.
             own_name = found[0] if found else f"parameter {position}"
-            names.setdefault(key, Name(label, own_name, frozenset(found)))
+            network = label if not is_alone else own_name if found else _UNNAMED
+            names.setdefault(key, Name(network, own_name, frozenset(found)))
         return label, names
 
     def _claim(self, name: str, owner: object) -> str:
         unique, count = name, 1
-        while self._owners.setdefault(unique, owner) is not owner:
+        while self.owners.setdefault(unique, owner) is not owner:
             count += 1
             unique = f"{name} ({count})"
         return unique
+
+
+def _aliases(held: list[tuple[str, Any]], parameters: list[Tensor]) -> dict[int, list[str]]:
+    aliases: dict[int, list[str]] = {id(parameter): [] for parameter in parameters}
+    for name, value in held:
+        if issubclass(type(value), nn.Module):
+            for path, parameter in named_parameters(value, name):
+                aliases.get(id(parameter), []).append(path)
+        else:
+            aliases.get(id(value), []).append(name)
+    return aliases
 
 
 def _variables(frames: Iterable[FrameType]) -> Iterator[tuple[str, object]]:

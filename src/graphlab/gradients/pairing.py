@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import cached_property
 
-import numpy as np
 import torch
 
-from graphlab.gradients.distance import Sums, between
+from graphlab.gradients.distance import Sums, over_calls
 from graphlab.gradients.match import match
+from graphlab.gradients.rounding import DOUBLE, Judge, precision_of
 from graphlab.gradients.runs import Parameter, Run, Step
-from graphlab.gradients.sketch import Vector, length
+from graphlab.gradients.sketch import Values
 
-# Parts of the tolerance: what rounding alone can do to a whole network, and to a parameter whose
-# gradient is zero in theory.
-ROUNDING = 0.01
-_NOISE_FLOOR = 0.1
-_UPDATE_TOLERANCE = 0.02
+ROUNDING = 0.01  # the part of the tolerance that rounding alone can use up in one step
+
+Row = tuple[Parameter | None, Parameter | None]
 
 
 @dataclass(frozen=True)
@@ -32,13 +30,22 @@ class Gap:
     time: int  # orders the steps of different networks
 
 
+@dataclass(slots=True)
+class Verdict:
+    """On one parameter's two gradients at one step. `problem` is as in a `ParameterResult`."""
+
+    sums: Sums
+    problem: str | None
+    agrees: bool
+
+
 @dataclass
 class Side:
     """A network in one run. A parameter that only the other run has is None."""
 
     parameters: list[Parameter | None] = field(default_factory=list)
 
-    @property
+    @cached_property
     def steps(self) -> int:
         return max((len(each.steps) for each in self.parameters if each), default=0)
 
@@ -55,107 +62,153 @@ class Side:
 @dataclass
 class Network:
     name: str
+    judge: Judge
     before: Side = field(default_factory=Side)
     after: Side = field(default_factory=Side)
     steps: int = 0  # how many can be compared
+    drew_alike_until: float = -1  # the last time in `after` at which both had drawn equally much
 
     @property
-    def rows(self) -> Iterator[tuple[Parameter | None, Parameter | None]]:
+    def rows(self) -> Iterator[Row]:
         return zip(self.before.parameters, self.after.parameters, strict=True)
 
-    @property
+    @cached_property
     def tolerance(self) -> float:
-        return max(each.tolerance for row in self.rows for each in row if each)
+        return precision_of(each for row in self.rows for each in row).tolerance
 
-    def first_gap(self, strictness: float = 1.0) -> Gap | None:
-        gaps = (self.gap_at(step) for step in range(self.steps) if self._differs(step, strictness))
-        return next(gaps, None)
+    def verdicts(self) -> Iterator[list[Verdict]]:
+        """For each step, one for each row."""
+        weights = math.hypot(*(new.weights_length for _, new in self.rows if new))
+        gradient = 0.0
+        for step in range(self.steps):
+            measured = self._measure(step)
+            gradient = max(gradient, math.sqrt(sum(sums.expected for sums, _ in measured)))
+            sizes = gradient, weights if math.isfinite(weights) else 0.0
+            yield [
+                Verdict(sums, problem, not problem and self.judge.agrees(row, step, sums, *sizes))
+                for row, (sums, problem) in zip(self.rows, measured, strict=True)
+            ]
+
+    @cached_property
+    def first_gap(self) -> Gap | None:
+        for step, verdicts in enumerate(self.verdicts()):
+            if self._is_lone(step) or not all(each.agrees for each in verdicts):
+                return self.gap_at(step)
+        return None
+
+    @cached_property
+    def first_doubt(self) -> Gap | None:
+        """The first step that is worth a closer look. It comes no later than the first gap."""
+        for step in range(self.steps):
+            measured = [sums for sums, _ in self._measure(step)]
+            whole = math.sqrt(sum(sums.expected for sums in measured))
+            if self._is_lone(step) or not all(
+                sums.distance <= DOUBLE.usual_rounding * whole
+                or (sums.distance <= ROUNDING * tolerance * whole and sums.error <= tolerance)
+                for sums, tolerance in zip(measured, self._tolerances, strict=True)
+            ):
+                return self.gap_at(step)
+        return None
 
     def gap_at(self, step: int) -> Gap:
-        pairs = (map(torch.from_numpy, (new, old)) for old, new in self._gradients(step))
-        sums = sum((between(*pair) for pair in pairs), Sums())
+        sums = sum((sums for sums, _ in self._measure(step)), Sums())
         time = min(each.time for each in self.after.taken_at(step) or self.before.taken_at(step))
         return Gap(step, sums.error, sums.cosine, time)
 
-    def first_other_update(self) -> int | None:
-        """The first step that made another update out of the same gradients."""
-        for step in range(min(self.before.steps, self.after.steps)):
-            if self._differs(step, ROUNDING):
-                return None
-            for old, new in zip(self.before.at(step), self.after.at(step), strict=True):
-                if old and new and _updates_differ(old, new, self.tolerance * ROUNDING):
-                    return step
-        return None
+    def drew_otherwise(self, step: int) -> bool:
+        """Whether the random stream has shifted by then. A step may only have moved past a draw."""
+        pairs = zip(self.before.at(step), self.after.at(step), strict=True)
+        return any(new.time > self.drew_alike_until for old, new in pairs if old and new)
+
+    def started_otherwise(self) -> list[Parameter]:
+        return [
+            new
+            for old, new in self.rows
+            if old and new and old.first_weights not in (None, new.first_weights)
+        ]
 
     def lost(self) -> Iterator[Parameter]:
         """The parameters that now get a gradient at most half as often as they did."""
-        had = np.zeros(len(self.before.parameters))
+        had = [0] * len(self.before.parameters)
         for step in range(self.steps):
-            sizes = np.array([length(old) for old, _ in self._gradients(step)])
-            had += sizes > self.tolerance * _NOISE_FLOOR * length(sizes)
+            squares = [sums.expected for sums, _ in self._measure(step)]
+            noise = (self.tolerance / 10) ** 2 * sum(squares)
+            had = [count + (square > noise) for count, square in zip(had, squares, strict=True)]
         for (old, new), count in zip(self.rows, had, strict=True):
             if old and count and (new.steps_with_gradient(self.steps) if new else 0) <= count / 2:
                 yield old
 
-    def _differs(self, step: int, strictness: float) -> bool:
-        if step >= min(self.before.steps, self.after.steps):
-            return True
-        unequal = [(old, new) for old, new in self._gradients(step) if (old != new).any()]
-        if not unequal:
-            return False
-        if not all(np.isfinite(each).all() for pair in unequal for each in pair):
-            return True
-        whole = math.hypot(*(length(old) for old, _ in self._gradients(step)))
-        floor = whole * min(strictness, _NOISE_FLOOR)
-        return any(
-            length(new - old) > self.tolerance * max(floor, strictness * length(old))
-            for old, new in unequal
-        )
+    @cached_property
+    def _tolerances(self) -> list[float]:
+        return [precision_of(row).tolerance for row in self.rows]
 
-    def _gradients(self, step: int) -> Iterator[tuple[Vector, Vector]]:
-        """Each parameter's two gradients. A missing one is zero, and so is a NaN that both have."""
-        for row in zip(self.before.at(step), self.after.at(step), strict=True):
-            given = [each.gradient if each else None for each in row]
-            zero = np.zeros(max(0 if each is None else len(each) for each in given))
-            old, new = (zero if each is None else zero + each for each in given)
-            both = ~(np.isfinite(old) | np.isfinite(new))
-            old[both] = new[both] = 0
-            yield old, new
+    def _is_lone(self, step: int) -> bool:
+        return step >= min(self.before.steps, self.after.steps)
+
+    def _measure(self, step: int) -> list[tuple[Sums, str | None]]:
+        calls = ([each.calls(step) if each else [None] for each in row] for row in self.rows)
+        return [_measure(old, new, self.judge.allows_shared_nan) for old, new in calls]
 
 
-def pair(before: Run, after: Run, steps: int | None = None) -> dict[str, Network]:
-    """The networks of both runs, under the names that they have in `after`."""
-    partners: dict[Any, Any] = match(cast(Any, after.parameters), cast(Any, before.parameters))
-    earlier = {new: old for old, new in partners.items()}
+def pair(
+    before: Run,
+    after: Run,
+    steps: int | None = None,
+    judge: Judge | None = None,
+    partners: dict[Parameter, Parameter] | None = None,
+    has_old_names: bool = False,
+) -> dict[str, Network]:
+    """The networks of both runs, under their names in `after` unless told otherwise."""
+    judge = judge or Judge([before, after], allows_shared_nan=True)
+    partners = match(after.parameters, before.parameters) if partners is None else partners
     renamed = {old.name.network: new.name.network for old, new in partners.items()}
-    rows: list[tuple[str, Parameter | None, Parameter | None]]
-    rows = [(new.name.network, earlier.get(new), new) for new in after.parameters]
-    rows += [
-        (renamed.get(old.name.network, old.name.network), old, None)
-        for old in before.parameters
-        if old not in partners
-    ]
+    paired = set(partners.values())
+    rows: list[Row] = [(old, partners.get(old)) for old in before.parameters]
+    rows += [(None, new) for new in after.parameters if new not in paired]
     networks: dict[str, Network] = {}
-    for name, old, new in rows:
-        if not (old and new) and not any(each.steps_with_gradient() for each in (old, new) if each):
-            continue  # Only one run steps it, and to no effect.
-        network = networks.setdefault(name, Network(name))
-        network.before.parameters.append(old)
-        network.after.parameters.append(new)
+    for old, new in rows:
+        if old and (has_old_names or not new):
+            name = old.name.network
+            name = name if has_old_names else renamed.get(name, name)
+        elif new:
+            name = new.name.network
+        if (old and new) or any(each.steps_with_gradient() for each in (old, new) if each):
+            network = networks.setdefault(name, Network(name, judge))
+            network.before.parameters.append(old)
+            network.after.parameters.append(new)
+    drew_alike_until = _drew_alike_until(before, after, partners)
     for network in networks.values():
         fewer, more = sorted((network.before.steps, network.after.steps))
         # Two runs that order their steps differently are not cut short at quite the same point.
         is_cut = bool(before.stopped_at and after.stopped_at and fewer and more - fewer == 1)
         ended_early = any(run.error is not None or run.final_refusal for run in (before, after))
         network.steps = min(fewer if is_cut or ended_early else more, steps or more)
+        network.drew_alike_until = drew_alike_until
     return networks
 
 
-def _updates_differ(old: Step, new: Step, tolerance: float) -> bool:
-    if old.gradient is None or new.gradient is None or old.update is None or new.update is None:
-        return False
-    # Adam makes a full step out of a gradient that is nothing but rounding.
-    if not length(new.gradient - old.gradient) <= tolerance * length(old.gradient):
-        return False
-    noise = tolerance * length(old.weights)
-    return length(new.update - old.update) > max(noise, _UPDATE_TOLERANCE * length(old.update))
+def _drew_alike_until(before: Run, after: Run, partners: dict[Parameter, Parameter]) -> float:
+    if before.last_random_state == after.last_random_state is not None:
+        return math.inf
+    steps = (zip(old.steps, new.steps, strict=False) for old, new in partners.items())
+    alike = (new for pairs in steps for old, new in pairs if old.random_state == new.random_state)
+    return max((step.time for step in alike), default=-1)
+
+
+def _measure(
+    old: Sequence[Values | None], new: Sequence[Values | None], allows_shared_nan: bool
+) -> tuple[Sums, str | None]:
+    sums = over_calls(new, old)
+    if allows_shared_nan and not (math.isfinite(sums.actual) or math.isfinite(sums.expected)):
+        first, second = (torch.as_tensor(calls[-1], device="cpu") for calls in (new, old))
+        either = first.isfinite() | second.isfinite()
+        sums = over_calls([first[either]], [second[either]])
+    if not math.isfinite(sums.actual):
+        return sums, "not finite"
+    if not math.isfinite(sums.expected):
+        return sums, "reference not finite"
+    if new[0] is None and sums.expected:
+        return sums, "missing"
+    if old[0] is None and sums.actual:
+        return sums, "not in the reference"
+    return sums, None

@@ -9,22 +9,23 @@ from __future__ import annotations
 
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.comparing.capture import Consumed, Run
-from graphlab.gradients.distance import over_calls
+from graphlab.gradients.distance import Sums, over_calls
+from graphlab.gradients.runs import Parameter, Run
 from graphlab.recorder.torch_internals import autograd
 
 _MAX_RERUNS = 3
 _MARGIN = 4  # a difference this many times what the disturbance moves still counts as rounding
 _HOPELESS = 1000  # and for one this many times, no further rerun is tried
 _LARGE = 64
+_MAX_CHANCES = 16
 _ARITHMETIC = {
     *("add", "sub", "rsub", "mul", "div", "pow", "sum", "mean", "mse_loss", "_log_softmax"),
     *("mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "embedding"),
@@ -36,6 +37,10 @@ _LONG_SUMS = {
     *(f"native_{kind}_norm_backward" for kind in ("batch", "layer", "group")),
 }
 _FULL_TYPES = (torch.float32, torch.float64)  # Half-precision sums are kept in float32.
+
+
+# Both runs once more, with the `disturbance` of their settings.
+Rerun = Callable[[tuple[int, int]], list[Run]]
 
 
 class Precision(NamedTuple):
@@ -51,32 +56,67 @@ _SINGLE = Precision(1e-4, 1e-5, 3e-3)
 _HALF = Precision(5e-2, 5e-3, 0.25)
 
 
-def precision_of(parameters: Iterable[Consumed | None]) -> Precision:
-    """That of the least precise gradient."""
-    dtypes = {
-        gradient.dtype
-        for consumed in filter(None, parameters)
-        for step in consumed.steps
-        for gradient in step
-        if gradient is not None and (gradient.is_floating_point() or gradient.is_complex())
-    }
-    return precision_of_types(dtypes)
-
-
-def precision_of_types(dtypes: Iterable[torch.dtype]) -> Precision:
-    epsilon = max((torch.finfo(dtype).eps for dtype in dtypes), default=0.0)
+def precision_of(parameters: Iterable[Parameter | None]) -> Precision:
+    """That of the least precise one."""
+    epsilon = max((each.epsilon for each in parameters if each), default=0.0)
     return DOUBLE if epsilon < 1e-10 else _SINGLE if epsilon < 1e-5 else _HALF
 
 
-class Reruns:
+class Judge:
+    """Says whether two gradients of one parameter agree. With no `rerun`, rounding is estimated."""
+
+    def __init__(
+        self,
+        runs: list[Run],
+        rerun: Rerun | None = None,
+        tolerance: float | None = None,
+        allows_shared_nan: bool = False,
+    ) -> None:
+        self._reruns = None if rerun is None else _Reruns(runs, rerun)
+        self._tolerance, self.allows_shared_nan = tolerance, allows_shared_nan
+        # A float32 gradient may have passed through a half-precision network.
+        self._coarsest = precision_of(each for run in runs for each in run.parameters)
+        self.loosest = self._coarsest.tolerance if tolerance is None else tolerance
+
+    def agrees(
+        self,
+        row: Sequence[Parameter | None],
+        step: int,
+        sums: Sums,
+        gradient: float,
+        weights: float,
+    ) -> bool:
+        """`gradient` is the length of the network's largest so far, `weights` of its weights."""
+        if sums.difference == 0:
+            return True
+        precision, sides = precision_of(row), list(filter(None, row))
+        tolerance = precision.tolerance if self._tolerance is None else self._tolerance
+        if sums.error <= tolerance or not tolerance or len(sides) < 2:
+            return sums.error <= tolerance
+        # A stricter tolerance than the type's own allows less rounding too.
+        difference = sums.distance / min(1.0, tolerance / precision.tolerance)
+        if difference <= DOUBLE.usual_rounding * gradient:
+            return True
+        if difference > self._coarsest.most_rounding * max(gradient, weights):
+            return False
+        is_usual = difference <= precision.usual_rounding * gradient
+        if self._reruns is None:
+            return is_usual
+        # Among many steps that are all rounding, one would pass the margin by chance.
+        chances = min(step + 1, _MAX_CHANCES) if is_usual else 1
+        seen = self._reruns.is_rounding(sides, step, difference / chances)
+        return is_usual if seen is None else seen
+
+
+class _Reruns:
     """Further runs of the candidate and the reference, made only when they are asked for."""
 
-    def __init__(self, first: list[Run], run_both: Callable[[], list[Run]]) -> None:
+    def __init__(self, first: list[Run], rerun: Rerun) -> None:
         self._first = [consumed for run in first for consumed in run.parameters]
-        self._run_both = run_both
-        self._twins: dict[tuple[int, int], dict[Consumed, Consumed]] = {}
+        self._run_both = rerun
+        self._twins: dict[tuple[int, int], dict[Parameter, Parameter]] = {}
 
-    def is_rounding(self, sides: list[Consumed], step: int, difference: float) -> bool | None:
+    def is_rounding(self, sides: list[Parameter], step: int, difference: float) -> bool | None:
         """Whether rounding moves these gradients that far. None if the reruns cannot tell."""
         for seed in range(_MAX_RERUNS):
             if (moved := self._moved(sides, step, units=1, seed=seed)) is None:
@@ -88,7 +128,7 @@ class Reruns:
         return False
 
     def _confirm(
-        self, sides: list[Consumed], step: int, difference: float, moved: float
+        self, sides: list[Parameter], step: int, difference: float, moved: float
     ) -> bool | None:
         """Make sure that it was the disturbance that moved the gradients."""
         undisturbed = self._moved(sides, step, units=0)
@@ -98,22 +138,20 @@ class Reruns:
         moved = self._moved(sides, step, units=_LARGE) or 0.0
         return difference <= _MARGIN * moved / _LARGE or None
 
-    def _moved(self, sides: list[Consumed], step: int, units: int, seed: int = 0) -> float | None:
+    def _moved(self, sides: list[Parameter], step: int, units: int, seed: int = 0) -> float | None:
         """How far the gradients move with operands off by up to ``units`` in their last place."""
         if (units, seed) not in self._twins:
-            self._twins[units, seed] = self._rerun(
-                _disturbed(units, seed) if units else nullcontext()
-            )
+            self._twins[units, seed] = self._rerun(units, seed)
         if not (twins := self._twins[units, seed]):
             return None
         return sum(over_calls(side.calls(step), twins[side].calls(step)).distance for side in sides)
 
-    def _rerun(self, within: AbstractContextManager[Any]) -> dict[Consumed, Consumed]:
+    def _rerun(self, units: int, seed: int) -> dict[Parameter, Parameter]:
         """Each parameter's twin in a new run, or nothing if that run went differently."""
         try:
-            with redirect_stdout(io.StringIO()), warnings.catch_warnings(), within:
+            with redirect_stdout(io.StringIO()), warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The first run has said it all.
-                runs = self._run_both()
+                runs = self._run_both((units, seed))
         except GraphlabError:
             return {}
         twins = [consumed for run in runs if run.error is None for consumed in run.parameters]
@@ -123,7 +161,7 @@ class Reruns:
 
 
 @contextmanager
-def _disturbed(units: int, seed: int) -> Iterator[None]:
+def disturbed(units: int, seed: int) -> Iterator[None]:
     # Compiled code would hide its operations from the mode.
     with torch.compiler.set_stance("force_eager"), _Disturb(units, seed):
         yield

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, Protocol
 
+import torch
+from torch import Tensor
+
 from graphlab.gradients.names import Name
-from graphlab.gradients.sketch import Vector
+from graphlab.gradients.sketch import Values, Vector
 from graphlab.trace.credentials import masked
 from graphlab.trace.findings import Finding
 from graphlab.trace.places import Place
 from graphlab.trace.timeline import Timeline
 
+BY_HAND = "hand-written update"  # in place of an optimizer's name
 STEPS_PAST_A_FAULT = 10
 
 
@@ -31,6 +36,8 @@ class Settings:
     weights: Literal["trained", "nudged", "frozen"] = "trained"
     held: frozenset[bytes] = frozenset()  # first weights of the parameters that are never nudged
     confined: bool = True
+    is_exact: bool = False  # whole copies of all its steps, in place of sketches of some
+    disturbance: tuple[int, int] | None = None  # units in the last place, and a seed
     timeout: float | None = field(default=None, compare=False)
 
     @property
@@ -61,30 +68,69 @@ class Share:
     terms: dict[int, Vector] = field(default_factory=dict)  # if the loss is a sum
 
 
-@dataclass
+@dataclass(slots=True)
 class Step:
     """One update of one parameter."""
 
-    gradient: Vector | None
+    gradients: list[Values | None]  # one, or one for each call of its closure
     time: int
     random_state: int
-    weights: Vector  # a sample, from before the update
+    # An exact run has the parameter's whole weights in place of these two.
+    weights: Vector | None = None  # a sample, from before the update
     update: Vector | None = None  # what was added to that sample
-    shares: list[Share] = field(default_factory=list)
+    shares: Sequence[Share] = ()
 
     @property
     def has_gradient(self) -> bool:
-        return self.gradient is not None and bool(self.gradient.any())
+        return any(each is not None and each.any() for each in self.gradients)
+
+
+@dataclass(slots=True)
+class Buffers:
+    """A network's buffers at a backward or a step, when it had made `steps` steps."""
+
+    steps: int
+    paths: tuple[str, ...]  # one for each of the samples
+    samples: Vector
 
 
 @dataclass(eq=False)
 class Parameter:
+    """A gradient that a reference returned has no optimizer and no weights."""
+
     name: Name
-    shape: tuple[int, ...]
-    first_weights: bytes
-    tolerance: float
+    optimizer: str | None
+    shape: tuple[int, ...] | None
+    dtype: torch.dtype | None
+    first_weights: bytes | None = None  # a sample
     steps: list[Step] = field(default_factory=list)
+    weights_length: float = 0.0  # estimated from a sample
     offered: list[Share] = field(default_factory=list)
+    buffers: list[Buffers] = field(default_factory=list)  # The whole network shares this list.
+    # Only an exact run has these.
+    tensor: Tensor | None = None
+    start: Tensor | None = None  # the weights before the first step
+    last_weights: Tensor | None = None  # as the last step left them
+
+    @property
+    def by_hand(self) -> bool:
+        return self.optimizer == BY_HAND
+
+    @cached_property
+    def epsilon(self) -> float:
+        is_inexact = self.dtype and (self.dtype.is_floating_point or self.dtype.is_complex)
+        return torch.finfo(self.dtype).eps if self.dtype and is_inexact else 0.0
+
+    @property
+    def movement(self) -> Tensor | None:
+        """How the weights changed from the first step to the last."""
+        if self.start is None or self.last_weights is None:
+            return None
+        return self.last_weights - self.start
+
+    def calls(self, step: int) -> list[Values | None]:
+        """The gradients of one step, counted from 0. A step that was not taken has none."""
+        return self.steps[step].gradients if step < len(self.steps) else [None]
 
     def steps_with_gradient(self, among_first: int | None = None) -> int:
         return sum(step.has_gradient for step in self.steps[:among_first])
@@ -131,6 +177,8 @@ class Run:
     updates: bool = False
     has_autocast: bool = False  # known only of a nudged or frozen run, which switches it off
     stopped_at: int | None = None  # the number of steps after which it was cut short
+    returned: object = None  # kept only of an exact run
+    last_random_state: int | None = None  # if it came to its end
     error: str | None = None
     error_place: Place | None = None
     timed_out: bool = False

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from graphlab.gradients.runs import Backward, Share
-from graphlab.gradients.sketch import Vector, sketch
+from graphlab.gradients.sketch import Vector, local, sketch
 from graphlab.gradients.terms import terms_of
 from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.state.weak_table import WeakTable
@@ -148,4 +148,4 @@ def _differentiate(call: BackwardCall, leaves: list[Tensor]) -> list[tuple[Tenso
 
 def is_cleared(leaf: Tensor) -> bool:
     with autograd.functions_disabled():
-        return leaf.grad is None or not leaf.grad.to_dense().any()
+        return leaf.grad is None or not local(leaf.grad).to_dense().any()

@@ -1,19 +1,37 @@
-"""Small stand-ins for gradients and weights, so that many steps of a large model fit in memory."""
+"""What is kept of a gradient or a weight: an exact copy, or a sketch so that many steps fit.
+
+Sketches are NumPy's arrays, which are lighter than tensors. Exact copies need no NumPy.
+"""
 
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-Vector = NDArray[np.floating]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Vector: TypeAlias = "NDArray[Any]"
+Values: TypeAlias = "Tensor | Vector"
 
 _EARLY_STEPS = 12
-_EARLY_SLOTS, _LATE_SLOTS = 2**15, 2**8
+_EARLY_SLOTS, _LATE_SLOTS = 2**10, 2**8
 _SAMPLED_WEIGHTS = 32
+
+
+def local(tensor: Tensor) -> Tensor:
+    """The tensor's own memory, which for a `DTensor` is this rank's shard."""
+    return getattr(tensor.detach(), "to_local", tensor.detach)()
+
+
+def cpu_copy(tensor: Tensor | None, scale: Tensor | None = None) -> Tensor | None:
+    if tensor is None:
+        return None
+    copy = local(tensor).to_dense().to("cpu", copy=True)
+    return copy if scale is None else copy / scale.item()
 
 
 def sketch(gradient: Tensor, step: int) -> Vector:
@@ -22,8 +40,8 @@ def sketch(gradient: Tensor, step: int) -> Vector:
     Folding gives each element a fixed random sign and adds it to one of a few slots. That is
     linear, so sums stay sums, and it keeps lengths to within about 1 / sqrt(slots).
     """
-    values = _as_vector(gradient)
-    return refold(values * _signs(len(values)), step)
+    values = _real(local(gradient).to_dense())
+    return refold((values * _signs(len(values))).numpy(), step).copy()
 
 
 def refold(vector: Vector, step: int) -> Vector:
@@ -31,24 +49,25 @@ def refold(vector: Vector, step: int) -> Vector:
     slots = _EARLY_SLOTS if step < _EARLY_STEPS else _LATE_SLOTS
     if len(vector) <= slots:
         return vector
-    return np.pad(vector, (0, -len(vector) % slots)).reshape(-1, slots).sum(0)
+    rest = len(vector) % slots
+    folded: Vector = vector[: len(vector) - rest].reshape(-1, slots).sum(0)
+    folded[:rest] += vector[len(vector) - rest :]
+    return folded
 
 
-def sample(weights: Tensor) -> Vector:
-    flat = weights.detach().to_dense().flatten()
-    return _as_vector(flat[:: max(1, len(flat) // _SAMPLED_WEIGHTS)]).copy()
+def sample(weights: Tensor, count: int = _SAMPLED_WEIGHTS) -> Tensor:
+    """At least `count` of them if there are so many, evenly spread."""
+    flat = local(weights).to_dense().flatten()
+    return _real(flat[:: max(1, len(flat) // count)]).clone()
 
 
-def length(vector: Vector) -> float:
-    return float(np.linalg.norm(vector))
-
-
-def _as_vector(tensor: Tensor) -> Vector:
-    dense = tensor.detach().to_dense().cpu().resolve_conj().resolve_neg()
+def _real(tensor: Tensor) -> Tensor:
+    dense = tensor.cpu().resolve_conj().resolve_neg()
     real = torch.view_as_real(dense) if dense.is_complex() else dense
-    return (real if real.dtype == torch.float64 else real.float()).numpy().ravel()
+    return (real if real.dtype == torch.float64 else real.float()).flatten()
 
 
 @lru_cache(maxsize=64)
-def _signs(count: int) -> NDArray[np.int8]:
-    return np.random.default_rng(0).integers(2, size=count, dtype=np.int8) * 2 - 1
+def _signs(count: int) -> Tensor:
+    generator = torch.Generator().manual_seed(0)
+    return torch.randint(2, (count,), generator=generator, dtype=torch.int8, device="cpu") * 2 - 1

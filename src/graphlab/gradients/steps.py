@@ -3,50 +3,61 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 from types import FrameType
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from graphlab.gradients.names import Name, Namer
 from graphlab.gradients.nudging import nudged
 from graphlab.gradients.random_state import digest
-from graphlab.gradients.rounding import precision_of_types
-from graphlab.gradients.runs import Parameter, Settings, Step
+from graphlab.gradients.runs import BY_HAND, Buffers, Parameter, Settings, Step
 from graphlab.gradients.shares import Ledger, is_cleared
-from graphlab.gradients.sketch import sample, sketch
+from graphlab.gradients.sketch import Values, cpu_copy, local, sample, sketch
 from graphlab.gradients.updates import Update
 from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.source import frames
-from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd
 
-_UNNAMED = "(no variable)"
+_SAMPLED_BUFFER = 4
 
 
 class _Steps:
-    def __init__(self, settings: Settings, ledger: Ledger | None, top: FrameType) -> None:
+    def __init__(
+        self, settings: Settings, ledger: Ledger | None, top: FrameType, names: Mapping[str, object]
+    ) -> None:
         self.parameters: dict[Any, Parameter] = {}
         self.count = 0  # the most steps that any parameter has
         self.limit = settings.steps
         self.is_past_limit = False
         self._settings, self._ledger, self._top = settings, ledger, top
-        self._namer, self._sites = Namer({}), Sites()
+        self._namer = Namer(names)
 
-    def _name(self, optimizer: Optimizer | None, tensors: list[Tensor]) -> dict[int, Name]:
+    def _name(
+        self, optimizer: Optimizer | None, tensors: list[Tensor]
+    ) -> tuple[str, dict[int, Name]]:
         inner = takewhile(lambda frame: frame is not self._top, frames.outwards(sys._getframe(1)))
-        own = [frame for frame in inner if self._sites.is_users(frame)]
-        label, names = self._namer.name(optimizer, tensors, own[::-1])
-        loose = {key: name for key, name in names.items() if name.network == label}
-        # Tensors outside any module stay under their optimizer only if it has several.
-        for key, name in loose.items() if optimizer is None or len(loose) == 1 else ():
-            names[key] = replace(name, network=name.parameter if name.aliases else _UNNAMED)
-        return names
+        return self._namer.name(optimizer, tensors, list(inner)[::-1])
+
+    def _describe(self, tensor: Tensor, name: Name, optimizer: str | None = None) -> Parameter:
+        # In float32, so that a model and its `.double()` twin know each other.
+        first_weights = bytes(sample(tensor).float().view(torch.uint8).tolist())
+        parameter = Parameter(name, optimizer, tuple(tensor.shape), tensor.dtype, first_weights)
+        if self._settings.is_exact:
+            parameter.tensor, parameter.start = tensor, cpu_copy(tensor)
+        if self._ledger is not None:
+            parameter.offered = self._ledger.offered(tensor)
+        return parameter
+
+    def _kept(self, gradient: Tensor | None, parameter: Parameter) -> Values | None:
+        if gradient is None or self._settings.is_exact:
+            return gradient
+        return sketch(gradient, len(parameter.steps))
 
     def _keep(self, parameter: Parameter, step: Step) -> None:
         if self.limit is not None and len(parameter.steps) >= self.limit:
@@ -56,46 +67,98 @@ class _Steps:
             self.count = max(self.count, len(parameter.steps))
 
 
+@dataclass
+class _UnderWay:
+    random_state: int
+    time: int
+    weights: Tensor  # a sample, as they stand now
+    replacement: Tensor | None
+    step: Step | None = None
+
+
 class Updates(_Steps):
     """Hears of each update, and puts a nudge or nothing in its place if the settings say so."""
 
-    def __init__(self, settings: Settings, ledger: Ledger | None, top: FrameType) -> None:
-        super().__init__(settings, ledger, top)
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
         self.made = 0
         self._time = 0  # counts the updates of parameters that are not held
-        self._under_way: dict[Tensor, tuple[Step, Tensor | None]] = {}
-        self._kept: set[Tensor] = set()
+        self._under_way: dict[Tensor, _UnderWay] = {}
+        self._firsts: dict[str, Tensor] = {}  # of each network that has buffers
 
     def before(self, update: Update) -> None:
+        by_hand, known = update.optimizer is None, self.parameters
         with autograd.functions_disabled():
             trained = [p for p in update.parameters if p.requires_grad or p.grad is not None]
-            if new := [tensor for tensor in trained if tensor not in self.parameters]:
-                names = self._name(update.optimizer, trained)
+            # What was written before an optimizer's first step, as by SAM, was no update after all.
+            if new := [p for p in trained if p not in known or known[p].by_hand > by_hand]:
+                label, names = self._name(update.optimizer, trained)
+                networks = {names[id(tensor)].network for tensor in new}
+                with_buffers = set(filter(self._buffers_of, networks))
                 for tensor in new:
-                    self.parameters[tensor] = _describe(tensor, names[id(tensor)], self._ledger)
+                    name = names[id(tensor)]
+                    known[tensor] = self._describe(tensor, name, BY_HAND if by_hand else label)
+                    if name.network in with_buffers:
+                        first = self._firsts.setdefault(name.network, tensor)
+                        known[tensor].buffers = known[first].buffers
+            self.note_buffers(set(trained))
             random_state = digest()
             for tensor in trained:
-                step = Step(None, self._time, random_state, sample(tensor))
-                self._under_way[tensor] = step, self._replacement(tensor)
-                self._kept.discard(tensor)
+                self._under_way[tensor] = _UnderWay(
+                    random_state, self._time, sample(tensor), self._replacement(tensor)
+                )
 
     def after(self, update: Update) -> None:
         """A hand-written update may come here several times, once for each of its writes."""
         with autograd.functions_disabled():
             for tensor in filter(self._under_way.__contains__, update.parameters):
-                step, replacement = self._under_way[tensor]
-                step.update = sample(tensor) - step.weights
-                if replacement is not None:
-                    tensor.data.copy_(replacement)
-                if tensor not in self._kept:
-                    self._kept.add(tensor)
-                    self._finish(tensor, step, (update.gradients[tensor] or [None])[0])
+                parameter, this = self.parameters[tensor], self._under_way[tensor]
+                this.step = step = this.step or self._finish(tensor, update.gradients[tensor], this)
+                weights = sample(tensor)
+                scale = (tensor.numel() / max(1, len(weights))) ** 0.5
+                parameter.weights_length = scale * float(weights.norm())
+                if self._settings.is_exact:
+                    parameter.last_weights = cpu_copy(tensor)
+                    continue
+                if step.update is None:
+                    step.weights, step.update = this.weights.numpy().copy(), 0 * weights.numpy()
+                step.update += (weights - this.weights).numpy()
+                if this.replacement is not None:
+                    local(tensor.data).copy_(this.replacement)
+                    weights = sample(tensor)
+                this.weights = weights
 
-    def _finish(self, tensor: Tensor, step: Step, gradient: Tensor | None) -> None:
+    def note_buffers(self, among: set[Tensor] | None = None) -> None:
+        """Sample those of every network, or of the networks that these parameters begin."""
+        for network, first in self._firsts.items():
+            if (among is None or first in among) and not self.is_past_limit:
+                with autograd.functions_disabled():
+                    held = self._buffers_of(network)
+                    samples = {path: sample(each, _SAMPLED_BUFFER) for path, each in held}
+                    paths = tuple(
+                        path for path, values in samples.items() for _ in range(len(values))
+                    )
+                    values = torch.cat(list(samples.values())).numpy().copy()
+                parameter = self.parameters[first]
+                if parameter.buffers and parameter.buffers[-1].paths == paths:
+                    paths = parameter.buffers[-1].paths  # to be stored once
+                parameter.buffers.append(Buffers(len(parameter.steps), paths, values))
+
+    def _buffers_of(self, network: str) -> list[tuple[str, Tensor]]:
+        module = self._namer.owners.get(network)
+        if self._settings.is_exact or not isinstance(module, nn.Module):
+            return []
+        return [
+            (path, buffer)
+            for path, buffer in module.named_buffers()
+            if not (buffer.is_meta or buffer.is_quantized or nn.parameter.is_lazy(buffer))
+        ]
+
+    def _finish(self, tensor: Tensor, gradients: list[Tensor | None], this: _UnderWay) -> Step:
         parameter = self.parameters[tensor]
         self.made += 1
-        if gradient is not None:
-            step.gradient = sketch(gradient, len(parameter.steps))
+        kept = [self._kept(each, parameter) for each in gradients or [None]]
+        step = Step(kept, this.time, this.random_state)
         if parameter.first_weights not in self._settings.held:
             self._time += 1
             if self._ledger is not None:
@@ -103,14 +166,15 @@ class Updates(_Steps):
         if self._ledger is not None:
             step.shares = self._ledger.take(tensor, step.has_gradient)
         self._keep(parameter, step)
+        return step
 
     def _replacement(self, tensor: Tensor) -> Tensor | None:
         parameter, settings = self.parameters[tensor], self._settings
         if settings.weights == "trained":
             return None
         if settings.weights == "frozen" or parameter.first_weights in settings.held:
-            return tensor.detach().clone()
-        return nudged(tensor.detach(), len(parameter.steps))
+            return local(tensor).clone()
+        return nudged(local(tensor), len(parameter.steps))
 
 
 class FinishedGradients(_Steps):
@@ -133,7 +197,7 @@ class FinishedGradients(_Steps):
             with autograd.functions_disabled():
                 given = [each.grad for each in tensors] if accumulates else results
                 pairs = zip(tensors if accumulates else inputs, given, strict=True)
-                names = {} if self.is_past_limit else self._name(None, tensors)
+                names = {} if self.is_past_limit else self._name(None, tensors)[1]
                 for tensor, gradient in pairs:
                     if id(tensor) in names:
                         self._finish(tensor, names[id(tensor)], gradient, id(tensor) in adding)
@@ -143,20 +207,11 @@ class FinishedGradients(_Steps):
     def _finish(self, tensor: Tensor, name: Name, gradient: Tensor | None, adds: bool) -> None:
         key = name.network, name.parameter, tensor.shape
         if key not in self.parameters:
-            self.parameters[key] = _describe(tensor, name, self._ledger)
+            self.parameters[key] = self._describe(tensor, name)
         parameter = self.parameters[key]
         if adds and parameter.steps:
             parameter.steps.pop()
-        step = Step(None, 0, digest(), sample(tensor))
-        if gradient is not None:
-            step.gradient = sketch(gradient, len(parameter.steps))
+        step = Step([self._kept(gradient, parameter)], 0, digest())
         if self._ledger is not None:
             step.shares = self._ledger.take(tensor, step.has_gradient, is_step=not adds)
         self._keep(parameter, step)
-
-
-def _describe(tensor: Tensor, name: Name, ledger: Ledger | None) -> Parameter:
-    tolerance = precision_of_types([tensor.dtype]).tolerance
-    first_weights = sample(tensor).astype("float32").tobytes()
-    offered = [] if ledger is None else ledger.offered(tensor)
-    return Parameter(name, tuple(tensor.shape), first_weights, tolerance, offered=offered)

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from torch import Tensor
 from torch.optim import Optimizer
 
+from graphlab.gradients.sketch import cpu_copy
 from graphlab.recorder import lifecycle
 from graphlab.recorder.intercept import step_reading, steps
 from graphlab.recorder.intercept.hand_updates import AfterWrite, HandUpdates
@@ -88,10 +89,3 @@ def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
         on_exit.callback(step_reading.keep_out_of_graphs())
         on_exit.callback(steps.watch(on_step))
         yield
-
-
-def cpu_copy(tensor: Tensor | None, scale: Tensor | None = None) -> Tensor | None:
-    if tensor is None:
-        return None
-    copy = tensor.detach().to_dense().to("cpu", copy=True)
-    return copy if scale is None else copy / scale.item()

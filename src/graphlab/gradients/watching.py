@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from types import FrameType
 from typing import Any, Protocol
@@ -13,6 +12,8 @@ from typing import Any, Protocol
 import torch
 
 from graphlab.gradients.forgiving import forgiven
+from graphlab.gradients.random_state import digest
+from graphlab.gradients.rounding import disturbed
 from graphlab.gradients.runs import STEPS_PAST_A_FAULT, Run, Settings
 from graphlab.gradients.shares import Ledger
 from graphlab.gradients.steps import FinishedGradients, Updates
@@ -42,43 +43,62 @@ class _Enough(BaseException):
 
 
 def watch(
-    function: Callable[[], object], settings: Settings, recording: Recording | None = None
-) -> Run:
-    watcher = _Watcher(settings, recording, sys._getframe())
-    run, started = Run(), time.monotonic()
-    with ExitStack() as on_exit:
-        if settings.forgive:
-            on_exit.enter_context(forgiven())
-        if settings.weights != "trained":
-            on_exit.callback(_switch_autocast_off(run))
-        on_exit.callback(engine.watch(watcher.around))
-        on_exit.enter_context(watch_updates(watcher.updates.before, watcher.updates.after))
-        try:
-            function()
-        except _Enough:
-            pass
-        except (Exception, SystemExit) as error:
-            if not isinstance(error, SystemExit) or error.code:
-                run.error = masked(_as_text(error))
+    function: Callable[[], object],
+    settings: Settings,
+    run: Run,
+    recording: Recording | None = None,
+    names: Mapping[str, object] | None = None,
+) -> None:
+    """Call `function`, and fill in `run`. Its exception is noted there, and passes on.
+
+    `names` gives modules and optimizers names that win over the function's own variables.
+    """
+    watcher = _Watcher(settings, recording, sys._getframe(), names or {})
+    started = time.monotonic()
+    try:
+        with ExitStack() as on_exit:
+            if settings.forgive:
+                on_exit.enter_context(forgiven())
+            if settings.weights != "trained":
+                on_exit.callback(_switch_autocast_off(run))
+            if settings.disturbance and settings.disturbance[0]:
+                on_exit.enter_context(disturbed(*settings.disturbance))
+            if not settings.is_exact:
+                on_exit.callback(engine.watch(watcher.around))
+            on_exit.enter_context(watch_updates(watcher.updates.before, watcher.updates.after))
+            try:
+                run.returned = function()
+            except _Enough:
+                return
+            except (Exception, SystemExit) as error:
+                run.error = masked(f"{type(error).__name__}: {error}".strip())
                 run.error_place = watcher.sites.at(frames.positions_of(error)).place
                 if recording is not None:
                     recording.finding_for(error)
-    run.seconds = time.monotonic() - started
-    run.updates = bool(watcher.updates.parameters)
-    steps = watcher.updates if run.updates else watcher.finished
-    run.parameters = list(steps.parameters.values())
-    run.stopped_at = steps.limit if steps.is_past_limit else None
-    return run
+                raise
+        run.last_random_state = digest()
+    finally:
+        run.seconds = time.monotonic() - started
+        run.updates = bool(watcher.updates.parameters)
+        steps = watcher.updates if run.updates else watcher.finished
+        run.parameters = [each for each in steps.parameters.values() if each.steps]
+        run.stopped_at = steps.limit if steps.is_past_limit else None
 
 
 class _Watcher:
     """Stands around each backward, and decides there when the run has gone far enough."""
 
-    def __init__(self, settings: Settings, recording: Recording | None, top: FrameType) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        recording: Recording | None,
+        top: FrameType,
+        names: Mapping[str, object],
+    ) -> None:
         self.sites = Sites()
         self._ledger = Ledger(settings.weights == "frozen") if settings.keeps_shares else None
-        self.updates = Updates(settings, self._ledger, top)
-        self.finished = FinishedGradients(settings, self._ledger, top)
+        self.updates = Updates(settings, self._ledger, top, names)
+        self.finished = FinishedGradients(settings, self._ledger, top, names)
         self._recording, self._horizon = recording, settings.horizon
         self._idle_backwards = self._seen = 0
         self._deadline: float | None = None
@@ -90,6 +110,8 @@ class _Watcher:
         is_outermost = autograd.running_node() is None
         if is_outermost and self._has_seen_enough():
             raise _Enough
+        if is_outermost:
+            self.updates.note_buffers()
         finish = None
         # A reentrant checkpoint gives its weights their gradients in a backward of its own.
         if (is_outermost or call.accumulate_grad) and not self.updates.parameters:
@@ -130,9 +152,3 @@ def _switch_autocast_off(run: Run) -> Undo:
         switch(*args[:-1], False)
 
     return replace(torch, switch.__name__, stay_off)
-
-
-def _as_text(error: BaseException) -> str:
-    if isinstance(error, SyntaxError):
-        return f"{type(error).__name__}: {error}"
-    return traceback.format_exception_only(error)[0].strip()

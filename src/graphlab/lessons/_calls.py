@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from graphlab.gradients.comparing.capture import Consumed, Run, capture, capture_reference
-from graphlab.gradients.updates import cpu_copy
+from graphlab.gradients.comparing.capture import capture, capture_reference
+from graphlab.gradients.runs import Parameter, Run
+from graphlab.gradients.sketch import cpu_copy
 from graphlab.lessons._arguments import Arguments, Step, bind, optimizers_in, weights_in
 from graphlab.lessons._compiled_backwards import no_late_flag
 from graphlab.lessons._printing import held_back
@@ -39,7 +40,7 @@ class Call:
     left_grad_mode_off: bool = False
     printed: list[str] = field(default_factory=list)  # held back, in every call but the first
 
-    def shows_update(self, consumed: Consumed) -> bool:
+    def shows_update(self, consumed: Parameter) -> bool:
         """False for a gradient that was only returned, or given to an optimizer of one's own."""
         return consumed.by_hand or consumed.optimizer in self.optimizers
 

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
-from torch import Tensor
-
-from graphlab.gradients.comparing.capture import Consumed
 from graphlab.gradients.distance import between, over_calls
 from graphlab.gradients.match import match
 from graphlab.gradients.rounding import precision_of
+from graphlab.gradients.runs import Parameter
+from graphlab.gradients.sketch import Values
 from graphlab.lessons._calls import Call
 
 
-def consumed_by_name(call: Call) -> dict[str, Consumed]:
+def consumed_by_name(call: Call) -> dict[str, Parameter]:
     """Those of the given weights that the call updated."""
     return {
-        call.names[consumed.parameter]: consumed
+        call.names[consumed.tensor]: consumed
         for consumed in call.run.parameters
-        if consumed.parameter is not None and consumed.parameter in call.names
+        if consumed.tensor is not None and consumed.tensor in call.names
     }
 
 
@@ -39,7 +40,7 @@ def cause_of_wrong_gradients(ours: Call, theirs: Call) -> str | None:
 
 
 def _nan_hidden(
-    ours: Call, theirs: Call, given: dict[str, tuple[Consumed, Consumed]]
+    ours: Call, theirs: Call, given: dict[str, tuple[Parameter, Parameter]]
 ) -> str | None:
     """Whether backward left a NaN in ``.grad``, which the step kept from its optimizer."""
     for name, wanted in consumed_by_name(theirs).items():
@@ -48,16 +49,16 @@ def _nan_hidden(
         spoiled = f"backward gives {wanted.name.network} a gradient that is not finite"
         if name not in given:
             return f"{spoiled}, and no step is taken, so this batch is lost."
-        if _are_finite([each for step in given[name][0].steps for each in step]):
+        if _are_finite([each for step in given[name][0].steps for each in step.gradients]):
             return f"{spoiled}. Replacing those numbers does not bring the true ones back."
     return None
 
 
-def _are_finite(gradients: list[Tensor | None]) -> bool:
+def _are_finite(gradients: Sequence[Values | None]) -> bool:
     return all(each is None or math.isfinite(between(each, None).actual) for each in gradients)
 
 
-def _step_not_called(ours: Call, theirs: Call, pairs: dict[Consumed, Consumed]) -> str | None:
+def _step_not_called(ours: Call, theirs: Call, pairs: dict[Parameter, Parameter]) -> str | None:
     for wanted in theirs.run.parameters:
         optimizer, network = wanted.optimizer, wanted.name.network
         if optimizer is None and not ours.run.parameters:  # The reference returned its gradients.
@@ -72,7 +73,7 @@ def _step_not_called(ours: Call, theirs: Call, pairs: dict[Consumed, Consumed]) 
     return None
 
 
-def _other_number_of_steps(pairs: dict[Consumed, Consumed]) -> str | None:
+def _other_number_of_steps(pairs: dict[Parameter, Parameter]) -> str | None:
     for wanted, own in pairs.items():
         if len(own.steps) != len(wanted.steps):
             what = f"{own.name.network} is updated" if own.by_hand else f"{own.optimizer} steps"
@@ -80,12 +81,12 @@ def _other_number_of_steps(pairs: dict[Consumed, Consumed]) -> str | None:
     return None
 
 
-def _times(consumed: Consumed) -> str:
+def _times(consumed: Parameter) -> str:
     count = len(consumed.steps)
     return {1: "once", 2: "twice"}.get(count, f"{count} times")
 
 
-def _step_found_nothing(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str | None:
+def _step_found_nothing(ours: Call, given: dict[str, tuple[Parameter, Parameter]]) -> str | None:
     for name, (own, wanted) in given.items():
         for step, (before, after) in enumerate(pairwise(ours.arrivals[name])):
             sums = over_calls(own.calls(step), wanted.calls(step))
@@ -103,10 +104,10 @@ def _step_found_nothing(ours: Call, given: dict[str, tuple[Consumed, Consumed]])
     return None
 
 
-def _not_zeroed(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str | None:
+def _not_zeroed(ours: Call, given: dict[str, tuple[Parameter, Parameter]]) -> str | None:
     """Whether a step's gradient is the right one plus the one before it."""
     for name, (own, wanted) in given.items():
-        found = [calls[0] for calls in own.steps]
+        found: list[Any] = [step.gradients[0] for step in own.steps]
         for step, earlier in enumerate([ours.leftovers[name], *found[:-1]]):
             now = found[step]
             if now is None or earlier is None or _is_close(now, wanted, step):
@@ -121,7 +122,7 @@ def _not_zeroed(ours: Call, given: dict[str, tuple[Consumed, Consumed]]) -> str 
 
 
 def _zeroed_between_backwards(
-    ours: Call, given: dict[str, tuple[Consumed, Consumed]]
+    ours: Call, given: dict[str, tuple[Parameter, Parameter]]
 ) -> str | None:
     """Whether the backward calls before a step would have added up to the right gradient."""
     for name, (own, wanted) in given.items():
@@ -139,9 +140,10 @@ def _zeroed_between_backwards(
 
 def _any_backward(call: Call) -> bool:
     """Whether any weight got a gradient, from ``backward`` or by assignment."""
-    consumed = (each for weight in call.run.parameters for step in weight.steps for each in step)
+    steps = (step for weight in call.run.parameters for step in weight.steps)
+    consumed = (each for step in steps for each in step.gradients)
     return any(map(any, call.arrivals.values())) or any(each is not None for each in consumed)
 
 
-def _is_close(gradient: Tensor | None, wanted: Consumed, step: int) -> bool:
+def _is_close(gradient: Values | None, wanted: Parameter, step: int) -> bool:
     return between(gradient, wanted.calls(step)[0]).error <= precision_of([wanted]).tolerance

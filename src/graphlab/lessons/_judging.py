@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from graphlab.gradients.comparing.capture import Consumed
 from graphlab.gradients.comparing.measure import measure
 from graphlab.gradients.comparing.result import Comparison
 from graphlab.gradients.distance import Sums, between, over_calls
 from graphlab.gradients.rounding import precision_of
+from graphlab.gradients.runs import Parameter
 from graphlab.lessons._calls import Call
 from graphlab.lessons._causes import cause_of_wrong_gradients, consumed_by_name
 
@@ -88,7 +88,7 @@ def _wrong_weights(ours: Call, theirs: Call) -> str | None:
     return None
 
 
-def _is_comparable(own: Consumed, reference: Consumed | None, theirs: Call) -> bool:
+def _is_comparable(own: Parameter, reference: Parameter | None, theirs: Call) -> bool:
     """Whether the reference shows where this weight should end up.
 
     It does not if it returned its gradients, or stepped an optimizer of its own. And Adam turns a

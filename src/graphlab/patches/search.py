@@ -207,7 +207,9 @@ def _allows(remedy: Remedy, network: NetworkChange) -> bool:
         words.add("random")
     scope = [f"{name}." for name in remedy.changes_only] or [""]
     is_meant = f"{network.name}.".startswith(tuple(scope))
-    return network.change == "same" or (is_meant and not words.isdisjoint(remedy.allows))
+    # A forward that is repeated, moved or run on clones updates running statistics accordingly.
+    is_same = network.change == "same" or network.effect == "buffers"
+    return is_same or (is_meant and not words.isdisjoint(remedy.allows))
 
 
 def _faults(run: Run) -> list[Finding]:

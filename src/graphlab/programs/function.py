@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout
 from dataclasses import dataclass
 
 import torch
 
 from graphlab.api.recording import Recording
 from graphlab.gradients.random_state import seeded
+from graphlab.gradients.repeating import repeatable
 from graphlab.gradients.runs import Run, Settings
 from graphlab.gradients.switches import switches_of_this_thread, switches_restored
 from graphlab.gradients.watching import watch
@@ -53,15 +54,17 @@ def run_here(
     # Otherwise Inductor draws other random numbers than the same code does uncompiled.
     torch._inductor.config.fallback_random = True
     refusals = Refusals(function, trial)
-    if settings.record:
-        recording = Recording()
-        recording.start(follow_threads=threads)
+    run, recording = Run(), Recording() if settings.record else None
+    with ExitStack() as on_exit:
+        on_exit.enter_context(repeatable())
+        if recording is not None:
+            recording.start(follow_threads=threads)
+            on_exit.callback(recording.stop)
         try:
-            run = watch(refusals.call, settings, recording)
-        finally:
-            recording.stop()
-        run.timeline = recording.timeline
-    else:
-        run = watch(refusals.call, settings)
+            watch(refusals.call, settings, run, recording)
+        except (Exception, SystemExit):
+            if run.error is None:
+                raise
+    run.timeline = recording.timeline if recording else None
     run.refusals = refusals.found()
     return run

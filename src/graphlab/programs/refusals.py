@@ -47,6 +47,8 @@ class Refusals:
         try:
             self._function()
         except (Exception, SystemExit, _Stuck) as error:
+            if isinstance(error, SystemExit) and not error.code:
+                return
             chain = list(_chain(error))
             refused = [index for index, each in enumerate(chain) if self._explain(each)]
             if not refused:

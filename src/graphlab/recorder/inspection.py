@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.forecast import forecast
+from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.lifecycle import current_recorder
 from graphlab.recorder.listeners import Listener
 from graphlab.recorder.source import frames
@@ -33,7 +34,9 @@ def _inspect_error(recorder: Recorder, error: BaseException) -> None:
     positions = frames.positions_of(error)
     for start, (frame, _) in enumerate(positions):
         if frame.f_code.co_name == autograd.ENGINE_ENTRY:
-            backward = recorder.backwards.begin(*autograd.engine_call(frame), None)
+            outputs, args, options = autograd.engine_call(frame)
+            call = BackwardCall(autograd.unwatched_engine, outputs, *args, **options)
+            backward = recorder.backwards.begin(call, None)
             backward.event.place = recorder.sites.at(positions[start:]).place
             recorder.backwards.finish(backward, None, error)
             return

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.comparing import capture, measure
 from graphlab.gradients.comparing.result import Comparison, NetworkResult, ParameterResult
 from graphlab.gradients.random_state import seeded
-from graphlab.gradients.rounding import Reruns
+from graphlab.gradients.repeating import repeatable
+from graphlab.gradients.runs import Run
 from graphlab.gradients.switches import switches_restored
 
 __all__ = ["Comparison", "NetworkResult", "ParameterResult", "compare"]
@@ -40,11 +42,12 @@ def compare(
     if tolerance is not None and not tolerance >= 0:
         raise GraphlabError(f"The tolerance must be zero or more, not {tolerance}.")
 
-    def run_both() -> list[capture.Run]:
-        with seeded(seed), switches_restored():
-            expected = capture.capture_reference(reference)
-        with seeded(seed), switches_restored():
-            return [capture.capture(candidate), expected]
+    def run_both(disturbance: tuple[int, int] | None) -> list[Run]:
+        settings = replace(capture.EXACT, disturbance=disturbance)
+        with seeded(seed), switches_restored(), repeatable():
+            expected = capture.capture_reference(reference, settings=settings)
+        with seeded(seed), switches_restored(), repeatable():
+            return [capture.capture(candidate, settings=settings), expected]
 
-    actual, expected = runs = run_both()
-    return measure.measure(actual, expected, tolerance, Reruns(runs, run_both))
+    actual, expected = run_both(None)
+    return measure.measure(actual, expected, tolerance, run_both)

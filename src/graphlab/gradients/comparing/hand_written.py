@@ -7,16 +7,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphlab.gradients.comparing.capture import Consumed
 from graphlab.gradients.comparing.result import NetworkResult
 from graphlab.gradients.distance import Sums, between
 from graphlab.gradients.rounding import precision_of
+from graphlab.gradients.runs import Parameter
 
 _WORTH_A_NOTE = 0.05
 
 
 def review(
-    result: NetworkResult, sides: list[tuple[Consumed | None, Consumed | None]]
+    result: NetworkResult, sides: list[tuple[Parameter | None, Parameter | None]]
 ) -> tuple[NetworkResult, str | None]:
     """The result for one network's parameters, corrected if need be, and perhaps a note."""
     pairs = [

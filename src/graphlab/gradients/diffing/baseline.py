@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.diffing import changes
 from graphlab.gradients.diffing.report import Diff, NetworkChange
-from graphlab.gradients.pairing import ROUNDING, Gap, Network, pair
+from graphlab.gradients.pairing import Gap, Network, pair
+from graphlab.gradients.rounding import Judge
 from graphlab.gradients.runs import (
     DEFAULTS,
     STEPS_PAST_A_FAULT,
@@ -91,15 +92,17 @@ class Baseline:
         steps = max(network.steps for network in networks.values())
         found: dict[str, NetworkChange] = {}
         notes = []
-        if gaps := _gaps(networks) or _gaps(networks, ROUNDING):
-            first = min(gap.step for gap in gaps.values())
+        if run.updates != intended.updates and not (run.final_refusal or intended.final_refusal):
+            cause = "BEFORE never updated it." if run.updates else "It is no longer updated."
+            found = {name: NetworkChange(name, "other", causes=(cause,)) for name in networks}
+        elif (first := _first_doubt(networks)) is not None:
             steps = min(steps, first + _STEPS_PAST_A_GAP if intended.updates else first + 1)
-            repeats = self._steps_that_repeat(steps)
+            repeats = self._steps_that_repeat(steps, first)
             if repeats <= first:
                 reason = (
                     f"BEFORE does not repeat: two runs from the same seed differ at step "
-                    f"{repeats + 1}. Look for a generator with no seed, a clock, a thread, or "
-                    "something that outlives a run, such as a file or a global model."
+                    f"{repeats + 1}. Look for a seed that is taken from a clock or the system, a "
+                    "thread, or something that outlives a run, such as a global model."
                 )
                 return _no_baseline(run, reason, intended)
             steps = min(steps, repeats)
@@ -115,7 +118,7 @@ class Baseline:
             tuple(found.get(name) or NetworkChange(name, "same") for name in networks),
             steps,
             lost=tuple(each.full_name for network in networks.values() for each in network.lost()),
-            notes=(*notes, *self._notes(run, networks, found)),
+            notes=(*notes, *self._notes(run, networks)),
         )
 
     @cached_property
@@ -127,14 +130,16 @@ class Baseline:
         """The run that gives the gradients which the program describes."""
         return self._before(replace(self._settings, forgive=True)) if self._is_broken else self.run
 
-    def _steps_that_repeat(self, steps: int) -> int:
+    def _steps_that_repeat(self, steps: int, first: int) -> int:
         settings = replace(self._settings, steps=steps, forgive=self._is_broken)
         gaps = _gaps(pair(self._intended, self._again(settings), steps))
+        if 0 < min((gap.step for gap in gaps.values()), default=0) <= first:
+            # Training magnifies the last bits, which a GPU's atomic sums leave to chance.
+            nudged = replace(settings, forgive=True, weights="nudged")
+            gaps = _gaps(pair(self._before(nudged), self._again(nudged), steps))
         return min((gap.step for gap in gaps.values()), default=steps)
 
-    def _notes(
-        self, run: Run, networks: dict[str, Network], found: Container[str]
-    ) -> Iterator[str]:
+    def _notes(self, run: Run, networks: dict[str, Network]) -> Iterator[str]:
         rows = [row for network in networks.values() for row in network.rows]
         if run.parameters and self._intended.parameters and not any(map(all, rows)):
             yield "The two programs have no network in common. Is AFTER an edit of BEFORE?"
@@ -146,11 +151,6 @@ class Baseline:
             )
         if not run.updates and not self._intended.updates:
             yield "Nothing is updated, so each gradient was compared as its backward left it."
-        elif not run.updates:
-            yield "AFTER was not seen to update any weight, so its gradients may never be used."
-        for name, network in networks.items():
-            if name not in found and network.first_other_update() is not None:
-                yield f"From the same gradient, the step of {name} now makes another update."
         for role, each in (("BEFORE", self.run), ("AFTER", run)):
             if each.blind_notice:
                 yield f"A fault in {role} may have been missed. {each.blind_notice}"
@@ -166,7 +166,12 @@ class _Trials:
 
     @cached_property
     def nudged(self) -> dict[str, Network]:
-        return pair(self._before(self._nudged), self._after(self._nudged))
+        def run_both(disturbance: tuple[int, int] | None) -> list[Run]:
+            settings = replace(self._nudged, disturbance=disturbance)
+            return [self._before(settings), self._after(settings)]
+
+        before, after = runs = run_both(None)
+        return pair(before, after, judge=Judge(runs, run_both, allows_shared_nan=True))
 
     @property
     def has_autocast(self) -> bool:
@@ -186,15 +191,19 @@ def _changes(
     networks: dict[str, Network], trials: _Trials, run: Run
 ) -> tuple[dict[str, NetworkChange], int | None]:
     """The networks that changed; and, if none did, the step from which rounding took over."""
-    own = (changes.own_change(network, trials, run.findings) for network in networks.values())
-    found, gaps = {change.name: change for change in own if change}, _gaps(networks)
+    found, gaps = {}, _gaps(networks)
+    for name, network in networks.items():
+        change = changes.own_change(network, trials, run.findings)
+        if change is None and name in trials.nudged:
+            change = changes.other_effect(trials.nudged[name])
+        if change is not None:
+            found[name] = change
     if found or not gaps:
         return found, None
     # The real gradients differ, and something must be said to have begun it.
     for name, network in networks.items():
-        if (step := network.first_other_update()) is not None:
-            cause = f"It follows from step {step + 1}, where the same gradient gave another update."
-            found[name] = changes.other(network, gaps.get(name) or network.gap_at(step), cause)
+        if (change := changes.other_effect(network)) and change.effect == "update":
+            found[name] = change
     if not found:
         name = min(gaps, key=lambda name: gaps[name].time)
         agrees = name in trials.nudged and trials.nudged[name].steps > gaps[name].step
@@ -205,12 +214,25 @@ def _changes(
     return found, None
 
 
-def _gaps(networks: dict[str, Network], strictness: float = 1.0) -> dict[str, Gap]:
-    return {name: gap for name, each in networks.items() if (gap := each.first_gap(strictness))}
+def _gaps(networks: dict[str, Network]) -> dict[str, Gap]:
+    return {name: gap for name, each in networks.items() if (gap := each.first_gap)}
+
+
+def _first_doubt(networks: dict[str, Network]) -> int | None:
+    """The first step at which a gradient differs, or else at which anything may."""
+    doubts = [each.first_doubt.step for each in networks.values() if each.first_doubt]
+    if doubts and (gaps := _gaps(networks)):
+        return min(gap.step for gap in gaps.values())
+    effects = map(changes.other_effect, networks.values())
+    return min([*doubts, *(each.step - 1 for each in effects if each and each.step)], default=None)
 
 
 def _was_rounded(networks: dict[str, Network], gap: Gap) -> bool:
-    return any(first.step < gap.step for first in _gaps(networks, 0.0).values())
+    return any(
+        network.gap_at(step).error > 0
+        for network in networks.values()
+        for step in range(min(gap.step, network.steps))
+    )
 
 
 def _unevenly_stepped(networks: dict[str, Network]) -> frozenset[bytes]:
@@ -221,7 +243,7 @@ def _unevenly_stepped(networks: dict[str, Network]) -> frozenset[bytes]:
         for row in network.rows
         if len({min(len(each.steps), network.steps) if each else 0 for each in row}) > 1
         for parameter in row
-        if parameter
+        if parameter and parameter.first_weights
     )
 
 

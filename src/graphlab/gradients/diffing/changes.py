@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
-import numpy as np
-
-from graphlab.gradients.diffing import losses
+from graphlab.gradients.diffing import effects, losses
 from graphlab.gradients.diffing.report import NetworkChange
-from graphlab.gradients.pairing import ROUNDING, Gap, Network, Side
+from graphlab.gradients.distance import length
+from graphlab.gradients.pairing import Gap, Network, Side
 from graphlab.trace.findings import Finding
 
 SHIFTED_STREAM = "The random stream has shifted: the programs have not drawn the same numbers."
@@ -34,7 +33,7 @@ class Trials(Protocol):
 
 def own_change(network: Network, trials: Trials, findings: list[Finding]) -> NetworkChange | None:
     """How the gradient differs even when both programs pass through the same weights."""
-    if network.first_gap(ROUNDING) is None:
+    if network.first_doubt is None:
         return None
     if findings and (found := _gap_in(trials.spoiled, network)):
         return other(network, _as_measured(network, found[1]), *map(_finding, findings))
@@ -68,6 +67,18 @@ def own_change(network: Network, trials: Trials, findings: list[Finding]) -> Net
     return replace(change, places=explanation.places, causes=tuple(causes))
 
 
+def other_effect(network: Network) -> NetworkChange | None:
+    """What else differs, where the two programs take the same gradients."""
+    if (step := effects.first_other_update(network)) is not None:
+        effect, cause = "update", f"From the same gradient, step {step + 1} makes another update."
+    elif found := effects.first_other_buffers(network):
+        step, paths = found
+        effect, cause = "buffers", f"By step {step + 1} there are other values in {listed(paths)}."
+    else:
+        return None
+    return NetworkChange(network.name, "other", step=step + 1, causes=(cause,), effect=effect)
+
+
 def change_in_training(network: Network, gap: Gap, findings: list[Finding]) -> NetworkChange:
     """A difference that only the real run shows."""
     return other(network, gap, *map(_finding, findings), *_causes(network, gap))
@@ -83,13 +94,13 @@ def _change(change: str, network: Network, gap: Gap) -> NetworkChange:
 
 def _gap_in(trial: dict[str, Network], network: Network) -> tuple[Network, Gap] | None:
     twin = trial.get(network.name)
-    gap = twin and twin.first_gap()
+    gap = twin and twin.first_gap
     return (twin, gap) if twin and gap else None
 
 
 def _as_measured(network: Network, gap: Gap) -> Gap:
     """The numbers of the real run, at that step or at the first one after it that differs."""
-    first = network.first_gap(ROUNDING)
+    first = network.first_doubt
     return network.gap_at(min(max(gap.step, first.step if first else 0), network.steps - 1))
 
 
@@ -137,8 +148,8 @@ def _causes(network: Network, gap: Gap) -> Iterator[str]:
     if is_lone_step:
         return
     for label, side in (("BEFORE", before), ("AFTER", after)):
-        gradients = (step.gradient for step in side.taken_at(gap.step))
-        if any(each is not None and not np.isfinite(each).all() for each in gradients):
+        gradients = (each for step in side.taken_at(gap.step) for each in step.gradients)
+        if not math.isfinite(sum(map(length, gradients))):
             yield f"In {label} the gradient is not finite."
             return
     rows = [
@@ -161,9 +172,9 @@ def _causes(network: Network, gap: Gap) -> Iterator[str]:
             yield f"{words} {'it' if len(names) == len(rows) else listed(names)}."
     if _cuts_history(network, gap):
         yield "Its backward no longer runs on into the graph of an earlier step."
-    if any(old and new and old.first_weights != new.first_weights for old, new in network.rows):
+    if network.started_otherwise():
         yield "It starts from other weights."
-    if before.taken_at(gap.step)[0].random_state != after.taken_at(gap.step)[0].random_state:
+    if network.drew_otherwise(gap.step):
         yield SHIFTED_STREAM
 
 

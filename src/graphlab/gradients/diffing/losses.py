@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from graphlab.gradients.distance import length
 from graphlab.gradients.pairing import Network, Side
 from graphlab.gradients.runs import Backward, Share
-from graphlab.gradients.sketch import Vector, length, refold
+from graphlab.gradients.sketch import Vector, refold
 from graphlab.trace.places import Place
 
 _MAX_GROUPS = 10  # Every subset of them is tried.
@@ -85,7 +87,7 @@ def _losses(
     until = max((each.time for each in side.taken_at(step + 1)), default=math.inf)
     starts = np.cumsum([0, *sizes])
 
-    def gather(shares_of_each: list[list[Share]]) -> list[Loss]:
+    def gather(shares_of_each: Sequence[Sequence[Share]]) -> list[Loss]:
         losses: dict[tuple[Backward, int], Loss] = {}
         for start, size, shares in zip(starts, sizes, shares_of_each, strict=False):
             for share in shares:

@@ -30,11 +30,15 @@ class NetworkChange:
     places: tuple[Place, ...] = ()
     causes: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()  # for "newer-weights", the networks that step before it
+    effect: str | None = None  # for "other" with the same gradient: "update" or "buffers"
 
     @property
     def sentence(self) -> str:
         places = " and ".join(map(str, self.places)) or "an unknown line"
         stepped = f"the step of {' and '.join(self.follows)}" if self.follows else "its last step"
+        if self.effect:
+            other = "another update" if self.effect == "update" else "other buffers"
+            return f"same gradient, but {other}"
         return {
             "same": "same gradient",
             "newer-weights": f"the same losses, computed after {stepped}",
@@ -45,6 +49,8 @@ class NetworkChange:
 
     @property
     def figures(self) -> str:
+        if self.effect:
+            return ""
         if self.step is None or not math.isfinite(self.error):
             return f"At step {self.step}." if self.step else ""
         cosine = "" if self.cosine is None else f", cosine {self.cosine:+.3f}"
@@ -119,7 +125,8 @@ class Diff:
                 words = network.sentence[0].upper() + network.sentence[1:]
                 lines.append(_wrapped(f"{words}.", "  "))
                 lines += [f"    {place}  {place.text}" for place in network.places]
-                lines += [_wrapped(cause, "  ") for cause in (*network.causes, network.figures)]
+                causes = filter(None, (*network.causes, network.figures))
+                lines += [_wrapped(cause, "  ") for cause in causes]
         return "\n".join([*lines, *[""] * bool(self.notes), *map(_wrapped, self.notes)])
 
     def _headline(self) -> str:
@@ -128,7 +135,8 @@ class Diff:
         steps = f"{self.steps} step{'s' * (self.steps != 1)}"
         changed = [each.name for each in self.networks if each.change != "same"]
         if changed:
-            return f"the edit changes the gradient of {', '.join(changed)} ({steps} compared)."
+            what = "training" if any(each.effect for each in self.networks) else "gradient"
+            return f"the edit changes the {what} of {', '.join(changed)} ({steps} compared)."
         return f"every network takes the gradient that BEFORE describes ({steps} compared)."
 
 

@@ -45,11 +45,9 @@ class BackwardCall:
     def graph(self) -> list[AutogradNode]:
         """Every node that it could reach."""
         with autograd.functions_disabled():
-            roots = (
-                each.grad_fn if isinstance(each, Tensor) else each.node for each in self.outputs
-            )
-            seen = {root for root in roots if root is not None}
-        nodes = list(seen)
+            seen = {out.grad_fn if isinstance(out, Tensor) else out.node for out in self.outputs}
+        seen.discard(None)
+        nodes: list[Any] = list(seen)
         for node in nodes:
             for parent, _ in node.next_functions:
                 if parent is not None and parent not in seen:
@@ -59,7 +57,7 @@ class BackwardCall:
 
 
 def watch(wrapper: Callable[[BackwardCall], Any]) -> Undo:
-    """Hand each call to `wrapper`, which runs it and returns the result. The latest is outermost."""
+    """Hand each call to `wrapper`, which runs it and returns the result. The last is outermost."""
     engine = getattr(torch.autograd, autograd.ENGINE_ENTRY)
     never_compile(wrapper)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -52,3 +53,13 @@ def start_engine_threads() -> None:
 def pop_modes(down_to: int) -> None:
     while autograd.mode_count() > down_to:
         autograd.pop_mode()
+
+
+def arithmetic_setters() -> Iterator[tuple[object, str]]:
+    """Where the functions are kept through which a program asks for TF32 or for fast kernels."""
+    for flag in ("benchmark", "deterministic", "allow_tf32"):
+        if hasattr(switch := vars(type(torch.backends.cudnn)).get(flag), "setter"):
+            yield switch, "setter"
+    for name in ("cublas_allow_tf32", "float32_matmul_precision", "fp32_precision_setter"):
+        if hasattr(torch._C, f"_set_{name}"):
+            yield torch._C, f"_set_{name}"
