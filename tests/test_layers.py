@@ -13,7 +13,8 @@ BASE = {"errors", "files", "trace"}
 COURSE = {*BASE, "recorder", "gradients", "lessons"}
 MAY_IMPORT = {
     "trace": BASE,
-    "rules": {*BASE, "rules"},
+    "remedies": {*BASE, "remedies"},
+    "rules": {*BASE, "remedies", "rules"},
     "view": {*BASE, "view"},
     "predictions": {*BASE, "view", "recorder", "predictions"},
     "recorder": {*BASE, "recorder", "torch"},

@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared.overwritten import (
-    WITHOUT_THE_FLAG,
-)
-from graphlab.rules.shared.phrases import (
-    beat,
-    named,
-    place_of,
-)
+from graphlab.remedies.phrases import place_of
+from graphlab.rules.shared.overwritten import WITHOUT_THE_FLAG
+from graphlab.rules.shared.phrases import beat, named
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding

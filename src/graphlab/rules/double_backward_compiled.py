@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared.phrases import (
-    beat,
-    place_of,
-)
+from graphlab.remedies.phrases import place_of
+from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.findings import Beat, Finding

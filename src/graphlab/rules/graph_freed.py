@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import carried, choice
-from graphlab.rules.shared.phrases import (
-    Advice,
-    beat,
-    named,
-    place_of,
-)
+from graphlab.remedies import carried, choice
+from graphlab.remedies.phrases import Advice, place_of
+from graphlab.remedies.situation import Situation
+from graphlab.rules.shared.phrases import beat, named
 from graphlab.rules.shared.rule import Rule
-from graphlab.rules.shared.situation import Situation
 from graphlab.trace.events import Backward, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
 

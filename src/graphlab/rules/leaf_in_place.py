@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import in_place
-from graphlab.rules.shared.phrases import (
-    FUNCTIONAL_CALL,
-    Advice,
-    operation,
-    subject,
-    subject_of,
-)
+from graphlab.remedies import in_place
+from graphlab.remedies.phrases import Advice
+from graphlab.rules.shared.phrases import FUNCTIONAL_CALL, operation, subject, subject_of
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Event, Failure, Op
 from graphlab.trace.findings import Beat, Finding

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphlab.rules.shared.phrases import beat, quoted
+from graphlab.remedies.phrases import quoted
+from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
     counted,

@@ -2,23 +2,12 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import choice, in_place
-from graphlab.rules.shared.overwritten import (
-    by_write,
-    inside,
-    saved_beat,
-    saved_place,
-    spoiled_with,
-    tensor_of,
-)
-from graphlab.rules.shared.phrases import (
-    Advice,
-    named,
-    operation,
-    subject,
-)
+from graphlab.remedies import choice, in_place
+from graphlab.remedies.phrases import Advice, saved_place
+from graphlab.remedies.situation import Situation
+from graphlab.rules.shared.overwritten import by_write, inside, saved_beat, spoiled_with, tensor_of
+from graphlab.rules.shared.phrases import named, operation, subject
 from graphlab.rules.shared.rule import Rule
-from graphlab.rules.shared.situation import Situation
 from graphlab.trace.events import Backward, Event, Failure, Op, Use
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.graph import in_engine_order

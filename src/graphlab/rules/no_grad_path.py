@@ -4,12 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from graphlab.rules.shared.phrases import (
-    FUNCTIONAL_CALL,
-    subject,
-    subject_of,
-    where,
-)
+from graphlab.remedies.phrases import where
+from graphlab.rules.shared.phrases import FUNCTIONAL_CALL, subject, subject_of
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Cut, Event, Failure, Op
 from graphlab.trace.findings import Beat, Finding

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import choice, in_place
+from graphlab.remedies import choice, in_place
+from graphlab.remedies.phrases import Advice, saved_place, where
+from graphlab.remedies.situation import Situation
 from graphlab.rules.shared.overwritten import (
     WITHOUT_THE_FLAG,
     by_write,
     saved_beat,
-    saved_place,
     spoiled_with,
     tensor_of,
 )
-from graphlab.rules.shared.phrases import (
-    Advice,
-    operation,
-    subject,
-    where,
-)
+from graphlab.rules.shared.phrases import operation, subject
 from graphlab.rules.shared.rule import Rule
-from graphlab.rules.shared.situation import Situation
 from graphlab.trace.events import Backward, Event, Use
 from graphlab.trace.findings import Beat, Finding
 

@@ -2,15 +2,9 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import in_place
-from graphlab.rules.shared.phrases import (
-    Advice,
-    beat,
-    operation,
-    place_of,
-    subject,
-    subject_of,
-)
+from graphlab.remedies import in_place
+from graphlab.remedies.phrases import Advice, place_of
+from graphlab.rules.shared.phrases import beat, operation, subject, subject_of
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.findings import Beat, Finding

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphlab.rules.shared.phrases import (
-    named,
-)
+from graphlab.remedies.phrases import saved_place
+from graphlab.rules.shared.phrases import named
 from graphlab.trace.events import Use
 from graphlab.trace.findings import Beat, NamedTensor
 from graphlab.trace.graph import Module, Saved
-from graphlab.trace.places import Place
 
 WITHOUT_THE_FLAG = (
     "Give each compiled forward one backward: merge the backward calls, or run the forward again"
@@ -36,11 +34,6 @@ def tensor_of(use: Use) -> NamedTensor | None:
         return named(saved.buffer.name, saved.buffer.shape)
     is_output = saved.slot.startswith(("result", "output"))
     return named(use.node.name if is_output else None, saved.shape)
-
-
-def saved_place(use: Use) -> Place | None:
-    # Inside a compiled region the call stands for the line; a checkpoint saves at its own.
-    return use.node.place if use.node.region else use.saved.origin or use.node.place
 
 
 def saved_beat(use: Use) -> Beat:

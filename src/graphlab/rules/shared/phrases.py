@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+from graphlab.remedies.phrases import place_of
 from graphlab.trace.events import Failure
-from graphlab.trace.findings import Beat, Finding, NamedTensor
+from graphlab.trace.findings import Beat, NamedTensor
 from graphlab.trace.graph import Node, Shape
-from graphlab.trace.places import Line, Moment, Place
-from graphlab.trace.remedies import Remedy
+from graphlab.trace.places import Moment
 
 FUNCTIONAL_CALL = (
     "A parameter cannot take on a history. Keep the updated weights as new tensors in a dict, and"
@@ -27,42 +25,9 @@ _OPERATORS = {
 }
 
 
-class Advice:
-    """What to do, and then what not to do."""
-
-    def __init__(self, remedies: Sequence[Remedy], *cautions: str) -> None:
-        self._remedies, self._cautions = tuple(remedies), cautions
-
-    def with_caution(self, caution: str) -> Advice:
-        return Advice(self._remedies, caution, *self._cautions)
-
-    def give(self, finding: Finding) -> Finding:
-        sentences = " ".join(remedy.advice for remedy in self._remedies if remedy.advice)
-        finding.advice = tuple(filter(None, (sentences, *self._cautions)))
-        finding.remedies = self._remedies
-        return finding
-
-
-def place_of(thing: Moment | Node | None) -> Place | None:
-    return thing.place if thing else None
-
-
 def beat(role: str, thing: Moment | Node | None, note: str) -> Beat:
     """A line of the story. Time 0 stands for before anything was observed."""
     return Beat(role, place_of(thing), thing.time or None if thing else None, note)
-
-
-def where(place: Place | None, otherwise: str = "an unknown line") -> str:
-    return str(place) if place else otherwise
-
-
-def quoted(line: Line | None, otherwise: str) -> str:
-    """A line by its code if that is short and whole, and else by its number."""
-    if line is None:
-        return otherwise
-    code = line.text.partition("  #")[0].strip()
-    is_whole = code.count("(") == code.count(")")
-    return f"`{code}`" if 0 < len(code) <= 60 and is_whole else str(line)
 
 
 def operation(action: str | None) -> str:
@@ -86,12 +51,3 @@ def subject(tensor: NamedTensor | None, otherwise: str) -> str:
 
 def subject_of(failure: Failure) -> NamedTensor | None:
     return named(failure.name, failure.shape)
-
-
-def same_line(first: Place | None, second: Place | None) -> bool:
-    """The same line, reached by the same calls."""
-    if first is None or second is None:
-        return False
-    return [line.key for line in (first, *first.callers)] == [
-        line.key for line in (second, *second.callers)
-    ]

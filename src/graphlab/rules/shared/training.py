@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import takewhile
 from typing import Any, TypeVar
 
-from graphlab.rules.shared.networks import Group, group_of
+from graphlab.remedies.networks import Group, group_of
 from graphlab.rules.shared.phrases import named
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Loss, Optimizer, Parameter

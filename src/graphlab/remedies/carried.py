@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from graphlab.rules.shared.phrases import same_line, where
-from graphlab.rules.shared.routes import calls_of, descendants, places_of
-from graphlab.rules.shared.situation import Situation
+from graphlab.remedies.phrases import same_line, where
+from graphlab.remedies.routes import calls_of, descendants, places_of
+from graphlab.remedies.situation import Situation
 from graphlab.trace.events import Op
 from graphlab.trace.graph import LEAF, Node, ancestry
 from graphlab.trace.places import Place

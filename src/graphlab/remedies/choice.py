@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared import carried, in_place, stepped
-from graphlab.rules.shared.phrases import Advice, quoted, where
-from graphlab.rules.shared.routes import beside, places_of
-from graphlab.rules.shared.situation import Situation
+from graphlab.remedies import carried, in_place, stepped
+from graphlab.remedies.phrases import Advice, quoted, where
+from graphlab.remedies.routes import beside, places_of
+from graphlab.remedies.situation import Situation
 from graphlab.trace.events import Use
 from graphlab.trace.graph import ancestry
 from graphlab.trace.places import Place

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared.networks import group_of
-from graphlab.rules.shared.overwritten import saved_place
-from graphlab.rules.shared.phrases import quoted, same_line, where
-from graphlab.rules.shared.routes import beside, calls_of, shared_depth
+from graphlab.remedies.networks import group_of
+from graphlab.remedies.phrases import quoted, same_line, saved_place, where
+from graphlab.remedies.routes import beside, calls_of, shared_depth
 from graphlab.trace.events import Backward, Use
 from graphlab.trace.graph import Module, Write, as_code
 from graphlab.trace.places import Place

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphlab.rules.shared.networks import Group, group_of
-from graphlab.rules.shared.phrases import same_line
+from graphlab.remedies.networks import Group, group_of
+from graphlab.remedies.phrases import same_line
 from graphlab.trace.events import Backward, Event, Op, Optimizer, Step
 from graphlab.trace.graph import LEAF, Node, Write, ancestry
 from graphlab.trace.places import Moment, Place

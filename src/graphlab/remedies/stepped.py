@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from graphlab.rules.shared.networks import Group
-from graphlab.rules.shared.phrases import place_of, quoted, same_line, where
-from graphlab.rules.shared.routes import beside, calls_of, descendants, places_of, shared_depth
-from graphlab.rules.shared.situation import Situation
+from graphlab.remedies.networks import Group
+from graphlab.remedies.phrases import place_of, quoted, same_line, where
+from graphlab.remedies.routes import beside, calls_of, descendants, places_of, shared_depth
+from graphlab.remedies.situation import Situation
 from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
