@@ -57,7 +57,9 @@ def refold(vector: Vector, step: int) -> Vector:
 
 def sample(weights: Tensor, count: int = _SAMPLED_WEIGHTS) -> Tensor:
     """At least `count` of them if there are so many, evenly spread."""
-    flat = local(weights).to_dense().flatten()
+    dense = local(weights).to_dense()
+    is_freed = type(dense) is Tensor and not dense.untyped_storage().nbytes()  # as FSDP leaves it
+    flat = dense.new_empty(0) if is_freed else dense.flatten()
     return _real(flat[:: max(1, len(flat) // count)]).clone()
 
 

@@ -23,6 +23,7 @@ CHANGES = {
     ("rae", "norms_at_output"): {"autoencoder": "other"},
     ("rae", "flag_after_crash"): {"autoencoder": "other"},
     ("nan", "clean_gradients"): {"encoder": "other"},
+    ("nan", "skip_batch"): {"encoder": "other"},
     ("nan", "large_constant"): {"encoder": "other"},
     ("nan", "small_constant"): {"encoder": "other"},
     ("nan", "mask_first"): {"encoder": "other"},
@@ -78,4 +79,4 @@ def test_the_accepted_molgan_fix_is_measured_as_the_lesson_measures_it():
 
 
 def test_an_edit_that_skips_every_nan_step_is_said_to_update_nothing():
-    assert "AFTER was not seen to update" in str(baseline("nan").diff(program("nan", "skip_batch")))
+    assert "It is no longer updated" in str(baseline("nan").diff(program("nan", "skip_batch")))
