@@ -177,6 +177,8 @@ class _Search:
         is_disguised = (fault.kind, following.kind) == ("graph-freed", "modified-in-place") and any(
             edit.how == "retain" for edit in attempt.remedies[-1].edits
         )
+        # So does freeing a compiled graph that a later backward needs.
+        is_disguised |= (fault.kind, following.kind) == ("donated-buffer", "graph-freed")
         if is_back or is_disguised or not attempt.remedies[-1].may_go_on:
             return reason
         for remedy in _in_keeping(_remedies(following), attempt.remedies):

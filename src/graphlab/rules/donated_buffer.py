@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphlab.remedies import compiled as remedies
 from graphlab.remedies.phrases import place_of
 from graphlab.rules.shared.overwritten import WITHOUT_THE_FLAG
 from graphlab.rules.shared.phrases import beat, named
@@ -11,8 +12,8 @@ from graphlab.trace.findings import Beat, Finding
 
 _FLAG_WARNING = (
     "torch._functorch.config.donated_buffer = False is safe only before anything is compiled and"
-    " with an empty Inductor cache. Over a kernel that is already compiled or cached it removes"
-    " the check but not the overwriting, and gradients go silently wrong."
+    " with a new torch.compiler.config.cache_key_tag. Over a kernel that is already compiled or"
+    " cached it removes the check but not the overwriting, and gradients go silently wrong."
 )
 _WHY = {
     "first backward": "its first backward did not retain the graph",
@@ -83,4 +84,11 @@ class DonatedBuffer(Rule):
             node=node,
             uses=tuple(uses),
         )
+        if node and isinstance(event, Backward):
+            events = [*self.timeline.events, event]
+            finding.remedies = tuple(
+                remedies.for_second_derivative(node, events)
+                if creates
+                else remedies.for_retained(node, event, events)
+            )
         return [finding]

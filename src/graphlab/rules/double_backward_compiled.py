@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from graphlab.remedies.compiled import for_second_derivative
 from graphlab.remedies.phrases import place_of
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
@@ -36,5 +37,6 @@ class DoubleBackwardCompiled(Rule):
                 "Dropping create_graph=True stops the error, but then that term trains nothing.",
             ),
             node=node,
+            remedies=tuple(for_second_derivative(node, self.timeline.events) if node else ()),
         )
         return [finding]

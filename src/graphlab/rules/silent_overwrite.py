@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.remedies import choice, in_place
+from graphlab.remedies import choice, compiled, in_place
 from graphlab.remedies.phrases import Advice, saved_place, where
 from graphlab.remedies.situation import Situation
 from graphlab.rules.shared.overwritten import (
@@ -76,12 +76,12 @@ def _advice(group: list[Use], event: Backward, events: list[Event]) -> Advice:
         return Advice([in_place.read_clone(group, advice)])
     if write.via == "kernel":
         return Advice(
-            (),
+            compiled.donation_off(use.node, event, events),
             "Turning donated_buffer off removed torch's check, but this kernel was compiled or"
             " cached with donation and still reuses its buffers.",
             WITHOUT_THE_FLAG,
             "If you do turn the flag off, do it before anything is compiled, in a new process,"
-            " with an empty Inductor cache (point TORCHINDUCTOR_CACHE_DIR at a new folder).",
+            " with a new torch.compiler.config.cache_key_tag to keep the cached kernels out.",
         )
     if write.via == "statistics":
         advice = (

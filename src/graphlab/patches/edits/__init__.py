@@ -13,7 +13,17 @@ from itertools import islice
 import libcst as cst
 
 from graphlab.patches.changes import Change, rewritten
-from graphlab.patches.edits import backward, copies, forward, history, order, views, writes
+from graphlab.patches.edits import (
+    backward,
+    compiled,
+    copies,
+    forward,
+    history,
+    order,
+    single_use,
+    views,
+    writes,
+)
 from graphlab.patches.source import Read, Sources, Unfit
 from graphlab.trace.remedies import Edit, Remedy
 
@@ -28,6 +38,8 @@ EDITS: dict[str, Callable[[Sources, Edit], Iterator[list[Change]]]] = {
         *(copies.read_clone, copies.call_on_clones),
         *(backward.retain, backward.stop_retaining, backward.aim, backward.split_off),
         *(backward.zero_before, backward.zero_after),
+        *(single_use.free_graph, single_use.merge_backwards, single_use.repeat_forward),
+        *(compiled.last_layer_outside, compiled.switch_donation_off, compiled.run_uncompiled),
         *(order.move_after, order.move_before, order.remove),
         *(forward.recompute, forward.without_graph, forward.call_without_graph),
         *(forward.compute_on_use, forward.wrap_in_parameter),

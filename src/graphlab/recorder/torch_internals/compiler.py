@@ -25,7 +25,7 @@ _set_strategy = private("torch._C._dynamo.eval_frame.set_code_exec_strategy")
 
 _AUTOGRAD_CONFIG = "torch._functorch.config"
 _INDUCTOR_CONFIG = "torch._inductor.config"
-CONFIGS = (_AUTOGRAD_CONFIG, _INDUCTOR_CONFIG, "torch._dynamo.config")
+CONFIGS = (_AUTOGRAD_CONFIG, _INDUCTOR_CONFIG, "torch._dynamo.config", "torch.compiler.config")
 DONATION = (_AUTOGRAD_CONFIG, "donated_buffer")
 DISK_CACHES = (
     (_AUTOGRAD_CONFIG, "enable_autograd_cache"),

@@ -1,0 +1,145 @@
+"""Edits to the way in which a program uses `torch.compile`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import libcst as cst
+
+from graphlab.patches import scopes, syntax
+from graphlab.patches.changes import Change, constant, without_gap
+from graphlab.patches.source import Source, Sources, Unfit
+from graphlab.patches.syntax import Statement, code, last_name, parts, sole
+from graphlab.recorder.source.cells import number_in
+from graphlab.trace.remedies import Edit
+
+_WHY = "# Set both before anything compiles. The tag keeps out cached kernels that still donate."
+_ASSIGNED = """
+torch._functorch.config.donated_buffer = False
+torch.compiler.config.cache_key_tag = "no-donation"
+"""
+_BY_DEFAULT = """
+# An assignment would not reach other threads, such as the one that runs a backward on a GPU.
+torch._functorch.config._config["donated_buffer"].default = False
+torch.compiler.config._config["cache_key_tag"].default = "no-donation"
+"""
+# What a Sequential of the same layers does as the compiled one did. `state_dict` has other keys.
+_ALIKE = ("parameters", "zero_grad", "train", "eval")
+
+
+def switch_donation_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Do so above `at`, the first of the compiled calls `others`, and for new cache entries.
+
+    With the `action` "default", it must hold in every thread.
+    """
+    top = edit.at.chain[-1]
+    source, here = sources.at(top)
+    files = {sources.at(line)[0] for place in edit.others for line in place.chain}
+    if any(
+        _settings(file.statements(file.tree, nested_scopes=True), "cache_key_tag") for file in files
+    ):
+        return  # That tag would take the place of this one, and let the old kernels back in.
+    body = source.statements(source.tree, nested_scopes=True)
+    body = [each for each in body if source.parent(each) is source.tree]
+    goal = next(each for each in source.outwards(here) if each in body)
+    above = body[: body.index(goal)]
+    imports = list(filter(_is_import, above))
+    # Lines before torch's import may set the variables that it reads.
+    first = next(filter(_imports_torch, imports), imports[-1] if imports else goal)
+    goal = next(each for each in body[body.index(first) :] if each is goal or not _is_import(each))
+    late = [Change(source, each, is_removed=True) for each in _settings(body, "donated_buffer")]
+    is_imported = any(
+        code(without_gap(each)).startswith("import torch._functorch.config\n")
+        for each in body[: body.index(goal)]
+    )
+    # A trial starts with nothing compiled, but a notebook's kernel does not.
+    reset = "torch.compiler.reset()\n" * (number_in(top.label) is not None)
+    for settings in [_BY_DEFAULT] if edit.action else [_ASSIGNED, _BY_DEFAULT]:
+        text = f"import torch._functorch.config\n\n{_WHY}{settings}{reset}"
+        lines: list[Statement] = list(cst.parse_module(text).body)[is_imported:]
+        if goal is body[0]:
+            yield [Change(source, goal, before=lines), *late]
+        else:
+            yield [Change(source, body[body.index(goal) - 1], after=lines), *late]
+
+
+def _settings(statements: list[Statement], name: str) -> list[Statement]:
+    return [
+        each
+        for each in filter(sole, statements)
+        if any(code(target).endswith(f"config.{name}") for target in syntax.targets(each))
+    ]
+
+
+def _is_import(statement: Statement) -> bool:
+    return bool(parts(statement, cst.Import, cst.ImportFrom))
+
+
+def _imports_torch(statement: Statement) -> bool:
+    return any(name.value == "torch" for name in parts(statement, cst.Name))
+
+
+def run_uncompiled(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Run the compiled call `at` eagerly, but only on the way to the backward `others[0]`."""
+    for line, other in zip(edit.at.chain[::-1], edit.others[0].chain[::-1], strict=False):
+        source, here = sources.at(line)
+        if here is not sources.at(other)[1]:
+            break
+    if isinstance(here, cst.SimpleStatementLine):
+        block = syntax.statement('with torch.compiler.set_stance("force_eager"):\n    pass')
+        block = block.with_changes(body=cst.IndentedBlock([without_gap(here)]))
+        change = Change(source, here, before=[block], is_removed=True)
+        yield [change, *scopes.importing_torch(source)]
+
+
+def last_layer_outside(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Leave `module` out of the compiled call `at`, which ran the lines `others`."""
+    assert edit.module and edit.module.path
+    holder, _, name = edit.module.path.rpartition(".")
+    if name.isdigit() and holder == edit.module.root:
+        yield from _compile_the_rest(*sources.at(edit.at), name)
+        return
+    called = syntax.last_word(edit.module.path)
+    places = (sources.at(line) for place in edit.others for line in place.chain)
+    found = {
+        call: source
+        for source, here in places
+        for statement in source.statements(source.scope(here))
+        for call in syntax.calls(statement, called)
+    }
+    if len(found) != 1:
+        return
+    ((call, source),) = found.items()
+    # Torch gives up compiling a whole function if the graph breaks in one of its loops.
+    if isinstance(source.around(call, cst.For, cst.While, cst.FunctionDef), cst.For | cst.While):
+        return
+    layer = code(call.func)
+    if name.isdigit() and not isinstance(call.func, cst.Subscript):
+        if name == "0":
+            return
+        rest = code(call.with_changes(func=cst.parse_expression(f"{layer}[:{name}]")))
+        node, text = call, f"torch.compiler.disable({layer}[{name}:])({rest})"
+    else:
+        node, text = call.func, f"torch.compiler.disable({layer})"
+    change = Change(source, node, constant(cst.parse_expression(text)))
+    yield [change, *scopes.importing_torch(source)]
+
+
+def _compile_the_rest(source: Source, here: Statement, index: str) -> Iterator[list[Change]]:
+    """`torch.compile(net)` becomes a Sequential of `torch.compile(net[:3])` and `net[3:]`."""
+    called = {code(call.func) for call in parts(here, cst.Call)}
+    for each in source.statements(source.tree, nested_scopes=True):
+        line = sole(each)
+        if not (isinstance(line, cst.Assign) and isinstance(call := line.value, cst.Call)):
+            continue
+        name = code(line.targets[0].target)
+        if name not in called or code(call.func) != "torch.compile" or not call.args:
+            continue
+        uses = [source.parent(node) for node in syntax.reads(source.tree) if code(node) == name]
+        if not all(isinstance(use, cst.Call) or last_name(use) in _ALIKE for use in uses):
+            raise Unfit
+        net = call.args[0].value
+        rest = call.deep_replace(net, cst.parse_expression(f"{code(net)}[:{index}]"))
+        text = f"torch.nn.Sequential({code(rest)}, {code(net)}[{index}:])"
+        if isinstance(net, cst.Name | cst.Attribute):
+            yield [Change(source, call, constant(cst.parse_expression(text)))]

@@ -1,0 +1,132 @@
+"""Edits after which a forward's graph serves one backward, and need not be retained.
+
+In each, `at` is the backward that retains the graph, and `others[0]` is the forward.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import takewhile
+
+import libcst as cst
+
+from graphlab.patches import scopes, syntax
+from graphlab.patches.changes import Change, constant
+from graphlab.patches.edits.backward import backward_call
+from graphlab.patches.edits.forward import _results as results
+from graphlab.patches.source import Source, Sources, Unfit
+from graphlab.patches.syntax import Statement, code, parts, sole
+from graphlab.trace.remedies import Edit
+
+
+def free_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Not if a later backward may use the graph, even one that a trial never comes to."""
+    if not _later_backwards(sources, edit):
+        yield [_not_retaining(sources, edit)]
+
+
+def merge_backwards(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """Add up the losses of the backward calls that stand in a row."""
+    source, here, call = backward_call(sources, edit.at)
+    row = list(takewhile(_loss_of, _from(source, here)))
+    if len(row) > 1 and set(_later_backwards(sources, edit)) <= set(row):
+        total = cst.parse_expression(f"({' + '.join(map(_loss_of, row))}).backward()")
+        removals = [Change(source, each, is_removed=True) for each in row[1:]]
+        yield [Change(source, call, constant(total)), *removals]
+
+
+def _loss_of(statement: Statement) -> str:
+    """`loss`, for a line that is `loss.backward()` with no other argument than `retain_graph`."""
+    line = sole(statement)
+    if isinstance(line, cst.Expr) and (call := line.value) in syntax.calls(line, "backward"):
+        assert isinstance(call, cst.Call)
+        loss = syntax.receiver(call)
+        if loss and all(arg is syntax.keyword(call, "retain_graph") for arg in call.args):
+            return code(loss)
+    return ""
+
+
+def repeat_forward(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """After the backward, run again the lines from the forward on that later ones need."""
+    source, forward, here = scopes.in_one_function(sources, edit.others[0].chain, edit.at.chain)
+    users = _later_backwards(sources, edit)
+    if not users or any(user not in source.statements(source.scope(here)) for user in users):
+        return
+    block = _from(source, forward)
+    if here not in block:
+        return
+    between, below = block[: block.index(here)], block[block.index(here) + 1 :]
+    needed: set[str] = set()
+    for each in reversed(below):
+        if results(each) & needed or any(each in source.outwards(user) for user in users):
+            needed |= _reads(each)
+    carriers = _carrying(source, forward, between)
+    repeated: list[Statement] = []
+    renewed: set[str] = set()  # by the lines that are repeated
+    kept: set[str] = set()  # by the others
+    lost: set[str] = set()  # what the repeated lines start from, and has another value by then
+    for each in reversed(between):
+        made = results(each)
+        if each not in carriers or made.isdisjoint(needed) or _runs_backward(each):
+            kept |= made
+            continue
+        if made & kept or not isinstance(sole(each), cst.Assign):
+            return
+        repeated.insert(0, each.with_changes(leading_lines=[]))
+        renewed |= made
+        needed = (needed - made) | _reads(each)
+        lost = (lost - made) | (_reads(each) & (renewed | kept))
+    if repeated and not lost:
+        yield [_not_retaining(sources, edit), Change(source, here, after=repeated)]
+
+
+def _not_retaining(sources: Sources, edit: Edit) -> Change:
+    source, _, call = backward_call(sources, edit.at)
+    flag = syntax.keyword(call, "retain_graph")
+    if not (flag and code(flag.value) == "True"):
+        raise Unfit
+    return Change(source, call, partial(syntax.with_keyword, name="retain_graph", value=None))
+
+
+def _later_backwards(sources: Sources, edit: Edit) -> list[Statement]:
+    """The backward calls below `at`, or below one of its callers, that may use the same graph."""
+    found: list[Statement] = []
+    made = {sources.at(line)[1] for line in edit.others[0].chain}
+    for source, here in map(sources.at, edit.at.chain):
+        statements = source.statements(source.scope(here))
+        forward = next((each for each in statements if each in made), None)
+        users = _carrying(source, forward, statements) if forward else statements
+        below = (each for each in users if source.line_of(each) > source.line_of(here))
+        found += filter(_runs_backward, below)
+        if forward:
+            break
+    return found
+
+
+def _carrying(source: Source, forward: Statement, statements: list[Statement]) -> list[Statement]:
+    """`forward`, and those of the statements below it that read what was computed from it."""
+    names, found = results(forward), [forward]
+    if not names:  # `self.forward()` leaves its results where they cannot be followed
+        return statements
+    for each in statements[statements.index(forward) + 1 :]:
+        if names & _reads(each):
+            found.append(each)
+            names |= results(each)
+        elif isinstance(sole(each), cst.Assign) and source.parent(each) is source.parent(forward):
+            names -= {code(target) for target in syntax.targets(each)}
+    return found
+
+
+def _from(source: Source, first: Statement) -> list[Statement]:
+    siblings = source.siblings(first)
+    return siblings[siblings.index(first) :]
+
+
+def _reads(statement: Statement) -> set[str]:
+    return set(map(code, syntax.reads(statement)))
+
+
+def _runs_backward(statement: Statement) -> bool:
+    names = (syntax.last_name(call.func) for call in parts(statement, cst.Call))
+    return any(name == "grad" or name.endswith("backward") for name in names)

@@ -1,0 +1,66 @@
+"""The remedies for a backward that asks more of compiled code than it was built to give."""
+
+from __future__ import annotations
+
+from graphlab.remedies.routes import places_of
+from graphlab.trace.events import Backward, Event
+from graphlab.trace.graph import LEAF, Node
+from graphlab.trace.places import Place
+from graphlab.trace.remedies import Edit, Remedy
+
+
+def for_retained(node: Node, event: Backward, events: list[Event]) -> list[Remedy]:
+    """`event` retains the graph of the compiled call `node`, whose backward donates."""
+    at = event.place
+    if not (at and node.place):
+        return []
+    forward = (node.place,)
+    return [
+        Remedy("Drop the needless retain_graph", "", (Edit("free_graph", at, others=forward),)),
+        Remedy("Merge the backward calls", "", (Edit("merge_backwards", at, others=forward),)),
+        *_last_layer_outside(node, node.place, event),
+        Remedy(
+            "Run the forward again for the next backward",
+            "",
+            (Edit("repeat_forward", at, others=forward),),
+            is_fallback=True,
+        ),
+        *donation_off(node, event, events),
+    ]
+
+
+def _last_layer_outside(node: Node, call: Place, event: Backward) -> list[Remedy]:
+    # A compiled graph takes its parameters in the order in which it uses them.
+    layers = [each.module for each in node.parents if each and each.kind == LEAF and each.module]
+    wanted = {each.module for each in event.nodes if each.kind == LEAF}
+    if len(set(layers)) < 2 or wanted != {layers[-1]} or not layers[-1].path:
+        return []
+    inside = tuple(saved.origin for saved in node.saved if saved.origin)
+    edit = Edit("last_layer_outside", call, others=inside, module=layers[-1])
+    return [Remedy("Keep the last layer outside the compiled part", "", (edit,), may_go_on=False)]
+
+
+def donation_off(node: Node, event: Backward, events: list[Event]) -> list[Remedy]:
+    calls = [each for op in events for each in getattr(op, "nodes", ()) if each.region]
+    places = places_of([*calls, node])
+    if not places:
+        return []
+    # On a GPU, a backward inside a backward runs on the engine's thread, which sees no assignment.
+    is_threaded = event.nested or any(flag.thread != "MainThread" for flag in event.flags)
+    action = "default" if is_threaded else None
+    edit = Edit("switch_donation_off", places[0], others=places, action=action)
+    return [Remedy("Switch donation off before anything is compiled", "", (edit,))]
+
+
+def for_second_derivative(node: Node, events: list[Event]) -> list[Remedy]:
+    """One of `events` has run the compiled call `node` backward with `create_graph`."""
+    calls = [
+        each.place
+        for each in events
+        if isinstance(each, Backward) and each.create_graph and each.place
+        if any(ran.region is node.region and ran.place == node.place for ran in each.nodes)
+    ]
+    if not (calls and node.place):
+        return []
+    edit = Edit("run_uncompiled", node.place, others=(calls[-1],))
+    return [Remedy("Run the forward that is differentiated twice uncompiled", "", (edit,))]
