@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 
@@ -30,13 +30,18 @@ class Gap:
     time: int  # orders the steps of different networks
 
 
-@dataclass(slots=True)
+@dataclass
 class Verdict:
     """On one parameter's two gradients at one step. `problem` is as in a `ParameterResult`."""
 
     sums: Sums
     problem: str | None
-    agrees: bool
+    _judge: Callable[[], bool]
+
+    @property
+    def agrees(self) -> bool:
+        """It may take further runs to tell."""
+        return self.problem is None and self._judge()
 
 
 @dataclass
@@ -85,13 +90,14 @@ class Network:
             gradient = max(gradient, math.sqrt(sum(sums.expected for sums, _ in measured)))
             sizes = gradient, weights if math.isfinite(weights) else 0.0
             yield [
-                Verdict(sums, problem, not problem and self.judge.agrees(row, step, sums, *sizes))
+                Verdict(sums, problem, partial(self.judge.agrees, row, step, sums, *sizes))
                 for row, (sums, problem) in zip(self.rows, measured, strict=True)
             ]
 
     @cached_property
     def first_gap(self) -> Gap | None:
         for step, verdicts in enumerate(self.verdicts()):
+            verdicts.sort(key=lambda each: -each.sums.difference)  # A plain mistake needs no rerun.
             if self._is_lone(step) or not all(each.agrees for each in verdicts):
                 return self.gap_at(step)
         return None
