@@ -1,5 +1,6 @@
 """Pressing Ctrl-C at an exact point."""
 
+import gc
 import inspect
 import itertools
 import sys
@@ -18,6 +19,7 @@ def interrupt_at(number, call):
     # It also drops what is raised in a weak reference's callback. The call then runs to its end.
     dropped, hook = [], sys.unraisablehook
     sys.unraisablehook = lambda event: dropped.append(event.exc_type)
+    gc.disable()  # Python 3.11.2 can crash if it collects while a profiler is set.
     try:
         sys.setprofile(profile)
         call()
@@ -25,6 +27,7 @@ def interrupt_at(number, call):
         return True
     finally:
         sys.setprofile(None)
+        gc.enable()
         sys.unraisablehook = hook
     assert set(dropped) <= {KeyboardInterrupt}
     return bool(dropped)
