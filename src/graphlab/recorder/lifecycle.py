@@ -129,6 +129,28 @@ def following(updates: HandUpdates) -> Iterator[None]:
         subscription.stop()
 
 
+@contextmanager
+def set_aside() -> Iterator[None]:
+    """This thread's recordings see nothing of the block, which must leave the program as it was."""
+    global _recorder
+    if (recorder := _recorder) is None:
+        yield
+        return
+    guard, was_active = recorder.guard, recorder.guard.active
+    guard.run(recorder.fast_path.wrap_up)
+    try:
+        _uninstall(recorder)
+        guard.active = False
+        yield
+    finally:
+        _recorder, guard.active = recorder, was_active
+        if not _undos:
+            guard.run(_undos.extend, patches.install(recorder))
+        if guard.active and recorder.mode.thread.following:
+            recorder.mode.take_off()
+            recorder.mode.put_on()
+
+
 def current_recorder() -> Recorder | None:
     return _recorder if _recorder is not None and _recorder.guard.active else None
 

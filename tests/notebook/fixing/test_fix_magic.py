@@ -98,25 +98,6 @@ def test_a_patched_prediction_does_not_ask_its_question_again(notebook):
     assert notebook.new_cell(1).startswith("%%graphlab\ny = ")
 
 
-def test_a_fault_in_an_earlier_cell_repeats_the_cells_that_rest_on_it(notebook):
-    definition = """
-    class Net(nn.Linear):
-        def forward(self, x):
-            h = super().forward(x).sigmoid()
-            h += 1
-            return h
-    """
-    failing = "net(torch.ones(2)).sum().backward()\nopt.step()"
-    build = "net = Net(2, 2)\nopt = torch.optim.SGD(net.parameters())"
-    notebook.run(definition, "unrelated = 1", build, "size = net.weight.shape", failing)
-    net, kind = notebook.names["net"], notebook.names["Net"]
-    assert notebook.run(FIX)[0] is None
-    assert (notebook.names["net"], notebook.names["Net"]) == (net, kind)
-    patched = notebook.new_cell(1)
-    assert "h += 1" not in patched and patched.endswith(f"{build}\n\n{failing}")
-    assert "unrelated" not in patched and notebook.run(patched)[0] is None
-
-
 def test_a_diff_starts_both_cells_from_the_present_state_and_trains_only_once(notebook):
     notebook.run(f"%%graphlab old{FAILING}", "1 / 0", "%reload_ext graphlab")
     assert notebook.run(f"{FIX} old --apply 1")[0] is None
@@ -129,10 +110,29 @@ def test_a_diff_starts_both_cells_from_the_present_state_and_trains_only_once(no
 
 def test_the_replays_stay_out_of_a_recording_across_cells(notebook):
     notebook.run("%graphlab on trace", FAILING)
+    trace = notebook.names["trace"]
     assert notebook.run(FIX)[0] is None
-    assert notebook.names["trace"].backward_count == 0
+    assert trace.backward_count == 2
     assert notebook.run(notebook.new_cell(1), "%graphlab off")[0] is None
-    assert notebook.names["trace"].backward_count == 6
+    assert notebook.names["trace"] is trace and trace.backward_count == 8
+    assert [each.kind for each in trace.findings] == ["modified-in-place"]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1 / 0", FIX],
+        [FAILING, FIX],
+        ["stop = False", f"if stop: raise KeyboardInterrupt{FAILING}", "stop = True", FIX],
+        ["%%graphlab old\npass", "%%graphlab --diff old\npass"],
+    ],
+    ids=["refused", "patched", "interrupted", "diff"],
+)
+def test_a_recording_across_cells_still_knows_the_forward_after_a_replay(notebook, cells):
+    notebook.run("%graphlab on trace", "kept = torch.ones(2, requires_grad=True).exp()", *cells)
+    notebook.run("kept += 1", "kept.sum().backward()", "%graphlab off")
+    finding = notebook.names["trace"].findings[0]
+    assert (str(finding.saved), finding.culprit.text) == ("In[4]:1", "kept += 1")
 
 
 def test_the_extension_may_be_loaded_after_the_failure(notebook):

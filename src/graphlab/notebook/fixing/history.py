@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import ast
 import dis
 import re
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
 from typing import Any
 
+from graphlab.notebook.fixing.before import Before
 from graphlab.notebook.fixing.state.words import READS, names_in
 from graphlab.recorder.source import cells
-from graphlab.trace.findings import Finding
 
 # Settings and shell commands, which a replay leaves out. `%time` runs Python, so it stays.
 _LEFT_OUT = re.compile(r"^(?=%%|%(?!time )\w|!(?!=))", re.MULTILINE)
@@ -26,13 +29,17 @@ class Cell:
     number: int
     source: str
     file: str
+    defines: str | None = None  # if it is only one definition of its cell, such as `Net.forward`
 
     @classmethod
     def of(cls, shell: Any, number: int, typed: str) -> Cell:
-        source = shell.transform_cell(_LEFT_OUT.sub(cells.MAGIC_COMMENT, typed))
-        file = shell.compile.cache(source, number, raw_code=f"# replay of {number}\n{typed}")
+        return cls.made(shell, number, _as_python(shell, typed))
+
+    @classmethod
+    def made(cls, shell: Any, number: int, source: str, defines: str | None = None) -> Cell:
+        file = shell.compile.cache(source, number, raw_code=f"# replay of {number}\n{source}")
         cells.body_numbers[file] = number
-        return cls(number, source, file)
+        return cls(number, source, file, defines)
 
     @property
     def label(self) -> str:
@@ -52,6 +59,10 @@ class Cell:
         is_bound_first = {name: is_store for is_store, name in reversed(self._accesses)}
         return {name for name in names_in(self.code, *READS) if not is_bound_first.get(name)}
 
+    def uses(self, namespace: dict[str, Any]) -> Before:
+        imports = set(names_in(self.code, "IMPORT_NAME"))
+        return Before(namespace, sorted(self.needs), self.binds - self.needs, imports)
+
     @cached_property
     def _accesses(self) -> list[tuple[bool, str]]:
         return [
@@ -61,37 +72,52 @@ class Cell:
         ]
 
 
-def cells_behind(shell: Any, failed: Cell, fault: Finding) -> list[Cell]:
-    """The earlier cells in which the fault has lines, and those that build on them.
+def made_otherwise(shell: Any, names: set[str], number: int) -> Iterator[str]:
+    """Those that cells since this one have assigned with other code, or from other variables."""
+    recipes: dict[str, int] = {}
+    known: list[dict[str, int]] = []  # before that cell, and after it
+    for index, typed in enumerate(shell.history_manager.input_hist_raw[:-1]):
+        known += [dict(recipes)] * (index == number)
+        with suppress(SyntaxError):
+            for statement, bound in _assignments(ast.parse(_as_python(shell, typed))):
+                # A definition is made from its text alone, as what it names may come later.
+                read = () if hasattr(statement, "name") else _read(statement)
+                recipe = hash((ast.dump(statement), *map(recipes.get, read)))
+                recipes |= dict.fromkeys(bound, recipe)
+        known += [dict(recipes)] * (index == number)
+    return (name for name in names if all(recipes.get(name) != each.get(name) for each in known))
 
-    An edit to a class has no effect on a model until the cell that makes the model runs again.
-    """
-    places = filter(None, (fault.saved, fault.culprit, fault.failed))
-    labels = (line.label for place in places for line in place.chain)
-    numbers = set(filter(None, map(cells.number_in, labels)))
-    typed = shell.history_manager.input_hist_raw
-    chosen: list[Cell] = []
-    renewed: set[str] = set()
-    # A class may have been defined anew since the cell failed.
-    end = len(typed) if max(numbers, default=0) > failed.number else failed.number
-    for number in range(min(numbers, default=end), end):
-        if number == failed.number:
-            continue
-        cell = Cell.of(shell, number, typed[number])
-        try:
-            if number in numbers or cell.needs & renewed:
-                chosen.append(cell)
-                renewed |= cell.binds
-        except SyntaxError:
-            continue  # It is no plain Python, so it bound nothing that a replay could.
-    # Of those, keep what the failed cell rests on. That drops earlier tries, and evaluations.
-    kept: list[Cell] = []
-    wanted = failed.needs
-    for cell in reversed(chosen):
-        if cell.number in numbers or cell.binds & wanted:
-            kept.insert(0, cell)
-            wanted = (wanted - cell.binds) | cell.needs
-    return kept
+
+def _assignments(block: Any) -> Iterator[tuple[ast.stmt, set[str]]]:
+    """Loops are left out, since that is where training changes things."""
+    for statement in (*block.body, *getattr(block, "orelse", ())):
+        if isinstance(statement, ast.If | ast.With | ast.Try):
+            yield from _assignments(statement)
+        elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            yield statement, {statement.name}
+        elif isinstance(statement, ast.Assign):
+            yield statement, set().union(*map(_assigned, statement.targets))
+        elif isinstance(statement, ast.AugAssign | ast.AnnAssign):
+            yield statement, _assigned(statement.target)
+
+
+def _assigned(target: ast.expr) -> set[str]:
+    """`a` for `a.b[i]`."""
+    if isinstance(target, ast.Attribute | ast.Subscript | ast.Starred):
+        return _assigned(target.value)
+    if isinstance(target, ast.Tuple | ast.List):
+        return set().union(*map(_assigned, target.elts))
+    return {target.id} if isinstance(target, ast.Name) else set()
+
+
+def _read(statement: ast.stmt) -> list[str]:
+    names = [each for each in ast.walk(statement) if isinstance(each, ast.Name)]
+    read = [each.id for each in names if isinstance(each.ctx, ast.Load)]
+    return read + [each.id for each in names[:1] if isinstance(statement, ast.AugAssign)]
+
+
+def _as_python(shell: Any, typed: str) -> str:
+    return shell.transform_cell(_LEFT_OUT.sub(cells.MAGIC_COMMENT, typed))
 
 
 def as_one_cell(sources: list[str]) -> str:
@@ -104,4 +130,4 @@ def as_one_cell(sources: list[str]) -> str:
         for source in sources
     )
     header = _ABOUT_THE_FAULT.sub("", "".join(f"{line}\n" for line in top))
-    return header + "\n\n".join(body.strip("\n") for body in bodies)
+    return header + "\n\n\n".join(body.strip("\n") for body in bodies)

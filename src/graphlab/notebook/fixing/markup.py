@@ -10,6 +10,7 @@ from typing import Any
 
 from graphlab.gradients.diffing import Diff
 from graphlab.gradients.runs import explained
+from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.search import Fixes
 from graphlab.patches.search import Patch
 from graphlab.recorder.source.cells import as_typed
@@ -19,7 +20,8 @@ from graphlab.view.bundle import STYLES, joined_script
 from graphlab.view.scene import build_scene, scene_json
 
 _CONTEXT_LINES = 4
-_SAME, _CHANGED, _FAULT = "#2a9d6f", "#1976d2", "#d1495b"
+_SAME, _CHANGED, _FAULT, _UNKNOWN = "#2a9d6f", "#1976d2", "#d1495b", "#c77700"
+_CHANGES = {None: "a gradient", "update": "an update", "buffers": "buffers"}
 _DIFF_TAGS = {" ": "span", "+": "ins", "-": "del"}
 
 
@@ -33,7 +35,7 @@ def fixes_html(fixes: Fixes) -> str:
     ]
     choices: Any = [
         {
-            "label": f"{number}. {patch.title}",
+            "label": f"{number}. {_title(patch)}",
             "code": _if_shareable(fixes.new_cell(patch)),
             "magic": " ".join(filter(None, ("%graphlab fix", fixes.name, f"--apply {number}"))),
             "scene": _scene(patch.diff.run.timeline),
@@ -65,29 +67,37 @@ def _scene(timeline: Timeline | None) -> object:
 
 
 def _heading(fixes: Fixes) -> str:
-    *earlier, failed = (cell.label for cell in fixes.cells)
     count = len(fixes.outcome.patches)
-    text = "Each was run and measured, and your variables are as they were."
+    is_measured = all(each.diff.verdict != "no-baseline" for each in fixes.outcome.patches)
+    text = f"Each was run{' and measured' * is_measured}, and your variables are as they were."
     if count > 1:
         text += " Only you know which one you meant."
-    if earlier:
-        text += (
-            f" The fault lies in an earlier cell, so the new cell repeats {', '.join(earlier)}"
-            " first. That builds afresh whatever they build."
-        )
-    title = f"{count} patch{'es' * (count != 1)} for {fixes.name or failed}."
+    title = f"{count} patch{'es' * (count != 1)} for {fixes.name or fixes.cells[-1].label}."
     return f"<p><b>{escape(title)}</b> {escape(text)}</p>"
+
+
+def _title(patch: Patch) -> str:
+    return patch.title + " (not measured)" * (patch.diff.verdict == "no-baseline")
 
 
 def _patch(fixes: Fixes, number: int, patch: Patch) -> str:
     edits = (
-        _paragraphs([cell.label] * (len(fixes.cells) > 1))
+        _paragraphs([_about(cell, fixes.cells[-1])] * (len(fixes.cells) > 1))
         + _hunks(cell.source, patch.sources[cell.file])
         for cell in fixes.cells
         if cell.file in patch.sources
     )
-    title = f"<p><b>{number}. {escape(patch.title)}</b></p>"
+    title = f"<p><b>{number}. {escape(_title(patch))}</b></p>"
     return f"<section>{title}{_measurement(patch.diff)}{''.join(edits)}</section>"
+
+
+def _about(cell: Cell, failed: Cell) -> str:
+    if cell is failed:
+        return cell.label
+    return (
+        f"The new cell redefines {cell.defines} of {cell.label}, and then repeats {failed.label}."
+        f" Copy this edit into {cell.label} too, or running that cell brings the fault back."
+    )
 
 
 def _rejected(fixes: Fixes) -> str:
@@ -96,18 +106,23 @@ def _rejected(fixes: Fixes) -> str:
 
 
 def _measurement(diff: Diff) -> str:
-    if not diff.networks:
-        reason = _paragraphs([diff.reason or ""])
-        return _box(diff.verdict, _CHANGED, "Runs", "its gradients could not be compared.", reason)
+    if diff.verdict == "no-baseline":
+        summary = "it runs, but its gradients could not be compared."
+        return _box(
+            diff.verdict, _UNKNOWN, "? Not measured", summary, _paragraphs([diff.reason or ""])
+        )
     lines = (
         " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes))
         for each in diff.networks
     )
     steps = f"{diff.steps} step{'s' * (diff.steps != 1)}"
-    if diff.verdict == "same":
-        colour, headline = _SAME, "= Runs, with the gradients that the cell describes"
+    changed = dict.fromkeys(
+        _CHANGES[each.effect] for each in diff.networks if each.change != "same"
+    )
+    if changed:
+        colour, headline = _CHANGED, f"≠ Runs, and changes {' and '.join(changed)}"
     else:
-        colour, headline = _CHANGED, "≠ Runs, and changes a gradient"
+        colour, headline = _SAME, "= Runs, with the gradients that the cell describes"
     return _box(diff.verdict, colour, headline, f"{steps} compared.", _paragraphs(lines))
 
 
@@ -123,7 +138,9 @@ def _paragraphs(texts: Iterable[str]) -> str:
 
 
 def _hunks(old: str, new: str) -> str:
-    before, after = (masked_lines(map(as_typed, text.splitlines())) for text in (old, new))
+    before, after = (
+        masked_lines(map(as_typed, text.lstrip("\n").splitlines())) for text in (old, new)
+    )
     rows = []
     for line in list(difflib.unified_diff(before, after, n=_CONTEXT_LINES))[3:]:  # past the headers
         mark, text = (" ", "⋯") if line.startswith("@@") else (line[0], line[1:])

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextvars
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.runs import Run, Settings
+from graphlab.notebook.fixing.before import Change
 from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.state.snapshot import CannotPutBack, Snapshot
 from graphlab.notebook.fixing.unseen import unseen
@@ -36,11 +38,20 @@ class Replay:
     cells: list[Cell]
     snapshot: Snapshot
     confined: bool
+    undone: Sequence[
+        Change
+    ] = ()  # later edits of the notebook, which these cells are to run without
     sources: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     @contextmanager
-    def of(cls, namespace: dict[str, Any], cells: list[Cell], confined: bool) -> Iterator[Replay]:
+    def of(
+        cls,
+        namespace: dict[str, Any],
+        cells: list[Cell],
+        confined: bool,
+        undone: Sequence[Change] = (),
+    ) -> Iterator[Replay]:
         try:
             needed = {
                 name
@@ -51,11 +62,16 @@ class Replay:
             raise CannotReplay(cells[-1], f"It is not plain Python: {error.msg}.") from None
         try:
             with unseen():
-                snapshot = Snapshot(namespace, [cell.code for cell in cells], needed)
+                snapshot = Snapshot(
+                    namespace,
+                    [cell.code for cell in cells],
+                    needed,
+                    [(each.name, each.value) for each in undone],
+                )
         except CannotPutBack as reason:
             raise CannotReplay(cells[-1], str(reason)) from None
         with closing(snapshot):
-            yield cls(namespace, cells, snapshot, confined)
+            yield cls(namespace, cells, snapshot, confined, undone)
 
     def read(self, file: str) -> str:
         for cell in self.cells:
@@ -69,15 +85,19 @@ class Replay:
     def texts(self) -> list[str]:
         return [self.sources.get(cell.file, cell.source) for cell in self.cells]
 
-    def run(self, settings: Settings) -> Run:
+    def run(self, settings: Settings, around: Callable[..., None] | None = None) -> Run:
+        """`around` is handed a function that runs the cells, and sees what they leave."""
+        execute = partial(around, self._execute) if around else self._execute
         try:
             with self.snapshot.replaying(), ExitStack() as on_exit:
                 for cell, text in zip(self.cells, self.texts(), strict=True):
                     on_exit.callback(show_as, cell.file, cell.source)
                     show_as(cell.file, text)
+                for change in self.undone:
+                    on_exit.enter_context(change.undone())
                 on_exit.enter_context(unseen())
                 settings = replace(settings, confined=self.confined)
-                return contextvars.copy_context().run(Function(self._execute).run, settings)
+                return contextvars.copy_context().run(Function(execute).run, settings)
         except CannotPutBack as found:
             reason = str(found)
         except _OldGraph as found:

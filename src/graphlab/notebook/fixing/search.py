@@ -9,7 +9,8 @@ from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.runs import explained
-from graphlab.notebook.fixing.history import Cell, as_one_cell, cells_behind
+from graphlab.notebook.fixing.definitions import definitions_behind
+from graphlab.notebook.fixing.history import Cell, as_one_cell
 from graphlab.notebook.fixing.replay import CannotReplay, Replay
 from graphlab.notebook.magics.failures import RanCell
 from graphlab.patches.search import Outcome, Patch, find_patches
@@ -25,13 +26,13 @@ class Fixes:
 
     def new_cell(self, patch: Patch) -> str:
         """The very code that was measured. It leaves the failed cell its name."""
-        code = as_one_cell([patch.sources.get(cell.file, cell.source) for cell in self.cells])
+        *definitions, failed = self.cells
+        edited = [patch.sources[cell.file] for cell in definitions if cell.file in patch.sources]
+        code = as_one_cell([*edited, patch.sources.get(failed.file, failed.source)])
         if self.name is None:
             return code
-        # Cells that build the models afresh are another program, with nothing to compare.
-        option = f" --diff {self.name}" if len(self.cells) == 1 else ""
         named = rf"(?m)^(%%graphlab(?: [^#\n]*)?) {self.name}(?!\S)"
-        return re.sub(named, rf"\1{option}", code, count=1)
+        return re.sub(named, rf"\1 --diff {self.name}", code, count=1)
 
 
 def find_fixes(
@@ -52,10 +53,13 @@ def find_fixes(
             f"It showed {failed.kinds[0]}, but from the notebook's present state it {now}."
             " Run the cells that set it up again, and then %graphlab fix.",
         )
-    if alone.outcome.patches or not (earlier := cells_behind(shell, cell, fault)):
+    if alone.outcome.patches:
         return alone
-    wider = _search(shell, [*earlier, cell], progress, confined)
-    return replace(wider, name=name) if wider.outcome.patches else alone
+    for definitions in definitions_behind(shell, cell, fault):
+        wider = _search(shell, [*definitions, cell], progress, confined)
+        if wider.outcome.patches:
+            return replace(wider, name=name)
+    return alone
 
 
 def _search(

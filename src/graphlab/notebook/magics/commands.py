@@ -18,6 +18,7 @@ from graphlab.notebook.magics.across_cells import AcrossCells, hint_if_late
 from graphlab.notebook.magics.cell import Body, awaits, running_cell
 from graphlab.notebook.magics.failures import Failures, RanCell
 from graphlab.notebook.magics.mending import verdict_on_mend
+from graphlab.recorder.lifecycle import set_aside
 from graphlab.recorder.source.tracebacks import hide_recorder
 
 _COMMANDS = "on, off, fix, show or lesson"
@@ -147,7 +148,6 @@ class Commands:
         recording = Recording(options.ignore, announces=True, values=options.values)
         recording.start()
         self._ambient = AcrossCells(recording)
-        self._ambient_options = options
         self._bind(options.name, recording.trace)
 
     def _off(self, rest: str) -> None:
@@ -160,36 +160,24 @@ class Commands:
         output.show_explorer(ambient.whole())
 
     def _fix(self, name: str | None, number: int | None, confined: bool) -> None:
-        from graphlab.notebook.fixing import show_fixes
+        from graphlab.notebook.fixing.showing import show_fixes
 
         failures = self._failures
         failed = failures.named(name) if name else failures.last(or_listed=number is not None)
         listing = None if number is None else failures.listing(failed)
         if listing is None:
-            with self._replaying():
+            with set_aside():
                 listing = show_fixes(self._shell, failed, name, confined)
             failures.add_listing(listing)
         if number is not None:
             self._shell.set_next_input(listing.new_cell(number))
 
     def _diff(self, name: str, typed: str, confined: bool) -> None:
-        from graphlab.notebook.fixing import show_diff
+        from graphlab.notebook.fixing.showing import show_diff
 
         before, after = self._failures.named(name), RanCell(running_cell() or 0, typed, (), None)
-        with self._replaying():
+        with set_aside():
             show_diff(self._shell, name, before, after, confined)
-
-    @contextmanager
-    def _replaying(self) -> Iterator[None]:
-        """Replays are no part of what the user is recording."""
-        ambient, self._ambient = self._ambient, None
-        if ambient is not None:
-            ambient.recording.stop()
-        try:
-            yield
-        finally:
-            if ambient is not None:
-                self._on(self._ambient_options)
 
     def _show(self, rest: str) -> None:
         words = rest.split()

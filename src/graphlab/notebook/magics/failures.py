@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 import sys
 import traceback
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from graphlab.errors import GraphlabError
+from graphlab.notebook.fixing.before import Before
+from graphlab.notebook.fixing.history import Cell
 from graphlab.recorder.source import cells
 from graphlab.trace.messages import kind_of
 
@@ -23,6 +26,7 @@ class RanCell:
     typed: str
     kinds: tuple[str, ...]  # of its faults; none if its error was not autograd's
     error: str | None  # the name of the exception
+    used: Before | None = field(default=None, compare=False)  # if it has a name
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Listing:
 
     failed: RanCell
     new_cells: tuple[str, ...] = ()
-    earlier: tuple[int, ...] = ()  # the numbers of the other cells that they repeat
+    earlier: tuple[int, ...] = ()  # the numbers of the other cells whose functions they redefine
 
     def new_cell(self, number: int) -> str:
         count = len(self.new_cells)
@@ -70,7 +74,10 @@ class Failures:
         if kinds or error:
             self._last, self._shown = cell, None
         if name is not None:
-            self._named[name] = cell
+            used = None
+            with suppress(Exception):  # No object of the user's may spoil a recording.
+                used = Cell.of(self._shell, cell.number, cell.typed).uses(self._shell.user_ns)
+            self._named[name] = replace(cell, used=used)
         self._runs[cell.number] = getattr(result.info, "cell_id", None) or name
 
     def named(self, name: str) -> RanCell:
@@ -102,7 +109,7 @@ class Failures:
             for new in (number for number in reversed(self._runs) if number > since):
                 is_same_text = self._typed(new) == self._typed(old)
                 if is_same_text and old != failed.number:
-                    break  # A patch that repeats this cell still has its present text.
+                    break  # The patch was made from its present text.
                 if is_same_text or (self._runs[new] and self._runs[new] == self._runs.get(old)):
                     raise GraphlabError(
                         f"In[{old}] has since run again, as In[{new}], so the patch would be out"

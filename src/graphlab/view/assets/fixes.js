@@ -41,7 +41,7 @@ export function mountFixes(element, choices) {
     html("div", { class: "patches", role: "group", "aria-label": "Patches" }, buttons, html("label", {}, "Beside it", beside)),
     html("div", { class: "pair" }, columns.map((column) => column.words)),
     html("div", { class: "pair runs" }, columns.map((column) => column.run)),
-    element.querySelector("details"));
+    [...element.querySelectorAll(":scope > :is(details, p):not(:first-child)")]);
   const host = html("div", { class: "graphlab-fixes" });
   host.attachShadow({ mode: "open" }).append(html("style", {}, STYLE), frame);
   element.replaceChildren(host);
@@ -68,6 +68,17 @@ function fixColumn(element, choices, sections) {
   return { words, run, show };
 }
 
+/** It would make this cell the active one again, or dismiss JupyterLab's question. */
+function ignoreSecondClick() {
+  for (const type of ["mousedown", "mouseup", "click", "dblclick"]) {
+    window.addEventListener(type, (/** @type {MouseEvent} */ event) => {
+      if (event.detail < 2) return;
+      event.preventDefault();
+      event.stopImmediatePropagation();
+    }, { capture: true, signal: AbortSignal.timeout(1000) });
+  }
+}
+
 /**
  * Outside JupyterLab, and on the site, the code goes to the clipboard.
  * @param {Element} element @param {FixChoice} choice @param {number} number
@@ -76,8 +87,15 @@ function newCellButton(element, { code, magic }, number) {
   if (!code) return html("p", { class: "new-cell quiet" }, `The new cell seems to hold a credential, so it is not stored here. Run ${magic} to get it.`);
   const status = html("span", { role: "status", class: "quiet" }, `or run ${magic}`);
 
+  let isBusy = false;
+
   async function onclick() {
-    if (await insertCellBelow(element, code)) return setText(status, "It is in the cell below, and has not been run.");
+    if (isBusy) return;
+    isBusy = true;
+    ignoreSecondClick();
+    const isInserted = await insertCellBelow(element, code);
+    isBusy = false;
+    if (isInserted) return setText(status, "It is in the cell below, and has not been run.");
     try {
       await navigator.clipboard.writeText(code);
       setText(status, "Copied. Paste it into a new cell.");

@@ -45,8 +45,13 @@ class Snapshot:
     """
 
     def __init__(
-        self, namespace: dict[str, Any], codes: Iterable[CodeType], needed: Iterable[str]
+        self,
+        namespace: dict[str, Any],
+        codes: Iterable[CodeType],
+        needed: Iterable[str],
+        more: Iterable[tuple[str, object]] = (),
     ) -> None:
+        """`more` are objects, with their names, that no variable leads to until the replay."""
         self._lost: dict[int, tuple[str, ...]] = {}  # by id, what cannot be put back, and advice
         self._undos: list[Undo] = []
         self._mapped: dict[mappings.Mapping, str] = {}
@@ -54,7 +59,7 @@ class Snapshot:
         self._modules = set(sys.modules)
         try:
             with autograd.functions_disabled(), _uncollected():
-                reach = self._reach = self._find(namespace, codes)
+                reach = self._reach = self._find(namespace, codes, more)
                 self.graphs: dict[object, str] = {  # each tensor's `grad_fn`, and the way to it
                     value.grad_fn: reach.origins[key]
                     for key, value in reach.objects.items()
@@ -98,11 +103,20 @@ class Snapshot:
         if touched:
             raise self._refusal(touched[0])
 
-    def _find(self, namespace: dict[str, Any], codes: Iterable[CodeType]) -> Reach:
+    def _find(
+        self,
+        namespace: dict[str, Any],
+        codes: Iterable[CodeType],
+        more: Iterable[tuple[str, object]],
+    ) -> Reach:
         serving, shared = threads.in_use(namespace)
         reach = Reach(namespace, serving)
         for code in codes:
             reach.add_code(code, namespace)
+        for name, value in more:
+            reach.add(name, value)
+            if isinstance(value, CodeType):
+                reach.add_code(value, namespace)
         reach.walk()
         for key in reach.objects.keys() & (shared | serving):
             value = reach.objects[key]
