@@ -12,7 +12,7 @@ from graphlab.programs import Function
 CHANGES = {
     ("bigan", "second_forward"): {"generator": "newer-weights"},
     ("bigan", "both_backwards"): {"discriminator": "added", "generator": "added"},
-    ("bigan", "data_update"): {"generator": "other"},
+    ("bigan", "data_update"): {"generator": "other", "discriminator": "other"},  # SGD for Adam
     ("bigan", "fused_adam"): {"generator": "other"},
     ("molgan", "both_backwards"): {"generator": "added"},
     ("molgan", "backward_inputs"): {"value": "dropped"},
