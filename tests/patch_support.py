@@ -5,10 +5,12 @@ mended one. Where there are two meanings, `#1+`, `#1-`, `#2+` and `#2-` belong t
 A program with no such line must get no patch. A star before its name puts it in every test run.
 """
 
+import ast
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from programs import PRELUDE
 
 _MARK = re.compile(r"^#(\d?)(\+)|  #(\d?)(-)$")
@@ -40,6 +42,42 @@ class Sample:
             elif not applies:
                 lines.append(_MARK.sub("", line))
         return "\n".join(lines).rstrip() + "\n"
+
+
+def disguised(source):
+    """The same program with other names, and with comments, all of which mislead."""
+    tree = ast.parse(source)
+    nodes = list(ast.walk(tree))
+    stored = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
+    variables = {n.id for n in stored if isinstance(n, ast.Name)}
+    variables |= {n.arg for n in nodes if isinstance(n, ast.arg)}
+    variables |= {n.name for n in tree.body if isinstance(n, ast.FunctionDef | ast.ClassDef)}
+    variables |= {"F", "nn", "np"}
+    torchs = {*dir(torch.Tensor), *dir(torch.nn.Linear(1, 1))}
+    strings = {n.value for n in nodes if isinstance(n, ast.Constant)}
+    attributes = {n.attr for n in stored if isinstance(n, ast.Attribute)} - torchs - strings
+    # A class has its static methods as variables, and the test knows `rows` for a mere holder.
+    variables -= {"self", "forward", "backward", "rows"}
+    new = {
+        name: f"scaler_detach_{n}_backward" for n, name in enumerate(sorted(variables | attributes))
+    }
+    for node in nodes:
+        for field in ("id", "name", "arg"):
+            if (
+                not isinstance(node, ast.keyword | ast.alias)
+                and getattr(node, field, 0) in variables
+            ):
+                setattr(node, field, new[getattr(node, field)])
+        if isinstance(node, ast.alias) and (node.asname or node.name) in variables:
+            node.asname = new[node.asname or node.name]
+        if isinstance(node, ast.Attribute) and node.attr in attributes:
+            node.attr = new[node.attr]
+    uses = "; ".join(f"{name} = {name}.append(0)" for name in new.values())
+    comment = (
+        f"# after loss.backward(), import torch, x.detach(), scheduler.step(); continue; {uses}"
+    )
+    lines = ast.unparse(tree).splitlines()
+    return "".join(f"{comment}\n{line} {comment}\n" for line in lines if line)
 
 
 def samples(file):

@@ -1,6 +1,6 @@
 import random
 
-from graphlab.patches.text import old_line, unified_diff
+from graphlab.patches.text import carried_over, old_line, unified_diff
 
 
 def applied(old, diff):
@@ -37,3 +37,10 @@ def test_a_step_that_moved_shows_as_moved():
 def test_lines_are_traced_back_past_an_insertion_and_a_change():
     old, new = "a\nb\nc\n", "x\na\nB\nc\n"
     assert [old_line(old, new, line) for line in (2, 3, 4)] == [1, 2, 3]
+
+
+def test_a_change_is_carried_over_to_a_text_that_has_changed_elsewhere():
+    old, onto = "a\r\nb\r\nc\r\n", "x\r\na\r\nb\r\nC\r\n"
+    assert carried_over(old, "a\r\nB\r\nc\r\n", onto) == "x\r\na\r\nB\r\nC\r\n"
+    assert carried_over(old, "a\r\nb\r\ny\r\nc\r\n", onto) == "x\r\na\r\nb\r\ny\r\nC\r\n"
+    assert carried_over(old, "a\r\nb\r\n", onto) is None

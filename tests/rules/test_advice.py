@@ -120,3 +120,63 @@ def test_no_grad_is_not_advised_for_the_only_weight_that_a_backward_reaches(run)
     """)
     advice = " ".join(outcome.trace.findings[0].advice)
     assert "Move `w.data += 100`" in advice and "no_grad" not in advice
+
+
+@pytest.mark.parametrize(
+    "critic",
+    [
+        "critic = nn.utils.spectral_norm(nn.Conv1d(3, 1, 1, bias=False))",
+        "critic = nn.utils.parametrizations.spectral_norm(nn.Conv1d(3, 1, 1, bias=False))",
+        "critic = nn.utils.parametrizations.weight_norm(nn.Linear(5, 2, bias=False))",
+        "critic = nn.Conv1d(3, 1, 1, bias=False); w = critic.weight"
+        "; critic.forward = lambda x: F.conv1d(x, w / w.norm())",
+    ],
+)
+def test_a_loss_passes_through_a_critic_that_computes_its_weight(run, critic):
+    finding = run(f"""
+        maker = nn.Conv1d(2, 3, 1)
+        {critic}
+        maker_opt, critic_opt = (torch.optim.SGD(net.parameters(), 0.1) for net in (maker, critic))
+        fake = maker(torch.randn(4, 2, 5))
+        loss = critic(fake).mean() + fake.abs().mean()
+        critic(fake.detach()).mean().backward()
+        critic_opt.step()
+        loss.backward()
+    """).trace.findings[0]
+    assert finding.advice[0].startswith("Take both gradients before either step")
+    assert "detach" not in finding.advice[0]
+
+
+HELPER = """
+    maker, critic = nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    opt_m, opt_c = (torch.optim.SGD(net.parameters(), 0.1) for net in (maker, critic))
+    def update(opt, loss):
+        opt.zero_grad()
+        loss.backward({})
+        {}
+    fake = maker(torch.ones(1, 2))
+    loss_c, loss_m = critic(fake.detach()).sum(), -critic(fake).sum()
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("calls", "advised", "steps"),
+    [
+        (
+            "update(opt_c, loss_c)\n    update(opt_m, loss_m)",
+            "move `opt.step()` in the call `update(opt_c, loss_c)` after `loss.backward()` in the"
+            " call `update(opt_m, loss_m)`.",
+            "opt_c.step(); opt_m.step()",
+        ),
+        (
+            "for opt, loss in (opt_c, loss_c), (opt_m, loss_m): update(opt, loss)",
+            "move `opt.step()` into a loop of its own, after the last backward.",
+            "for opt in opt_c, opt_m: opt.step()",
+        ),
+    ],
+)
+def test_two_calls_of_one_helper_are_told_apart(run, calls, advised, steps):
+    assert advised in run(HELPER.format("", "opt.step()", calls)).trace.findings[0].advice[0]
+    aim = "inputs=opt.param_groups[0]['params']"
+    run(HELPER.format(aim, "", f"{calls}\n    {steps}")).assert_healthy()

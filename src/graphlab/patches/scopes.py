@@ -10,17 +10,25 @@ import libcst as cst
 from graphlab.patches.changes import Change
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import (
+    Expression,
     Statement,
     calls,
     code,
+    is_assigned,
     is_read,
     parts,
+    reads,
     receiver,
     statement,
     targets,
+    viewed,
+    walk,
 )
 from graphlab.trace.graph import as_code
 from graphlab.trace.places import Line
+
+_DESCRIPTIONS = {"shape", "size", "dim", "ndim", "numel", "device", "dtype", "grad"}
+_NOT_TENSORS = {"self", "True", "False", "None"}
 
 
 def expression_for(sources: Sources, name: str, chain: Sequence[Line]) -> str | None:
@@ -57,10 +65,7 @@ def _head(name: str, words: int = 1) -> str:
 
 def _is_known(name: str, scope: cst.CSTNode, words: int = 1) -> bool:
     head = _head(name, words)
-    return (
-        is_read(head, scope)
-        or re.search(rf"(?<![\w.]){re.escape(head)}\s*=", code(scope)) is not None
-    )
+    return is_read(head, scope) or is_assigned(head, scope)
 
 
 def arguments(
@@ -110,6 +115,29 @@ def definition(source: Source, name: str, here: Statement) -> Statement | None:
     return next((each for each in above if name in map(code, targets(each))), None)
 
 
+def operands(source: Source, here: Statement) -> list[Expression]:
+    """The variables of a statement that may be tensors whose values it uses."""
+    found = []
+    written = {node for target in targets(here) for node in walk(target)}
+    own = set(parts(here, cst.Name, cst.Attribute))
+    for node in reads(here):
+        if node not in own or node in written or code(node) in _NOT_TENSORS:
+            continue
+        if source.is_torch(node) or source.imported.get(code(node)) in ("numpy", "math"):
+            continue
+        while isinstance(outer := source.parent(node), cst.Subscript):
+            node = outer
+        if isinstance(outer, cst.Attribute):
+            call = source.parent(outer)
+            is_method = isinstance(call, cst.Call) and call.func is outer
+            is_view = viewed(outer) is not outer
+            if not (is_method or is_view) or outer.attr.value in _DESCRIPTIONS:
+                continue
+        if not isinstance(outer, cst.Call | cst.Slice):
+            found.append(node)
+    return found
+
+
 def importing_torch(source: Source) -> list[Change]:
     """A file may know torch only as `from torch import nn`."""
     imports = [each for each in source.tree.body if parts(each, cst.Import, cst.ImportFrom)]
@@ -118,7 +146,9 @@ def importing_torch(source: Source) -> list[Change]:
     ]
     if any(_head(alias.evaluated_name) == "torch" and not alias.asname for alias in aliases):
         return []
-    of_torch = next((each for each in imports if " torch" in code(each)), None)
+    of_torch = next(
+        (each for each in imports if any(map(source.is_torch, parts(each, cst.Name)))), None
+    )
     if of_torch:
         return [Change(source, of_torch, before=[statement("import torch")])]
     return [Change(source, each, after=[statement("import torch")]) for each in imports[-1:]]

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TypeVar
 
 import libcst as cst
 from libcst.metadata import MetadataWrapper, ParentNodeProvider, PositionProvider
 
-from graphlab.patches.syntax import Statement, walk
+from graphlab.patches.syntax import Statement, code, targets, walk
 from graphlab.trace.places import Line
 
 Read = Callable[[str], str]  # a file's text; OSError if the file may not be edited
 Kind = TypeVar("Kind", bound=cst.CSTNode)
+_USUAL_IMPORTS = {"torch": "torch", "nn": "torch.nn", "F": "torch.nn.functional", "np": "numpy"}
 
 
 class Unfit(Exception):
-    """An edit does not fit the code that it is about."""
+    """An edit does not fit the code that it is about. It may say why."""
 
 
 class Source:
@@ -83,6 +85,59 @@ class Source:
         if not own or not isinstance(own[-1], Statement):
             raise Unfit
         return own[-1]
+
+    def exits(self, first: cst.CSTNode, last: cst.CSTNode) -> list[cst.CSTNode]:
+        """Each statement by which the program may get to `first`, and then not past `last`."""
+        lines, around = range(self.line_of(first), self.last_line_of(last) + 1), self.parent(first)
+        found: list[cst.CSTNode] = []
+        for node in walk(self.scope(around), (cst.BaseExpression, cst.FunctionDef, cst.ClassDef)):
+            if isinstance(node, cst.Continue | cst.Break):
+                found += [node] * (self._loop_left_by(node) in set(self.outwards(around)))
+            elif isinstance(node, cst.Return | cst.Raise):
+                found.append(node)
+        return [node for node in found if self.line_of(node) in lines]
+
+    @cached_property
+    def imported(self) -> dict[str, str]:
+        """What each imported name stands for: `torch.nn.functional` for `F`."""
+        own = {code(each) for line in self._statements for each in targets(line)}
+        own |= {node.name.value for node in walk(self.tree) if isinstance(node, cst.Param)}
+        # A cell may rely on the imports of another, which are taken to be the usual ones.
+        found = {name: full for name, full in _USUAL_IMPORTS.items() if name not in own}
+        for node in walk(self.tree, (cst.BaseExpression,)):
+            if isinstance(node, cst.Import):
+                for alias in node.names:
+                    top = alias.evaluated_name.partition(".")[0]
+                    name = alias.evaluated_alias
+                    found[name or top] = alias.evaluated_name if name else top
+            elif isinstance(node, cst.ImportFrom) and not isinstance(node.names, cst.ImportStar):
+                for alias in node.names:
+                    full = f"{code(node.module) if node.module else ''}.{alias.evaluated_name}"
+                    found[alias.evaluated_alias or alias.evaluated_name] = full
+        return found
+
+    def is_torch(self, node: cst.CSTNode | None) -> bool:
+        """Whether an expression is torch or a name in it, under whatever alias."""
+        while isinstance(node, cst.Attribute):
+            node = node.value
+        return self.imported.get(code(node) if node else "", "").partition(".")[0] == "torch"
+
+    def unused(self, name: str) -> str:
+        """A name for a new variable, which hides none of the program's own."""
+        taken = {node.value for node in walk(self.tree) if isinstance(node, cst.Name)}
+        while name in taken:
+            name += "_"
+        return name
+
+    def _loop_left_by(self, jump: cst.CSTNode) -> cst.CSTNode | None:
+        """The `else` of a loop is no part of it."""
+        for node in self.outwards(jump):
+            if (
+                isinstance(loop := self._parents.get(node), cst.For | cst.While)
+                and node is loop.body
+            ):
+                return loop
+        return None
 
     def _is_in_block(self, node: cst.CSTNode) -> bool:
         return isinstance(self._parents.get(node), cst.IndentedBlock | cst.Module)

@@ -68,6 +68,20 @@ def calls(statement: cst.CSTNode, *names: str) -> list[cst.Call]:
     return [call for call in parts(statement, cst.Call) if last_name(call.func) in names]
 
 
+def calls_under(top: cst.CSTNode, *names: str) -> list[cst.Call]:
+    """As `calls`, and also in indented blocks."""
+    return [n for n in walk(top) if isinstance(n, cst.Call) and last_name(n.func) in names]
+
+
+def owners(top: cst.CSTNode, *methods: str) -> set[str]:
+    """The last names of what these methods are called on, anywhere under `top`."""
+    return {last_name(owner) for call in calls_under(top, *methods) if (owner := receiver(call))}
+
+
+def has_backward(top: cst.CSTNode) -> bool:
+    return any(map(receiver, calls_under(top, "backward", "manual_backward")))
+
+
 def receiver(call: cst.Call) -> Expression | None:
     return call.func.value if isinstance(call.func, cst.Attribute) else None
 
@@ -116,6 +130,12 @@ def reads(top: cst.CSTNode) -> list[Expression]:
 
 def is_read(name: str, *tops: cst.CSTNode) -> bool:
     return any(code(node) == name for top in tops for node in reads(top))
+
+
+def is_assigned(name: str, top: cst.CSTNode) -> bool:
+    """Whether `name` gets a new value anywhere under `top`, other than by `+=` or the like."""
+    lines = (node for node in walk(top) if isinstance(node, cst.Assign | cst.AnnAssign))
+    return any(name in map(code, targets(line)) for line in lines)
 
 
 def bracketed(node: Expression) -> Expression:

@@ -53,6 +53,21 @@ def old_line(old: str, new: str, line: int) -> int:
     return line
 
 
+def carried_over(old: str, new: str, onto: str) -> str | None:
+    """`onto`, changed as `old` was to give `new`. None if it has changed those lines itself."""
+    before, after, result = (list(io.StringIO(text, newline="")) for text in (old, new, onto))
+    blocks = difflib.SequenceMatcher(None, before, result, autojunk=False).get_matching_blocks()
+    now = {first + n: second + n for first, second, size in blocks for n in range(size)}
+    steps = difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    for tag, start, end, first, last in reversed(steps):
+        if tag != "equal":
+            at = now.get(start, now[start - 1] + 1 if start - 1 in now else None)
+            if at is None or any(now.get(start + n) != at + n for n in range(end - start)):
+                return None
+            result[at : at + end - start] = after[first:last]
+    return "".join(result)
+
+
 def _lines(text: str) -> list[str]:
     """Python ends a line only at these, where `splitlines` also breaks at a form feed."""
     return [line.rstrip("\n") for line in io.StringIO(text, newline=None)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from graphlab.remedies.phrases import same_line, where
-from graphlab.remedies.routes import calls_of, descendants, places_of
+from graphlab.remedies.phrases import quoted, same_line, where
+from graphlab.remedies.routes import beside, calls_of, descendants, places_of
 from graphlab.remedies.situation import Situation
 from graphlab.trace.events import Op
 from graphlab.trace.graph import LEAF, Node, ancestry
@@ -79,10 +79,29 @@ class Links:
             for link in links
         ]
 
-    def only_behind(self, links: list[Node]) -> set[Node]:
-        """The leaves that nothing new leads to, except through `links`."""
+    def starved_without(self, links: list[Node]) -> set[Node]:
+        """The leaves that this backward is there to train, and a term reaches only by `links`."""
+        situation = self._situation
+        sums, terms = set(situation.event.roots), []
+        for node in reversed(situation.nodes):
+            if node in sums and node not in links:
+                if _SUMS.match(node.kind) or _is_scaling(node):
+                    sums.update(filter(None, node.parents))
+                else:
+                    terms.append(node)
+        fresh = situation.leaves - self.only_behind(links)
+        groups = [set(each.leaves) for each in situation.event.optimizers]
+        groups += [each.leaves for each in situation.updates]
+        trained = {leaf for group in groups if group & fresh for leaf in group}
+        behind = trained.intersection(ancestry(links))
+        using = descendants(links, situation.nodes).intersection(terms)
+        is_starved = any(behind <= self.only_behind(links, [term]) for term in using)
+        return behind if is_starved else set()
+
+    def only_behind(self, links: list[Node], roots: list[Node] | None = None) -> set[Node]:
+        """The leaves that the loss, or else `roots`, do not lead to except through `links`."""
         barred = set(links)
-        reached = set(self._situation.event.roots) - barred
+        reached = set(roots or self._situation.event.roots) - barred
         for node in reversed(self._situation.nodes):
             if node in reached:
                 reached.update(each for each in node.parents if each and each not in barred)
@@ -128,11 +147,12 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
         ]
     cause = f"{name} carries the last iteration's graph into this one."
     if not links.recurs(main):
+        again = _after_the_step(situation, alike, f"{cause} Compute it", tidy)
         if links.only_behind(alike) == situation.leaves:
             advice = (
                 f"{cause} This loss has no other graph, so compute it afresh in each iteration."
             )
-            return [Remedy("Compute it in each iteration", advice)]
+            return again or [Remedy("Compute it in each iteration", advice)]
         advice = f"{cause} If it is a memory of old values, detach them when you store them."
         title, gradual = "Detach what is kept for later", ("dropped", "later")
         remedies = [
@@ -140,6 +160,12 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
             Remedy(title, "", edits("detach_stored", main.place or at), gradual, True),
             Remedy(title, "", edits("detach_uses", lines[-1] if lines else at), gradual, True),
         ]
+        if starved := links.starved_without(alike):
+            network = situation.group(starved).label("what made it")
+            caution = f"Detaching it would stop a term of the loss from training {network}."
+            afresh = f"{cause} Compute it in the iteration that uses it."
+            remedies = again or [Remedy("Compute it in each iteration", afresh)]
+            remedies[0].advice += f" {caution}"
         # Emptying a replay buffer would stop the error too, so the loss must be made of it alone.
         makers = {calls_of(link.place) for link in alike}
         twins = [node for node in links.new if node.place and calls_of(node.place) in makers]
@@ -161,6 +187,21 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
     return [
         Remedy("Detach the state between iterations", advice, edits("detach_state"), ANY_CHANGE)
     ]
+
+
+def _after_the_step(
+    situation: Situation, links: list[Node], opening: str, tidy: list[Edit]
+) -> list[Remedy]:
+    """For a forward that a variable hands to the next iteration, as the next state's features."""
+    old = ancestry(links)
+    steps = [each.place for each in situation.updates if not each.leaves.isdisjoint(old)]
+    if not (steps and steps[-1]) or any(not link.name or "[" in link.name for link in links):
+        return []
+    lines = places_of(node for node in old if node.parents)
+    forward = quoted(beside(lines[-1] if lines else None, steps[-1]), "its forward")
+    advice = f"{opening} from the new weights: run {forward} below {quoted(steps[-1], '')}."
+    edits = (Edit("recompute", steps[-1], others=lines, action="after"), *tidy)
+    return [Remedy("Run the forward below the step", advice, edits, ("newer-weights", "random"))]
 
 
 def _learned_start(situation: Situation, links: Links, state: list[Node]) -> str | None:

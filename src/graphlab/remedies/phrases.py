@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
+from graphlab.remedies.routes import beside
 from graphlab.trace.events import Use
 from graphlab.trace.findings import Finding
 from graphlab.trace.graph import Node
@@ -44,9 +46,21 @@ def quoted(line: Line | None, otherwise: str) -> str:
     """A line by its code if that is short and whole, and else by its number."""
     if line is None:
         return otherwise
-    code = line.text.partition("  #")[0].strip()
+    code = re.sub(r"""\s*#[^'"]*$|  #.*""", "", line.text).strip()
     is_whole = code.count("(") == code.count(")")
     return f"`{code}`" if 0 < len(code) <= 60 and is_whole else str(line)
+
+
+def in_its_call(place: Place | None, other: Place | None, otherwise: str) -> str:
+    """A helper's line together with its call, if `other` lies in another call of that helper."""
+    call = beside(place, other)
+    helpers = [(line.file, line.function) for line in other.chain] if other else []
+    if not (place and call) or call is place or (place.file, place.function) not in helpers:
+        return quoted(place, otherwise)
+    is_twin = other and any(
+        line.text == call.text for line in other.callers if line.key != call.key
+    )
+    return f"{quoted(place, otherwise)} in the call {f'at {call}' if is_twin else quoted(call, '')}"
 
 
 def same_line(first: Place | None, second: Place | None) -> bool:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from graphlab.remedies.networks import Group
-from graphlab.remedies.phrases import place_of, quoted, same_line, where
+from graphlab.remedies.phrases import in_its_call, place_of, quoted, same_line, where
 from graphlab.remedies.routes import beside, calls_of, descendants, places_of, shared_depth
 from graphlab.remedies.situation import Situation
 from graphlab.trace.graph import Node, ancestry
@@ -15,6 +17,8 @@ LEAK = "Just moving both steps to the end lets each loss leak into the other net
 _LEAK_MENDED = ("dropped",)
 # A forward that is run again may draw random numbers again, as dropout does.
 _NEWER = ("newer-weights", "dropped", "random")
+# Which input is the weight, for a layer that is no module.
+_WEIGHT_SLOTS = {"ConvolutionBackward0": slice(1, 2), "AddmmBackward0": slice(2, 3)}
 
 
 def two_networks(situation: Situation) -> tuple[Group, Group] | None:
@@ -36,11 +40,12 @@ def two_networks(situation: Situation) -> tuple[Group, Group] | None:
 def for_one_network(situation: Situation, at: Place) -> list[Remedy]:
     updates = situation.earlier_updates() or situation.updates
     update = updates[0].place if updates else place_of(situation.write)
-    step = quoted(update, "the step")
+    step = in_its_call(update, at, "the step")
     forward = quoted(beside(situation.fault.place, update), "the forward")
     if situation.earlier is None and update:
-        advice = f"Move {step} after {quoted(at, 'the backward')}."
-        edits = (Edit("move_after", update, others=(at,)),)
+        advice = f"Move {step} after {in_its_call(at, update, 'the backward')}."
+        networks = situation.group(situation.stepped).networks
+        edits = (Edit("move_after", update, networks=networks, others=(at,)),)
         return [Remedy("Step after the backward", advice, edits, ANY_CHANGE)]
     outdated = descendants(situation.stepped, situation.nodes)
     return [
@@ -75,7 +80,9 @@ def for_two_networks(
     # The two may share a part on purpose, which both of these losses are meant to train.
     fallback = for_one_network(situation, at)[0]
     fallback.is_fallback, fallback.advice, fallback.allows = True, "", ("newer-weights",)
-    return [*remedies, fallback]
+    optimizers = (each.name for each in situation.waiting() if each.name)
+    trains = (*trained.networks, *trained.tensors, *optimizers)
+    return [replace(each, trains=trains) for each in (*remedies, fallback)]
 
 
 def _is_outdated(situation: Situation, stepped: Group, trained: Group) -> bool:
@@ -85,9 +92,22 @@ def _is_outdated(situation: Situation, stepped: Group, trained: Group) -> bool:
     weights = stepped.leaves | {
         node for node in situation.nodes if node.parents and stepped.leaves.issuperset(node.parents)
     }
-    return any(
-        node.time < step_time and not weights.isdisjoint(node.parents) for node in from_trained
-    )
+    only_stepped = descendants(stepped.leaves, situation.nodes) - from_trained
+    # A layer may compute its weight first, as spectral and weight normalisation do.
+    users = (node for node in only_stepped if not stepped.leaves.isdisjoint(node.parents))
+    layers = set(map(_layer, (*users, *stepped.leaves))) - {None}
+
+    def applies_weights(node: Node) -> bool:
+        slot = _WEIGHT_SLOTS.get(node.kind, slice(0))
+        computed = node.parents if _layer(node) in layers else node.parents[slot]
+        return not (weights.isdisjoint(node.parents) and only_stepped.isdisjoint(computed))
+
+    return any(node.time < step_time and applies_weights(node) for node in from_trained)
+
+
+def _layer(node: Node) -> object:
+    path = node.module and node.module.path
+    return path.partition(".parametrizations.")[0] if path else node.module
 
 
 def _stepped_too_early(
@@ -96,10 +116,14 @@ def _stepped_too_early(
     """This loss passes through the stepped network, as a generator's passes through its critic."""
     updates = situation.earlier_updates() or situation.updates
     steps = [update.place for update in updates if update.place]
-    step = quoted(steps[0] if steps else None, "the step")
-    forward = quoted(beside(situation.fault.place, steps[0] if steps else None), "the forward")
+    update = steps[0] if steps else None
+    step = in_its_call(update, at, "the step")
+    forward = quoted(beside(situation.fault.place, update), "the forward")
+    goal = f"after {in_its_call(at, update, 'this backward')}"
+    if situation.is_loop:
+        goal = "into a loop of its own, after the last backward"
     first = _aim_earlier(situation, stepped)
-    moves = [Edit("move_after", place, others=(at,)) for place in steps]
+    moves = [Edit("move_after", each, (), stepped.networks, (at, *steps)) for each in steps]
     outdated = descendants(stepped.leaves, situation.nodes)
     again = Edit("recompute", at, others=places_of(outdated))
     own = trained.label("the other network")
@@ -107,8 +131,7 @@ def _stepped_too_early(
         Remedy(
             "Take both gradients before either step (simultaneous updates)",
             "Take both gradients before either step (simultaneous updates): aim each loss at its"
-            f" own network with backward(inputs=…), this one at {own}, and move {step} after"
-            f" {quoted(at, 'this backward')}.",
+            f" own network with backward(inputs=…), this one at {own}, and move {step} {goal}.",
             (*first, *_retain(situation), trained.aim(at), *moves),
             _LEAK_MENDED,
         ),
@@ -175,7 +198,9 @@ def _first_loss_ran_on(situation: Situation, stepped: Group, trained: Group) -> 
     if not (earlier and earlier.place):
         return []
     first, second = stepped.label("the stepped network"), trained.label("the other network")
-    cause = f"The backward at {where(earlier.place)} ran on past {first} into {second}."
+    call_line = beside(earlier.place, situation.event.place)
+    within = "" if call_line is earlier.place else f", called at {call_line},"
+    cause = f"The backward at {where(earlier.place)}{within} ran on past {first} into {second}."
     aim = Remedy(
         "Aim the first backward at its own network",
         f"{cause} Aim it at {first} with backward(inputs=…).",

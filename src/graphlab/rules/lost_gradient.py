@@ -130,7 +130,7 @@ class LostGradient(Rule):
             [advice],
             parameters,
             count,
-            _remedies(losses, advice),
+            _remedies(losses, advice, self.counts.calls_of.get(backward.loss, count)),
         )
 
 
@@ -145,13 +145,16 @@ def _trains_nothing_here(share: Share) -> bool:
     )
 
 
-def _remedies(losses: _Losses, advice: str) -> list[Remedy]:
+def _remedies(losses: _Losses, advice: str, all_calls: int) -> list[Remedy]:
     """Another line may clear the gradients at the right time already. If not, this one moves."""
     (backward, parameters, calls), cleared = losses.share, losses.cleared.place
     steps = [each.last_step for one in parameters for each in one.optimizers if each.last_step]
     if not (cleared and backward.place and steps and steps[0].place):
         return []
-    remove = Edit("remove", cleared, action="zero_grad")
+    # An exit before the step is the way to accumulate if it is taken often, and else skips a batch.
+    may_skip = calls == 1 if losses.empty_step else losses.calls < all_calls / 3
+    span = (backward.place, steps[0].place) if may_skip else ()
+    remove = Edit("remove", cleared, others=span, action="zero_grad")
     moves: list[tuple[Edit, ...]] = [(remove, Edit("zero_after", steps[0].place))]
     if losses.empty_step and calls == 1:
         moves.insert(0, (Edit("move_before", cleared, others=(backward.place,)),))

@@ -39,3 +39,4 @@ class Remedy:
     is_fallback: bool = False  # to be tried only if none of the remedies before it holds
     changes_only: tuple[str, ...] = ()  # the networks that `allows` is for, if not for all
     may_go_on: bool = True  # a fault that it leaves may have been hidden, and is mended next
+    trains: tuple[str, ...] = ()  # the networks whose own loss the fault's backward is

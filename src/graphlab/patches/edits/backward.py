@@ -62,15 +62,15 @@ def parameter_lists(sources: Sources, edit: Edit, source: Source, here: Statemen
     below = (
         each for each in scopes.later(source, here) if source.line_of(each) > source.line_of(here)
     )
-    if optimizer := next(filter(None, map(stepped_by, below)), None):
+    if optimizer := next(filter(None, (stepped_by(source, each) for each in below)), None):
         yield f'[p for group in {optimizer}.param_groups for p in group["params"]]'
 
 
-def stepped_by(statement: Statement) -> str | None:
+def stepped_by(source: Source, statement: Statement) -> str | None:
     """`opt` in `opt.step()` and in `scaler.step(opt)`."""
     for call in syntax.calls(statement, "step"):
         owner = syntax.receiver(call)
-        if owner and "scaler" in code(owner).lower() and call.args:
+        if owner and call.args and syntax.last_name(owner) in syntax.owners(source.tree, "scale"):
             return code(call.args[0].value)
         if owner:
             return code(owner)
@@ -105,7 +105,8 @@ def split_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
 def _terms(node: syntax.Expression) -> list[str]:
     """`["+ a", "- 0.5 * b"]` for `a - 0.5 * b`."""
     if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Add | cst.Subtract):
-        return [*_terms(node.left), f"{code(node.operator).strip()} {code(node.right)}"]
+        sign = "+" if isinstance(node.operator, cst.Add) else "-"
+        return [*_terms(node.left), f"{sign} {code(node.right)}"]
     return [f"+ {code(node)}"]
 
 
@@ -141,7 +142,7 @@ def _in_scope(
 def zero_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     """Clear the gradients that the step at `at` has just applied."""
     source, here = sources.at(edit.at)
-    if (optimizer := stepped_by(here)) and sole(here):
+    if (optimizer := stepped_by(source, here)) and sole(here):
         yield [Change(source, here, after=[_zero_grad(optimizer)])]
 
 

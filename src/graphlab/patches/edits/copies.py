@@ -9,12 +9,10 @@ import libcst as cst
 from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant
 from graphlab.patches.edits.writes import spelled_out, written_in
+from graphlab.patches.scopes import operands
 from graphlab.patches.source import Source, Sources
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
 from graphlab.trace.remedies import Edit
-
-_DESCRIPTIONS = {"shape", "size", "dim", "ndim", "numel", "device", "dtype", "grad"}
-_NOT_TENSORS = {"self", "torch", "F", "nn", "np", "math", "True", "False", "None"}
 
 
 def read_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
@@ -22,7 +20,7 @@ def read_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     words = set(map(syntax.last_word, edit.names))
     for write in edit.others:
         source, here = sources.at(write)
-        for target in map(syntax.viewed, written_in(here)):
+        for target in map(syntax.viewed, written_in(source, here)):
             origin = _origin(source, here, target)
             words |= {last_name(target), last_name(syntax.viewed(origin or target))}
     words -= {""}
@@ -41,27 +39,6 @@ def read_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
 
 def _is_argument(source: Source, node: Expression) -> bool:
     return source.around(node, cst.Arg) is not None
-
-
-def operands(source: Source, here: Statement) -> list[Expression]:
-    """The variables of a statement that may be tensors whose values it uses."""
-    found = []
-    written = {node for target in syntax.targets(here) for node in syntax.walk(target)}
-    own = set(parts(here, cst.Name, cst.Attribute))
-    for node in syntax.reads(here):
-        if node not in own or node in written or last_name(node) in _NOT_TENSORS:
-            continue
-        while isinstance(outer := source.parent(node), cst.Subscript):
-            node = outer
-        if isinstance(outer, cst.Attribute):
-            call = source.parent(outer)
-            is_method = isinstance(call, cst.Call) and call.func is outer
-            is_view = syntax.viewed(outer) is not outer
-            if not (is_method or is_view) or outer.attr.value in _DESCRIPTIONS:
-                continue
-        if not isinstance(outer, cst.Call | cst.Slice):
-            found.append(node)
-    return found
 
 
 def _origin(source: Source, here: Statement, node: Expression) -> Expression | None:
@@ -115,9 +92,10 @@ def call_on_clones(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             given = ", ".join(code(arg.value) for arg in call.args)
             given = given if len(call.args) == 1 else f"({given})"
             copies = f"{{name: each.clone() for name, each in {network}.named_{edit.action}()}}"
-            new = cst.parse_expression(f"torch.func.functional_call({network}, clones, {given})")
+            clones = source.unused("clones")
+            new = cst.parse_expression(f"torch.func.functional_call({network}, {clones}, {given})")
             yield [
-                Change(source, here, before=[syntax.statement(f"clones = {copies}")]),
+                Change(source, here, before=[syntax.statement(f"{clones} = {copies}")]),
                 Change(source, call, constant(new)),
                 *scopes.importing_torch(source),
             ]

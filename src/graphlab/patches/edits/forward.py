@@ -20,7 +20,8 @@ from graphlab.trace.remedies import Edit
 def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     """Run the lines `others` just before `at`, with the tensors in `names` detached.
 
-    A line moves there if nothing on the way needs its result, and else it is repeated.
+    A line moves there if nothing on the way needs its result or can skip it, and else it is
+    repeated. With the `action` "after", they run just after `at`.
     """
     source, lines, goal = _lines_and_goal(sources, edit)
     block = source.parent(goal)
@@ -38,7 +39,8 @@ def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         results = _results(part)
         below = [each for each in readers if source.line_of(each) > source.line_of(line)]
         # A call such as `self.forward()` leaves its results where they cannot be followed.
-        if not results or any(results & _own_reads(each) for each in below):
+        is_needed = not results or any(results & _own_reads(each) for each in below)
+        if is_needed or source.exits(line, goal):
             readers.append(line)
             part = part.with_changes(leading_lines=[])
         elif others := _results(line) - results:
@@ -48,7 +50,10 @@ def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             changes.append(Change(source, line, is_removed=True))
         repeated.insert(0, without_gap(part))
         needed |= {code(node) for node in syntax.reads(part)}
-    yield [*changes, Change(source, _with_its_zero_grad(source, goal), before=repeated)]
+    if edit.action != "after":
+        yield [*changes, Change(source, _with_its_zero_grad(source, goal), before=repeated)]
+    elif not source.exits(step := source.beside(goal, lines[-1]), step):
+        yield [*changes, Change(source, step, after=repeated)]
 
 
 def _beside(sources: Sources, edit: Edit) -> tuple[Source, set[Statement], Statement]:
@@ -67,7 +72,8 @@ def _beside(sources: Sources, edit: Edit) -> tuple[Source, set[Statement], State
 def _lines_and_goal(sources: Sources, edit: Edit) -> tuple[Source, list[Statement], Statement]:
     source, lines, goal = _beside(sources, edit)
     for line in list(lines):
-        if source.line_of(line) > source.line_of(goal) or "backward(" in code(line):
+        is_forward = not (syntax.has_backward(line) or source.exits(line, line))
+        if source.line_of(line) > source.line_of(goal) or not is_forward:
             raise Unfit
         # `total += loss` may be repeated only together with `total = 0`.
         for name in _updated(line):
@@ -122,7 +128,7 @@ def _with_its_zero_grad(source: Source, goal: Statement) -> Statement:
     siblings = source.siblings(goal)
     *earlier, above = [goal, *siblings[: siblings.index(goal)]]
     cleared = [syntax.receiver(call) for call in syntax.calls(above, "zero_grad") if sole(above)]
-    ends_step = bool(earlier) and stepped_by(earlier[-1]) in [
+    ends_step = bool(earlier) and stepped_by(source, earlier[-1]) in [
         code(each) for each in cleared if each
     ]
     return above if cleared and not ends_step else goal
@@ -154,7 +160,7 @@ def call_without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             imports = scopes.importing_torch(source)
             if isinstance(sole(here), cst.Assign) and not isinstance(source.parent(call), cst.Arg):
                 yield [*wrapped_in_no_grad(source, [here]), *imports]
-            name = cst.Name(f"{syntax.last_name(call.func)}_output")
+            name = cst.Name(source.unused(f"{syntax.last_name(call.func)}_output"))
             block = syntax.statement(f"with torch.no_grad():\n    {name.value} = {code(call)}")
             hoisted = Change(source, call, constant(name))
             yield [Change(source, here, before=[block]), hoisted, *imports]
@@ -166,7 +172,7 @@ def compute_on_use(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     name, value, constructor = _stored_by_constructor(source, here)
     change = Change(source, here, is_removed=True)
     if parameter := next(iter(syntax.calls(here, "Parameter")), None):
-        raw = f"self.raw_{name}"
+        raw = "self." + source.unused(f"raw_{name}")
         value = value.deep_replace(parameter, cst.parse_expression(raw))  # type: ignore[assignment]
         registered = syntax.statement(f"{raw} = {code(parameter)}").body
         change = Change(source, here, lambda old: old.with_changes(body=registered))

@@ -9,12 +9,12 @@ import libcst as cst
 
 from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change
-from graphlab.patches.edits.copies import operands
+from graphlab.patches.scopes import operands
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
 from graphlab.trace.remedies import Edit
 
-_EXITS = (cst.Return, cst.Continue, cst.Break)
+_JUMPS = (cst.Return, cst.Continue, cst.Break, cst.Raise)
 _FACTORIES = re.compile(
     r"(new_)?(zeros|ones|full|empty|eye|tensor)(_like)?|list|dict|deque|size|len|range"
     r"|to|cuda|expand|repeat|clone|unsqueeze|contiguous"
@@ -143,14 +143,33 @@ def reset(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         if loops and isinstance(loops[0], cst.For | cst.While) and loops[0] is not here:
             yield [Change(source, loops[0], before=statements)]
             return
-    yield [_at_end_of_block(source, here, statements)]
+    end = _at_end_of_block(source, here, statements)
+    siblings = source.siblings(here)
+    rest = siblings[siblings.index(end.node) :] if end.before else []  # type: ignore[arg-type]
+    if not any(syntax.is_read(each, *rest) for each in variables + partners):
+        yield [end]
+        return
+    # Those lines need the old values, so each way out of the block gets a reset of its own.
+    changes = (
+        [] if isinstance(sole(rest[-1]), _JUMPS) else [Change(source, rest[-1], after=statements)]
+    )
+    for jump in source.exits(rest[0], rest[-1]):
+        line = source.parent(jump)
+        if sole(line) is None or any(syntax.is_read(each, jump) for each in variables + partners):
+            raise Unfit(
+                f"Line {source.line_of(jump)} would skip the reset, and needs the old value."
+            )
+        changes.append(Change(source, line, before=statements))
+    yield changes
 
 
 def _outlives(source: Source, name: str, here: Statement) -> bool:
     """Whether a collection is neither made afresh nor emptied between two backward calls."""
     loop = source.around(here, cst.For, cst.While, cst.FunctionDef) or source.tree
-    renewal = rf"(?<![\w.]){re.escape(name)}(\.clear\(|(, [\w.]+)* = )|del {re.escape(name)}\b"
-    return _is_collection(source, name) and not re.search(renewal, code(loop))
+    deleted = [each.target for each in syntax.walk(loop) if isinstance(each, cst.Del)]
+    is_emptied = syntax.last_word(name) in syntax.owners(loop, "clear")
+    is_renewed = syntax.is_assigned(name, loop) or syntax.is_read(name, *deleted)
+    return _is_collection(source, name) and not (is_emptied or is_renewed)
 
 
 def _initialisation(variable: str, source: Source, here: Statement, maker: Source) -> Statement:
@@ -211,12 +230,13 @@ def _outlasts_call(source: Source, here: Statement, variable: str) -> bool:
 
 
 def _is_collection(source: Source, variable: str) -> bool:
-    word = re.escape(syntax.last_word(variable))
-    return re.search(rf"\b{word}\.(append|extend)\(", source.tree.code) is not None
+    return syntax.last_word(variable) in syntax.owners(source.tree, "append", "extend")
 
 
 def _at_end_of_block(source: Source, here: Statement, lines: list[Statement]) -> Change:
-    last = source.siblings(here)[-1]
-    if isinstance(sole(last), _EXITS):
-        return Change(source, last, before=lines)
-    return Change(source, last, after=lines)
+    """Or before the first statement after `here` that may leave the block."""
+    siblings = source.siblings(here)
+    for each in siblings[siblings.index(here) :]:
+        if source.exits(each, each):
+            return Change(source, each, before=lines)
+    return Change(source, siblings[-1], after=lines)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from itertools import takewhile
 
 import libcst as cst
 
@@ -17,49 +15,83 @@ from graphlab.trace.remedies import Edit
 
 
 def move_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Move the write or step at `at` to just after `others[0]`."""
+    """Move the write or step at `at` to just after `others[0]`.
+
+    The rest of `others` are the other steps that move, and `networks` are what this one updates.
+    """
     source, write, goal = scopes.in_one_function(sources, edit.at.chain, edit.others[0].chain)
-    moved, goal = [source.beside(write, goal)], source.beside(goal, write)
-    if source.line_of(goal) < source.line_of(write):
+    block, goal = source.beside(write, goal), source.beside(goal, write)
+    if goal not in source.siblings(block) or source.line_of(goal) < source.line_of(block):
         return
-    if "backward" in code(moved[0]):
-        yield _move_out_of_block(source, write, moved[0], goal)
-        return
-    yield _moving(source, _with_its_clearing(source, moved[0]), goal)
-
-
-def _with_its_clearing(source: Source, step: Statement) -> list[Statement]:
-    """The `zero_grad` and the scheduler's step right after an optimizer's step belong to it."""
-    optimizer = stepped_by(step)
-    if optimizer is None:
-        return [step]
-    belongs = re.compile(rf"{re.escape(optimizer)}\.zero_grad\(|\S*sched\S*\.step\(", re.IGNORECASE)
-    siblings = source.siblings(step)
-    following = siblings[siblings.index(step) + 1 :]
-    return [step, *takewhile(lambda each: belongs.match(code(without_gap(each))), following)]
-
-
-def _moving(source: Source, moved: list[Statement], goal: Statement) -> list[Change]:
+    keeps_backward = block is not write and syntax.has_backward(block)
+    first = write if keeps_backward else block
+    for jump in source.exits(first, goal)[:1]:
+        word, line = type(jump).__name__.lower(), source.line_of(jump)
+        raise Unfit(f"The `{word}` in line {line} would skip the line that it moves.")
+    if syntax.has_backward(first):
+        raise Unfit
+    moved = [first, *_companions(source, first, goal, edit)]
+    placed = list(map(without_gap, moved))
+    if keeps_backward:
+        placed = [cst.If(_condition(source, write, block, goal), cst.IndentedBlock(placed))]
     removals = [Change(source, each, is_removed=True) for each in moved]
-    return [*removals, Change(source, goal, after=list(map(without_gap, moved)))]
+    yield [*removals, Change(source, goal, after=placed)]
 
 
-def _move_out_of_block(
+def _companions(source: Source, step: Statement, goal: Statement, edit: Edit) -> list[Statement]:
+    """What must go on following an optimizer's step: its `zero_grad`, and its schedulers' steps."""
+    optimizer = stepped_by(source, step)
+    if optimizer is None:
+        return []
+    cleared = set(map(syntax.last_word, (optimizer, *edit.networks)))
+    steps = [
+        line.line for each in edit.others[1:] for line in each.chain if line.file == source.file
+    ]
+    optimizers = syntax.owners(source.tree, "zero_grad")
+    found, is_ours = [], True
+    for each in source.siblings(step):
+        if not source.line_of(step) < source.line_of(each) < source.line_of(goal):
+            continue
+        # A scheduler goes with the step that it follows, and so stays behind all earlier ones.
+        is_ours &= not any(source.line_of(each) <= n <= source.last_line_of(each) for n in steps)
+        clears, advances = _only_calls(each, "zero_grad"), _only_calls(each, "step")
+        if (clears and clears <= cleared) or (is_ours and advances and not advances & optimizers):
+            found.append(each)
+    return found
+
+
+def _only_calls(statement: Statement, method: str) -> set[str]:
+    """What a statement calls a method on, if it does nothing else."""
+    lines = [each for each in syntax.walk(statement) if isinstance(each, cst.BaseSmallStatement)]
+    is_only = all(isinstance(each, cst.Expr) and syntax.calls(each, method) for each in lines)
+    return syntax.owners(statement, method) if is_only else set()
+
+
+def _condition(
     source: Source, step: Statement, block: Statement, goal: Statement
-) -> list[Change]:
-    """A step under `if epoch % 10 == 0:` leaves its backward there, and takes the condition."""
+) -> syntax.Expression:
+    """A step under `if epoch % 10 == 0:` leaves its backward there, and takes the condition.
+
+    That must come out the same when it is asked again.
+    """
     if not isinstance(block, cst.If) or source.parent(step) is not block.body:
         raise Unfit
-    moved = _with_its_clearing(source, step)
-    again = cst.If(block.test, cst.IndentedBlock(list(map(without_gap, moved))))
-    return [
-        *(Change(source, each, is_removed=True) for each in moved),
-        Change(source, goal, after=[again]),
+    lines = range(source.line_of(block), source.last_line_of(goal) + 1)
+    between = [
+        each for each in source.statements(source.parent(goal)) if source.line_of(each) in lines
     ]
+    is_pure = syntax.parts(block.test, cst.Call) == syntax.calls(block.test, "len", "item")
+    if not is_pure or any(
+        syntax.is_read(code(syntax.viewed(target)), block.test)
+        for each in between
+        for target in syntax.targets(each)
+    ):
+        raise Unfit(f"The condition in line {lines[0]} may have changed by the time of the step.")
+    return block.test
 
 
 def move_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Move the line `at` to just before `others[0]`."""
+    """Move the line `at` up to just before `others[0]`, where no exit between them can skip it."""
     source, line, goal = scopes.in_one_function(sources, edit.at.chain, edit.others[0].chain)
     moved, goal = source.beside(line, goal), source.beside(goal, line)
     yield [
@@ -69,7 +101,11 @@ def move_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
 
 
 def remove(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Remove the call of `action` at `at`."""
+    """Remove the call of `action` at `at`, unless an exit lies between the two `others`."""
+    if edit.others:
+        source, first, last = scopes.in_one_function(sources, *(each.chain for each in edit.others))
+        if jumps := source.exits(first, last):
+            raise Unfit(f"Line {source.line_of(jumps[0])} may skip that step on purpose.")
     source, here = sources.at(edit.at)
     if sole(here) and syntax.calls(here, edit.action or ""):
         yield [Change(source, here, is_removed=True)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import libcst as cst
 
@@ -11,12 +11,15 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, without_gap
 from graphlab.patches.source import Source, Sources
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
+from graphlab.trace.places import Line
 from graphlab.trace.remedies import Edit
 
 
 def out_of_place(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     """`a += b` becomes `a = a + b`, and `a.mul_(b)` becomes `a = a.mul(b)`."""
     source, here = sources.at(edit.at)
+    if _caller_counts_on(sources, edit.at.chain, written_in(source, here)):
+        return
     if edit.action and edit.action.endswith("_") and not edit.action.endswith("__"):
         for call in syntax.calls(here, edit.action):
             if changes := _without_underscore(source, here, call):
@@ -47,7 +50,7 @@ def _without_underscore(source: Source, here: Statement, call: cst.Call) -> list
         chain.append(cst.ensure_type(inner, cst.Call))
     names = [each.func.attr for each in chain if isinstance(each.func, cst.Attribute)]
     changes = [Change(source, name, lambda old: cst.Name(old.value[:-1])) for name in names]
-    line, target = source.parent(chain[0]), written_by(chain[-1])
+    line, target = source.parent(chain[0]), written_by(source, chain[-1])
     if not isinstance(line, cst.Expr):
         return changes
     is_variable = isinstance(target, cst.Name | cst.Attribute | cst.Subscript)
@@ -65,23 +68,24 @@ def _is_in_place(node: cst.CSTNode | None) -> bool:
     return isinstance(node, cst.Call) and bool(re.fullmatch(r"[a-z]\w*_", last_name(node.func)))
 
 
-def written_by(call: cst.Call) -> Expression | None:
+def written_by(source: Source, call: cst.Call) -> Expression | None:
     """`a` in `a.mul_(b)`, in `nn.init.zeros_(a)` and in `F.relu(a, inplace=True)`."""
     if out := syntax.keyword(call, "out"):
         return out.value
     owner = syntax.receiver(call)
-    is_library = owner is not None and last_name(owner) in ("torch", "F", "functional", "init")
-    if _is_in_place(call) and owner and not is_library:
+    if _is_in_place(call) and owner and not source.is_torch(owner):
         return owner
     writes = _is_in_place(call) or syntax.keyword(call, "inplace")
     return call.args[0].value if writes and call.args else None
 
 
-def written_in(here: Statement) -> list[Expression]:
+def written_in(source: Source, here: Statement) -> list[Expression]:
     """What a statement visibly writes to in place."""
     found: list[Expression] = [node.target for node in parts(here, cst.AugAssign)]
     found += [target for target in syntax.targets(here) if not isinstance(target, cst.Name)]
-    return found + [target for call in parts(here, cst.Call) if (target := written_by(call))]
+    return found + [
+        target for call in parts(here, cst.Call) if (target := written_by(source, call))
+    ]
 
 
 def _rebinding_is_enough(source: Source, here: Statement, target: Expression) -> bool:
@@ -97,11 +101,11 @@ def _rebinding_is_enough(source: Source, here: Statement, target: Expression) ->
     made = scopes.definition(source, target.value, here)
     if isinstance(made, cst.For):
         whole = made.iter
-    elif made and isinstance(line := sole(made), cst.Assign) and "detach" not in code(line):
+    elif made and isinstance(line := sole(made), cst.Assign) and not syntax.calls(line, "detach"):
         whole = line.value
     else:
         return True
-    if isinstance(whole, cst.Call) and code(whole.func).startswith("torch.") and whole.args:
+    if isinstance(whole, cst.Call) and source.is_torch(whole.func) and whole.args:
         is_split = last_name(whole.func) in syntax.SPLITS
         whole = whole.args[0].value if is_split else whole
     base = syntax.viewed(whole)
@@ -109,6 +113,30 @@ def _rebinding_is_enough(source: Source, here: Statement, target: Expression) ->
         return True
     below = [each for each in following if source.line_of(each) > source.line_of(here)]
     return not syntax.is_read(code(base), *below)
+
+
+def _caller_counts_on(sources: Sources, chain: Sequence[Line], written: list[Expression]) -> bool:
+    """Whether a function writes to an argument that its caller goes on to use.
+
+    A new tensor would hide the write from the caller, and no measurement may be there to tell.
+    """
+    source, here = sources.at(chain[0])
+    function = source.scope(here)
+    if not (chain[1:] and isinstance(function, cst.FunctionDef)):
+        return False
+    names = {code(syntax.viewed(each)) for each in written}
+    names = {name for name in names if not scopes.definition(source, name, here)}
+    outer, call = sources.at(chain[1])
+    passed = {
+        given for given, name in scopes.arguments(sources, function, chain[1]) if name in names
+    }
+    passed -= set(map(code, syntax.targets(call)))
+    for each in scopes.later(outer, call):
+        if outer.line_of(each) > outer.line_of(call):
+            if passed.intersection(code(syntax.viewed(n)) for n in scopes.operands(outer, each)):
+                return True
+            passed -= set(map(code, syntax.targets(each)))
+    return False
 
 
 def switch_off_inplace(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
@@ -120,7 +148,9 @@ def switch_off_inplace(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             line = source.parent(call)
             if not isinstance(line, cst.Expr):
                 yield [Change(source, flag.value, _false)]
-            elif (target := written_by(call)) and _rebinding_is_enough(source, here, target):
+            elif (target := written_by(source, call)) and _rebinding_is_enough(
+                source, here, target
+            ):
                 yield [Change(source, flag.value, _false), _keeping_result(source, line, target)]
     if edit.module is None or (
         isinstance(sole(here), cst.Expr) and len(parts(here, cst.Call)) == 1
@@ -173,12 +203,13 @@ def _flags_of_layer(source: Source, kind: str, path: str) -> list[cst.Arg]:
 def write_to_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     """Put `a = a.clone()` before a write to `a`, or before the call that hands `a` to it."""
     source, here = sources.at(edit.at)
-    written = dict.fromkeys(code(syntax.viewed(each)) for each in written_in(here))
-    for caller in (*edit.at.callers, None):
+    written = dict.fromkeys(code(syntax.viewed(each)) for each in written_in(source, here))
+    for depth, caller in enumerate((*edit.at.callers, None)):
         for target in written:
             variable = cst.parse_expression(target)
             is_variable = isinstance(variable, cst.Name | cst.Attribute)
-            if is_variable and _rebinding_is_enough(source, here, variable):
+            is_hidden = _caller_counts_on(sources, edit.at.chain[depth:], [variable])
+            if is_variable and not is_hidden and _rebinding_is_enough(source, here, variable):
                 clone = syntax.statement(f"{target} = {target}.clone()")
                 yield [Change(source, here, before=[clone])]
         function = source.scope(here)
@@ -193,7 +224,9 @@ def under_no_grad(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     """Wrap the write, with the loop that does nothing else, or add it to the block just above."""
     source, here = sources.at(edit.at)
     loop = source.around(source.parent(here), cst.For, cst.FunctionDef)
-    if isinstance(loop, cst.For) and all(map(_only_writes, source.statements(loop))):
+    if isinstance(loop, cst.For) and all(
+        _only_writes(source, each) for each in source.statements(loop)
+    ):
         here = loop
     siblings = source.siblings(here)
     index = siblings.index(here)
@@ -213,6 +246,8 @@ def wrapped_in_no_grad(source: Source, lines: list[Statement]) -> list[Change]:
     return [Change(source, lines[0], before=[block]), *removals]
 
 
-def _only_writes(statement: Statement) -> bool:
-    is_plain = not isinstance(statement, cst.SimpleStatementLine) or bool(written_in(statement))
-    return is_plain and "backward" not in code(statement)
+def _only_writes(source: Source, statement: Statement) -> bool:
+    is_plain = not isinstance(statement, cst.SimpleStatementLine) or bool(
+        written_in(source, statement)
+    )
+    return is_plain and not syntax.has_backward(statement)
