@@ -65,8 +65,8 @@ course-sweep: .venv/.has-tools
 	$(PY) -m pytest -n 2 -m sweep $(COURSE_TESTS) --stand-in $(ARGS)
 
 fix-sweep: .venv/.has-tools
-	$(PY) -m pytest -n 2 -m '' tests/patches/test_search.py tests/gradients/diffing/test_lessons.py \
-		tests/confinement/test_commands.py $(ARGS)
+	$(PY) -m pytest -n 2 -m '' tests/patches tests/gradients/diffing/test_lessons.py \
+		tests/confinement/test_commands.py tests/notebook/fixing $(ARGS)
 
 torch-releases:
 	$(PYTHON) scripts/torch_releases.py $(ARGS)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from graphlab.remedies.routes import places_of
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import LEAF, Node
-from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit, Remedy
 
 
@@ -15,29 +14,23 @@ def for_retained(node: Node, event: Backward, events: list[Event]) -> list[Remed
     if not (at and node.place):
         return []
     forward = (node.place,)
-    return [
-        Remedy("Drop the needless retain_graph", "", (Edit("free_graph", at, others=forward),)),
-        Remedy("Merge the backward calls", "", (Edit("merge_backwards", at, others=forward),)),
-        *_last_layer_outside(node, node.place, event),
-        Remedy(
-            "Run the forward again for the next backward",
-            "",
-            (Edit("repeat_forward", at, others=forward),),
-            is_fallback=True,
-        ),
-        *donation_off(node, event, events),
-    ]
-
-
-def _last_layer_outside(node: Node, call: Place, event: Backward) -> list[Remedy]:
     # A compiled graph takes its parameters in the order in which it uses them.
     layers = [each.module for each in node.parents if each and each.kind == LEAF and each.module]
     wanted = {each.module for each in event.nodes if each.kind == LEAF}
-    if len(set(layers)) < 2 or wanted != {layers[-1]} or not layers[-1].path:
-        return []
-    inside = tuple(saved.origin for saved in node.saved if saved.origin)
-    edit = Edit("last_layer_outside", call, others=inside, module=layers[-1])
-    return [Remedy("Keep the last layer outside the compiled part", "", (edit,), may_go_on=False)]
+    remedies = [
+        Remedy("Drop the needless retain_graph", "", (Edit("free_graph", at, others=forward),)),
+        Remedy("Merge the backward calls", "", (Edit("merge_backwards", at, others=forward),)),
+    ]
+    if len(set(layers)) > 1 and wanted == {layers[-1]} and layers[-1].path:
+        inside = tuple(saved.origin for saved in node.saved if saved.origin)
+        edit = Edit("last_layer_outside", node.place, others=inside, module=layers[-1])
+        title = "Keep the last layer outside the compiled part"
+        remedies.append(Remedy(title, "", (edit,), may_go_on=False))
+    if not any("BatchNorm" in layer.kind for layer in layers):  # It would count each batch twice.
+        edit = Edit("repeat_forward", at, others=forward)
+        title = "Run the forward again for the next backward"
+        remedies.append(Remedy(title, "", (edit,), is_fallback=True))
+    return [*remedies, *donation_off(node, event, events)]
 
 
 def donation_off(node: Node, event: Backward, events: list[Event]) -> list[Remedy]:
@@ -48,7 +41,7 @@ def donation_off(node: Node, event: Backward, events: list[Event]) -> list[Remed
     # On a GPU, a backward inside a backward runs on the engine's thread, which sees no assignment.
     is_threaded = event.nested or any(flag.thread != "MainThread" for flag in event.flags)
     action = "default" if is_threaded else None
-    edit = Edit("switch_donation_off", places[0], others=places, action=action)
+    edit = Edit("switch_donation_off", places[0], action=action)
     return [Remedy("Switch donation off before anything is compiled", "", (edit,))]
 
 

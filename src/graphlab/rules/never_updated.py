@@ -8,6 +8,7 @@ from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
     counted,
+    in_order,
     made_at,
     network_name,
     optimizer_name,
@@ -27,6 +28,8 @@ from graphlab.trace.light_events import (
     RunEnded,
     StepTaken,
 )
+from graphlab.trace.places import Place
+from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
 
 _LONG_ACCUMULATION = 8  # backward calls
 _MADE_AFRESH = 4  # times at one line, each time for a single round
@@ -39,6 +42,7 @@ class _Gradients:
     last_at: int = 0
     calls: int = 0
     clearings: int = 0
+    has_one_loss: bool = True
 
     def is_lasting(self) -> bool:
         """It went on while the rest of the program took two steps."""
@@ -56,6 +60,10 @@ class NeverUpdated(Rule):
     def __init__(self) -> None:
         self._unapplied: dict[Parameter, _Gradients] = {}
         self._has_overflowed = False
+        self._step_lines: dict[Optimizer | None, Place | None] = {}  # of each one's latest step
+        self._has_second_step = False  # some optimizer is stepped by two lines
+        self._cleared: set[Parameter] = set()  # since the last step
+        self._misdirected: dict[Optimizer, Place] = {}  # a step that was meant for it
 
     def on_backward(self, event: BackwardRan) -> None:
         for parameter in event.fed:
@@ -64,9 +72,23 @@ class NeverUpdated(Rule):
                     remember(self._unapplied, parameter, _Gradients(event, self.counts.steps))
                 gradients = self._unapplied[parameter]
                 gradients.calls += 1
+                gradients.has_one_loss &= event.loss is gradients.first.loss
                 gradients.last_at = self.counts.steps
 
+    def on_step(self, event: StepTaken) -> None:
+        """A second line steps one optimizer, where only another's gradients were cleared."""
+        earlier = self._step_lines.get(event.optimizer, event.place)
+        remember(self._step_lines, event.optimizer, event.place)
+        if earlier is not event.place and event.place:
+            self._has_second_step = True
+            owners = {owner for each in self._cleared for owner in each.optimizers}
+            if len(owners) == 1 and event.optimizer not in owners:
+                remember(self._misdirected, owners.pop(), event.place)
+        self._cleared.clear()
+
     def on_zero_grad(self, event: GradientsCleared) -> None:
+        if self._step_lines:
+            self._cleared |= event.parameters
         for share in event.shares if self._unapplied else ():
             for parameter in (
                 () if share.backward.was_read else self._unapplied.keys() & share.parameters
@@ -126,7 +148,23 @@ class NeverUpdated(Rule):
             [f"Call {variable}.step() after the backward{clearing}."],
             parameters,
             gradients.calls,
+            self._stepping(optimizer, parameters),
         )
+
+    def _stepping(self, optimizer: Optimizer, parameters: list[Parameter]) -> list[Remedy]:
+        """A missing step has one place only if each backward is a round of its own."""
+        if optimizer.name is None:
+            return []
+        if step := self._misdirected.get(optimizer):
+            edit = Edit("step_instead", step, networks=(optimizer.name,))
+            return [_remedy("Step the optimizer whose gradients these are", edit)]
+        fed = [self._unapplied[each] for each in parameters]
+        is_plain = all(each.has_one_loss and each.clearings >= each.calls - 1 for each in fed)
+        backwards = {each.first.loss: each.first.place for each in fed}
+        if self._has_second_step or not is_plain or len(backwards) > 1 or not fed[0].first.place:
+            return []
+        edit = Edit("add_step", fed[0].first.place, networks=(optimizer.name,))
+        return [_remedy("Step the optimizer after its backward", edit)]
 
     def _left_out(self, parameters: list[Parameter]) -> Finding | None:
         steps = self._last_steps()
@@ -153,6 +191,7 @@ class NeverUpdated(Rule):
             each.node.module and "[" not in (each.node.name or "") for each in parameters
         )
         culprit = made or (optimizer and optimizer.built)
+        remedies = []
         if is_afresh:
             calls = len({self._unapplied[each].first for each in parameters})
             note = "It is made anew in every round, after the optimizer was built."
@@ -160,12 +199,21 @@ class NeverUpdated(Rule):
         elif replaced:
             note = f"{name} holds other parameters instead, which get no gradient."
             advice = "Build the optimizer last, once the model has all of its final layers."
+            # Layers that were trained first belong to an earlier stage, which needs the optimizer.
+            if made and optimizer and optimizer.built and not any(p.was_fed for p in replaced):
+                edit = Edit("build_later", optimizer.built, others=(made,))
+                remedies = [_remedy("Build the optimizer after the last layer is made", edit)]
         elif not is_registered:
             note = "It is not registered with a module, so model.parameters() leaves it out."
             advice = (
                 "Keep layers in nn.ModuleList or nn.ModuleDict, and a tensor in nn.Parameter with"
                 " no .to() or arithmetic after it. Or pass it to the optimizer yourself."
             )
+            stray = in_order(parameters)[0]
+            if stray.made:
+                how = "register_container" if "[" in (stray.node.name or "") else "cast_inside"
+                edit = Edit(how, stray.made, (stray.node.name or "",))
+                remedies = [_remedy("Register the parameters with their module", edit)]
         else:
             note = "No optimizer holds it, and nothing else changed its values."
             advice = f"If it should learn, add it to {name}."
@@ -186,7 +234,12 @@ class NeverUpdated(Rule):
             [advice, "If it is meant to stay as it is, freeze it with requires_grad_(False)."],
             parameters,
             calls,
+            remedies,
         )
+
+
+def _remedy(title: str, edit: Edit) -> Remedy:
+    return Remedy(title, "", (edit,), ANY_CHANGE)
 
 
 def _should_step(optimizer: Optimizer, gradients: _Gradients) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from graphlab.remedies.cuts import for_cut
 from graphlab.remedies.phrases import where
 from graphlab.rules.shared.phrases import FUNCTIONAL_CALL, subject, subject_of
 from graphlab.rules.shared.rule import Rule
@@ -110,6 +111,7 @@ class NoGradPath(Rule):
             (doubt,) if doubt else (),
             (*map(cut_beat, cuts), Beat("needed", failure.place, event.time, "found no path")),
             (*(advice or [unknown]), trap),
+            remedies=tuple(for_cut(cuts[0], is_total=True) if cuts and not doubt else ()),
         )
         return [finding]
 

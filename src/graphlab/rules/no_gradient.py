@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from graphlab.remedies.cuts import for_cut
 from graphlab.rules.no_grad_path import cut_advice, cut_beat
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
@@ -187,6 +188,7 @@ class NoGradient(Rule):
             f"had no gradient for it{f', from step {since:,} on' if since > 1 else ''}",
         )
         freeze = "If it is not meant to learn, freeze it with requires_grad_(False)."
+        is_any_fed = any(each.optimizers for ran in self._backwards.values() for each in ran.fed)
         if cut is not None:
             culprit, story = cut.place, [cut_beat(cut), stepped]
             note = f"The graph is cut on its way to the loss, so {name} cannot train it."
@@ -209,6 +211,7 @@ class NoGradient(Rule):
             [advice, freeze],
             parameters,
             idle.steps,
+            for_cut(cut, is_total=not is_any_fed) if cut else (),
         )
 
 

@@ -51,7 +51,10 @@ class Baseline:
         return edited.run(replace(self._settings, record=True))
 
     def got_past(self, run: Run) -> bool:
-        return run.error is None and run.steps >= self.run.steps
+        # An edit may have shared the steps out differently among the optimizers.
+        old, new = self.run.timeline, run.timeline
+        has_as_many = bool(old and new and new.step_count >= old.step_count > 0)
+        return run.error is None and (run.steps >= self.run.steps or has_as_many)
 
     def is_cut_off(self, run: Run) -> bool:
         """Whether a refusal ended it, or the baseline, before each network had made a step."""

@@ -13,6 +13,7 @@ from graphlab.patches.syntax import Statement, code, last_name, parts, sole
 from graphlab.recorder.source.cells import number_in
 from graphlab.trace.remedies import Edit
 
+_IMPORT = "import torch._functorch.config"
 _WHY = "# Set both before anything compiles. The tag keeps out cached kernels that still donate."
 _ASSIGNED = """
 torch._functorch.config.donated_buffer = False
@@ -28,34 +29,27 @@ _ALIKE = ("parameters", "zero_grad", "train", "eval")
 
 
 def switch_donation_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Do so above `at`, the first of the compiled calls `others`, and for new cache entries.
-
-    With the `action` "default", it must hold in every thread.
-    """
+    """Do so above `at`, the first compiled call. With the `action` "default", for every thread."""
     top = edit.at.chain[-1]
     source, here = sources.at(top)
-    files = {sources.at(line)[0] for place in edit.others for line in place.chain}
-    if any(
-        _settings(file.statements(file.tree, nested_scopes=True), "cache_key_tag") for file in files
-    ):
-        return  # That tag would take the place of this one, and let the old kernels back in.
-    body = source.statements(source.tree, nested_scopes=True)
-    body = [each for each in body if source.parent(each) is source.tree]
-    goal = next(each for each in source.outwards(here) if each in body)
+    statements = source.statements(source.tree, nested_scopes=True)
+    if _settings(statements, "cache_key_tag"):
+        raise Unfit("The program's own cache_key_tag would let the donating kernels back in.")
+    body = [each for each in statements if source.parent(each) is source.tree]
+    goal = next(each for each in body if each in source.outwards(here))
     above = body[: body.index(goal)]
     imports = list(filter(_is_import, above))
     # Lines before torch's import may set the variables that it reads.
-    first = next(filter(_imports_torch, imports), imports[-1] if imports else goal)
+    of_torch = (each for each in imports if any(map(source.is_torch, parts(each, cst.Name))))
+    first = next(of_torch, imports[-1] if imports else goal)
     goal = next(each for each in body[body.index(first) :] if each is goal or not _is_import(each))
     late = [Change(source, each, is_removed=True) for each in _settings(body, "donated_buffer")]
-    is_imported = any(
-        code(without_gap(each)).startswith("import torch._functorch.config\n")
-        for each in body[: body.index(goal)]
-    )
+    earlier = (code(without_gap(each)).strip() for each in body[: body.index(goal)])
+    is_imported = _IMPORT in earlier
     # A trial starts with nothing compiled, but a notebook's kernel does not.
     reset = "torch.compiler.reset()\n" * (number_in(top.label) is not None)
     for settings in [_BY_DEFAULT] if edit.action else [_ASSIGNED, _BY_DEFAULT]:
-        text = f"import torch._functorch.config\n\n{_WHY}{settings}{reset}"
+        text = f"{_IMPORT}\n\n{_WHY}{settings}{reset}"
         lines: list[Statement] = list(cst.parse_module(text).body)[is_imported:]
         if goal is body[0]:
             yield [Change(source, goal, before=lines), *late]
@@ -73,10 +67,6 @@ def _settings(statements: list[Statement], name: str) -> list[Statement]:
 
 def _is_import(statement: Statement) -> bool:
     return bool(parts(statement, cst.Import, cst.ImportFrom))
-
-
-def _imports_torch(statement: Statement) -> bool:
-    return any(name.value == "torch" for name in parts(statement, cst.Name))
 
 
 def run_uncompiled(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
@@ -113,14 +103,14 @@ def last_layer_outside(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     # Torch gives up compiling a whole function if the graph breaks in one of its loops.
     if isinstance(source.around(call, cst.For, cst.While, cst.FunctionDef), cst.For | cst.While):
         return
-    layer = code(call.func)
+    layer, node = code(call.func), call.func
     if name.isdigit() and not isinstance(call.func, cst.Subscript):
         if name == "0":
             return
         rest = code(call.with_changes(func=cst.parse_expression(f"{layer}[:{name}]")))
         node, text = call, f"torch.compiler.disable({layer}[{name}:])({rest})"
     else:
-        node, text = call.func, f"torch.compiler.disable({layer})"
+        text = f"torch.compiler.disable({layer})"
     change = Change(source, node, constant(cst.parse_expression(text)))
     yield [change, *scopes.importing_torch(source)]
 
@@ -133,7 +123,8 @@ def _compile_the_rest(source: Source, here: Statement, index: str) -> Iterator[l
         if not (isinstance(line, cst.Assign) and isinstance(call := line.value, cst.Call)):
             continue
         name = code(line.targets[0].target)
-        if name not in called or code(call.func) != "torch.compile" or not call.args:
+        is_compile = source.is_torch(call.func) and last_name(call.func) == "compile"
+        if name not in called or not is_compile or not call.args:
             continue
         uses = [source.parent(node) for node in syntax.reads(source.tree) if code(node) == name]
         if not all(isinstance(use, cst.Call) or last_name(use) in _ALIKE for use in uses):
@@ -142,4 +133,5 @@ def _compile_the_rest(source: Source, here: Statement, index: str) -> Iterator[l
         rest = call.deep_replace(net, cst.parse_expression(f"{code(net)}[:{index}]"))
         text = f"torch.nn.Sequential({code(rest)}, {code(net)}[{index}:])"
         if isinstance(net, cst.Name | cst.Attribute):
-            yield [Change(source, call, constant(cst.parse_expression(text)))]
+            change = Change(source, call, constant(cst.parse_expression(text)))
+            yield [change, *scopes.importing_torch(source)]

@@ -1,0 +1,81 @@
+"""Edits that let a gradient through the line `at`, and leave its values as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import libcst as cst
+
+from graphlab.patches import scopes, syntax
+from graphlab.patches.changes import Change, constant
+from graphlab.patches.source import Source, Sources, Unfit
+from graphlab.patches.syntax import code, keyword, with_keyword
+from graphlab.trace.remedies import Edit
+
+
+def create_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    source, call = _only_call(sources, edit, "grad")
+    flag = keyword(call, "create_graph")
+    if flag is None or code(flag.value) == "False":  # A variable is a choice that was made.
+        creating = with_keyword(call, "create_graph", "True")
+        yield [Change(source, call, constant(with_keyword(creating, "retain_graph", None)))]
+
+
+def not_reentrant(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    source, call = _only_call(sources, edit, "checkpoint", "checkpoint_sequential")
+    yield [Change(source, call, partial(with_keyword, name="use_reentrant", value="False"))]
+
+
+def rsample(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    source, call = _only_call(sources, edit, "sample")
+    if isinstance(call.func, cst.Attribute):
+        yield [Change(source, call.func.attr, constant(cst.Name("rsample")))]
+
+
+def leave_inference(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """`inference_mode` is at `at`, or else decorates a function in which `others[0]` runs."""
+    places = [sources.at(edit.at)]
+    places += [(file, file.scope(here)) for file, here in map(sources.at, edit.others[0].chain)]  # type: ignore[misc]
+    for source, place in places:
+        if isinstance(place, cst.Module):
+            continue
+        for call in syntax.calls(place, "inference_mode"):
+            if isinstance(call.func, cst.Attribute) and not call.args:
+                yield [Change(source, call.func.attr, constant(cst.Name("no_grad")))]
+                return
+
+
+def stack(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    """`torch.tensor` takes a tensor of one element for a number, whatever its shape."""
+    source, call = _only_call(sources, edit, "tensor", "as_tensor")
+    joined = _converted(f"torch.stack({code(call.args[0].value)}).flatten()", call)
+    yield [Change(source, call, constant(joined)), *scopes.importing_torch(source)]
+
+
+def unwrap(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+    source, call = _only_call(sources, edit, "tensor", "Variable")
+    tensor = code(syntax.bracketed(call.args[0].value))
+    copy = ".clone()" * (syntax.last_name(call.func) == "tensor")
+    value, line = _converted(tensor + copy, call), source.parent(call)
+    here = source.parent(line)
+    if line is syntax.sole(here) and [code(value)] == list(map(code, syntax.targets(line))):
+        yield [Change(source, here, is_removed=True)]  # It would read `loss = loss`.
+    else:
+        yield [Change(source, call, constant(value))]
+
+
+def _converted(text: str, call: cst.Call) -> syntax.Expression:
+    """With the dtype and the device that `call` asks for."""
+    wanted = [
+        f"{name}={code(arg.value)}" for name in ("device", "dtype") if (arg := keyword(call, name))
+    ]
+    return cst.parse_expression(f"{text}.to({', '.join(wanted)})" if wanted else text)
+
+
+def _only_call(sources: Sources, edit: Edit, *names: str) -> tuple[Source, cst.Call]:
+    source, here = sources.at(edit.at)
+    found = syntax.calls(here, *names)
+    if len(found) != 1:
+        raise Unfit
+    return source, found[0]

@@ -1,0 +1,31 @@
+"""The remedies for a history that was lost by accident. A `detach` or `no_grad` may be meant."""
+
+from __future__ import annotations
+
+from graphlab.trace.events import Cut
+from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+
+
+def for_cut(cut: Cut, *, is_total: bool) -> list[Remedy]:
+    """If it `is_total`, the loss trains nothing at all, so a copy was not meant as a cut."""
+    at, switch = cut.place, cut.switch
+    if at is None:
+        return []
+    if cut.how == "grad":
+        edits = {"Keep the history of the gradient": Edit("create_graph", at)}
+    elif cut.how == "inference" and switch:
+        title = "Use no_grad, inside which gradients can be turned on"
+        edits = {title: Edit("leave_inference", switch, others=(at,))}
+    elif cut.how == "no_grad" and switch and "checkpoint" in switch.text:
+        edits = {"Checkpoint without reentering": Edit("not_reentrant", switch)}
+    elif cut.how == "no_grad" and switch and ".sample(" in switch.text:
+        edits = {"Sample with rsample, which has a gradient": Edit("rsample", switch)}
+    elif cut.how == "copy" and cut.action != "deepcopy":
+        edits = {"Join the tensors with torch.stack": Edit("stack", at)}
+    else:
+        edits = {}
+    if is_total and cut.how in ("copy", "rewrap"):
+        edits["Use the tensor itself, with its history"] = Edit("unwrap", at)
+    return [
+        Remedy(title, "", (edit,), ANY_CHANGE, is_fallback=True) for title, edit in edits.items()
+    ]
