@@ -3,6 +3,7 @@
 import gc
 import sys
 import weakref
+from functools import partial
 
 import pytest
 
@@ -35,6 +36,7 @@ def train(power=1):
 """
 FIRST, SECOND = "%%graphlab first\ntrain()", "%%graphlab --diff first\ntrain()"
 SCHEDULE = "schedule = torch.optim.lr_scheduler.ExponentialLR(opt, 0.5)\n"
+slow = partial(pytest.param, marks=pytest.mark.sweep)
 
 
 def verdict(notebook, cell=SECOND):
@@ -48,16 +50,16 @@ def verdict(notebook, cell=SECOND):
     ("edit", "named"),
     [
         (SETUP.replace("loss.backward", "(-loss).backward"), "train"),
-        (SETUP.replace("power=1", "power=2"), "train"),
-        (SETUP.replace("square", "abs"), "loss_of"),
+        slow(SETUP.replace("power=1", "power=2"), "train"),
+        slow(SETUP.replace("square", "abs"), "loss_of"),
         (SETUP.replace("- 9", "- 5"), "type(net)"),
-        (SETUP.replace("ReLU(0.5)", "ReLU(0.1)"), "net.act.negative_slope"),
+        slow(SETUP.replace("ReLU(0.5)", "ReLU(0.1)"), "net.act.negative_slope"),
         (SETUP.replace("= 0.01", "= 0.02"), "opt.param_groups[0]['lr']"),
-        ("Net.forward = lambda self, x: self.layer(x)", "type(net).forward"),
-        ("for group in opt.param_groups: group['lr'] = 0.02", "opt.param_groups[0]['lr']"),
-        ("cfg.update(sign=-1)", "cfg"),
-        ("options.scale = 2", "options.scale"),
-        ("net.layer.bias.requires_grad_(False)", "requires_grad"),
+        slow("Net.forward = lambda self, x: self.layer(x)", "type(net).forward"),
+        slow("for group in opt.param_groups: group['lr'] = 0.02", "opt.param_groups[0]['lr']"),
+        slow("cfg.update(sign=-1)", "cfg"),
+        slow("options.scale = 2", "options.scale"),
+        slow("net.layer.bias.requires_grad_(False)", "requires_grad"),
     ],
     ids=range(11),
 )
@@ -68,6 +70,7 @@ def test_an_edit_in_another_cell_is_measured(empty_notebook, edit, named):
     assert "steps" not in names and "history" not in names
 
 
+@pytest.mark.sweep
 def test_an_edit_stays_an_edit_when_its_cell_runs_again(empty_notebook):
     empty_notebook.run(SETUP, FIRST)
     cell = SECOND.replace("\n", "\noptions.scale = 2\n")
@@ -92,8 +95,8 @@ def test_training_and_running_a_cell_again_are_no_edits(empty_notebook):
     [
         ("X = X * 2", "X"),
         ("net.act = nn.Tanh()", "net.act"),
-        ("opt = torch.optim.Adam(net.parameters())", "opt"),
-        (SETUP.replace("= 0, []", "= 100, []"), "history"),
+        slow("opt = torch.optim.Adam(net.parameters())", "opt"),
+        slow(SETUP.replace("= 0, []", "= 100, []"), "history"),
     ],
     ids=range(4),
 )
@@ -103,7 +106,7 @@ def test_an_edit_that_cannot_be_undone_is_refused(empty_notebook, edit, named):
     assert verdict(empty_notebook) == ("same", "")
 
 
-@pytest.mark.parametrize("how", ["reload", "autoreload", "in the cell", "data"])
+@pytest.mark.parametrize("how", ["reload", *map(slow, ("autoreload", "in the cell", "data"))])
 def test_a_module_that_was_reloaded(empty_notebook, tmp_path, monkeypatch, how):
     text = "import torch\nSCALE = 1\ndef shaped(loss):\n    return SCALE * loss\n"
     if how == "data":

@@ -58,12 +58,14 @@ def test_a_method_reaches_the_models_that_exist(notebook):
     assert notebook.run(notebook.new_cell(1))[0] is None
 
 
+@pytest.mark.sweep
 def test_a_class_whose_model_the_failed_cell_builds_is_redefined_whole(notebook):
     notebook.run(f"{NET}\nlog.append(1)", f"{BUILD}\n{STEP}", FIX)
     mended = NET.replace("h +=", "h = h +")
     assert notebook.new_cell(1) == f"{mended}\n\n\n{BUILD}\n{STEP}"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("definition", "call"),
     [

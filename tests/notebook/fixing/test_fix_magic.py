@@ -122,7 +122,7 @@ def test_the_replays_stay_out_of_a_recording_across_cells(notebook):
     "cells",
     [
         ["1 / 0", FIX],
-        [FAILING, FIX],
+        pytest.param([FAILING, FIX], marks=pytest.mark.sweep),
         ["stop = False", f"if stop: raise KeyboardInterrupt{FAILING}", "stop = True", FIX],
         ["%%graphlab old\npass", "%%graphlab --diff old\npass"],
     ],

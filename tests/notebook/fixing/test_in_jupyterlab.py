@@ -42,7 +42,7 @@ def test_a_patch_is_put_into_a_new_cell_and_the_saved_patches_still_toggle(chrom
         assert "modified-in-place" in page.locator("[data-verdict=fault]").inner_text()
         page.locator(".graphlab-fixes").get_by_role("slider", name="Step").nth(1).wait_for()
 
-        page.get_by_role("button", name="Put patch 2 into a new cell").click()
+        page.get_by_role("button", name="Put patch 2 into a new cell").dblclick(delay=50)
         done = page.get_by_text("It is in the cell below")
         for command in "insert-cell-below", "replace-selection":  # The notebook is not trusted.
             allow = page.locator(".jp-Dialog", has_text=command).get_by_text("Run Once", exact=True)
@@ -66,7 +66,7 @@ def test_a_patch_is_put_into_a_new_cell_and_the_saved_patches_still_toggle(chrom
         page.locator(".graphlab-fixes").get_by_role("slider", name="Step").wait_for()
 
     cells = json.loads((lab.root / "fix.ipynb").read_text())["cells"]
-    *_, magic, patched, last = ("".join(cell["source"]) for cell in cells)
+    _, _, magic, patched, last = ("".join(cell["source"]) for cell in cells)
     assert (magic, last) == ("%graphlab fix", "last = 1")
     assert patched.index("opt_c.step()") < patched.rindex("critic(actions)")
     assert "widget-view" not in json.dumps(cells)

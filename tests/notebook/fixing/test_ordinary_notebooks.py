@@ -12,6 +12,12 @@ CASES = {
         "for batch in loader: net(batch)",
         "id(loader._iterator), loader._iterator._num_yielded, len(list(loader))",
     ),
+    "persistent workers of the cell's own": (
+        LOADER,
+        "loader = DataLoader(torch.ones(4, 2), num_workers=1, persistent_workers=True)\n"
+        "for batch in loader: net(batch)",
+        "'loader' in globals()",
+    ),
     "figure": (
         "import matplotlib.pyplot as plt\nplt.switch_backend('agg')\n"
         "figure, axes = plt.subplots()\nfigure.canvas.draw()",

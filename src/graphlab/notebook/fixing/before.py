@@ -12,11 +12,11 @@ import re
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from pathlib import PurePath
 from types import (
@@ -32,13 +32,19 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+from torch.utils.data import DataLoader
 
-from graphlab.notebook.fixing.state.kinds import is_users
+from graphlab.notebook.fixing.state import kinds
 from graphlab.notebook.fixing.state.words import READS, names_in
 from graphlab.recorder.source.sites import is_users_file
 from graphlab.recorder.torch_internals import autograd
 
 Path = tuple[str, ...]  # a variable, and then steps such as ".lr" and "[0]"
+
+# It is asked for each object of a long list.
+is_users: Callable[[Any], bool] = lru_cache(64)(kinds.is_users)
 
 _MISSING = object()
 _GLOBAL = "'s "  # the step from a function to a variable of its module
@@ -49,10 +55,8 @@ _CONSTANTS = (
 )
 _WRAPPERS = (MethodType, staticmethod, classmethod, property, partial)
 _INSIDES = ("__func__", "__self__", "fget", "fset", "func", "args", "keywords")
-_WITH_SETTINGS = (
-    *(nn.Module, torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler),
-    *(torch.utils.data.DataLoader, SimpleNamespace, argparse.Namespace),
-)
+_WITH_PRIVATE_STATE = (Optimizer, LRScheduler, DataLoader)
+_WITH_SETTINGS = (nn.Module, SimpleNamespace, argparse.Namespace, *_WITH_PRIVATE_STATE)
 _BOOKKEEPING = {
     *("__builtins__", "__spec__", "__loader__", "__doc__", "__dict__", "__weakref__"),
     *("__annotations__", "__firstlineno__", "__warningregistry__", "__slotnames__", "_abc_impl"),
@@ -150,6 +154,7 @@ class Before:
         self.variables: dict[str, _Kept] = {}
         self.with_data: set[str] = set()
         self._namespace, self._waiting = namespace, list(names)
+        self._count = 0
         self._files: dict[str, float] = {}
         self._seen: dict[int, tuple[object, _Kept]] = {}
         with autograd.functions_disabled():
@@ -160,6 +165,7 @@ class Before:
             for name in self._waiting:  # It grows by the variables that functions read.
                 if name in namespace and name not in passed:
                     passed.add(name)
+                    self._count = 0
                     kept = self.variables[name] = self._keep(namespace[name], 0)
                     self.with_data |= {name} if kept.is_data else set()
         self._seen.clear()
@@ -216,7 +222,8 @@ class Before:
             self._waiting += names_in(value.__code__, *READS)
         if type(value) is ModuleType and is_users(value) and (file := vars(value).get("__file__")):
             self._files[file] = _time_of(file)
-        slots = self._slots(value) if depth < _DEEPEST and len(self._seen) < _MOST else {}
+        slots = self._slots(value) if depth < _DEEPEST and self._count < _MOST else {}
+        self._count += len(slots)
         for step, slot in slots.items():
             if (part := slot.get()) is not _MISSING:
                 kept.parts[step] = self._keep(part, depth + 1)
@@ -248,8 +255,7 @@ class Before:
         if is_users(kind) or issubclass(kind, _WITH_SETTINGS):
             own = Slot(value, "__dict__").get()
             names = [*(() if own is _MISSING else own), *getattr(kind, "__slots__", ())]
-            if not (is_users(kind) or issubclass(kind, nn.Module)):
-                # An optimizer's state is no setting, and a scheduler wraps its step.
+            if issubclass(kind, _WITH_PRIVATE_STATE):
                 names = [each for each in names if each[0] != "_" and each not in ("state", "step")]
             slots |= _attributes(value, [*names, *["__class__"] * is_users(kind)])
         return slots

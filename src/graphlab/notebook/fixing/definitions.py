@@ -40,7 +40,8 @@ def definitions_behind(shell: Any, failed: Cell, fault: Finding) -> Iterator[lis
 def _ways(text: str, node: ast.stmt, used: set[int]) -> list[list[tuple[str, str]]]:
     """As it stands; with a method set on its old class; and with a function's code replaced too."""
     if isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
-        return [[(ast.unparse(node.targets[0]), _alone(text, node))]] * 3
+        source = "\n" * (node.lineno - 1) + f"{ast.get_source_segment(text, node)}\n"
+        return [[(ast.unparse(node.targets[0]), source)]] * 3
     if not isinstance(node, ast.FunctionDef | ast.ClassDef):
         return [[]] * 3
     name, source = node.name, _alone(text, node)
@@ -55,7 +56,7 @@ def _ways(text: str, node: ast.stmt, used: set[int]) -> list[list[tuple[str, str
         return [[(name, source)] if owner == name else methods, methods, methods]
     owner = name[1:] if f"\n{name[1:]}.__code__ = {name}." in text else name
     renamed = re.sub(rf"(?m)^def\s+{name}\b", f"def _{owner}", source, count=1)
-    swap = f"{owner}.__code__ = _{owner}.__code__  # for whatever holds the old function\n"
+    swap = f"{owner}.__code__ = _{owner}.__code__  # Whatever holds the old one takes it.\n"
     swapped = source if node.decorator_list else f"{renamed}\n{swap}"
     plain = source if owner == name else swapped
     return [[(owner, each)] for each in (plain, plain, swapped)]
@@ -69,8 +70,8 @@ def _method(text: str, owner: str, node: ast.FunctionDef) -> str:
     gap = len(source) - len(source.lstrip("\n"))
     method = f'vars(_{owner})["{name}"]' if node.decorator_list else f"_{owner}.{name}"
     return (
-        "\n" * (gap - 1) + f"class _{owner}:\n{source[gap:]}\n"
-        f"{owner}.{name} = {method}  # so that the objects you have built take it\n"
+        "\n" * (gap - 1) + f"class _{owner}:  # It only holds the new method.\n{source[gap:]}\n"
+        f"{owner}.{name} = {method}  # Every {owner} takes it, and keeps its weights.\n"
     )
 
 

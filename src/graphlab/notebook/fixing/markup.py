@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from html import escape
 from typing import Any
 
-from graphlab.gradients.diffing import Diff
 from graphlab.gradients.runs import explained
 from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.search import Fixes
@@ -68,8 +67,9 @@ def _scene(timeline: Timeline | None) -> object:
 
 def _heading(fixes: Fixes) -> str:
     count = len(fixes.outcome.patches)
-    is_measured = all(each.diff.verdict != "no-baseline" for each in fixes.outcome.patches)
-    text = f"Each was run{' and measured' * is_measured}, and your variables are as they were."
+    is_measured = not any(each.not_measured for each in fixes.outcome.patches)
+    text = "Each" if count > 1 else "It"
+    text += f" was run{' and measured' * is_measured}, and your variables are as they were."
     if count > 1:
         text += " Only you know which one you meant."
     title = f"{count} patch{'es' * (count != 1)} for {fixes.name or fixes.cells[-1].label}."
@@ -77,7 +77,7 @@ def _heading(fixes: Fixes) -> str:
 
 
 def _title(patch: Patch) -> str:
-    return patch.title + " (not measured)" * (patch.diff.verdict == "no-baseline")
+    return f"Not measured: {patch.title}" if patch.not_measured else patch.title
 
 
 def _patch(fixes: Fixes, number: int, patch: Patch) -> str:
@@ -88,7 +88,7 @@ def _patch(fixes: Fixes, number: int, patch: Patch) -> str:
         if cell.file in patch.sources
     )
     title = f"<p><b>{number}. {escape(_title(patch))}</b></p>"
-    return f"<section>{title}{_measurement(patch.diff)}{''.join(edits)}</section>"
+    return f"<section>{title}{_measurement(patch)}{''.join(edits)}</section>"
 
 
 def _about(cell: Cell, failed: Cell) -> str:
@@ -105,12 +105,10 @@ def _rejected(fixes: Fixes) -> str:
     return tried and f"<details><summary>Tried, and did not hold</summary>{tried}</details>"
 
 
-def _measurement(diff: Diff) -> str:
-    if diff.verdict == "no-baseline":
-        summary = "it runs, but its gradients could not be compared."
-        return _box(
-            diff.verdict, _UNKNOWN, "? Not measured", summary, _paragraphs([diff.reason or ""])
-        )
+def _measurement(patch: Patch) -> str:
+    diff = patch.diff
+    if reason := patch.not_measured:
+        return _box(diff.verdict, _UNKNOWN, "? Runs, but was not measured", reason)
     lines = (
         " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes))
         for each in diff.networks

@@ -53,13 +53,14 @@ def find_fixes(
             f"It showed {failed.kinds[0]}, but from the notebook's present state it {now}."
             " Run the cells that set it up again, and then %graphlab fix.",
         )
-    if alone.outcome.patches:
-        return alone
-    for definitions in definitions_behind(shell, cell, fault):
-        wider = _search(shell, [*definitions, cell], progress, confined)
-        if wider.outcome.patches:
-            return replace(wider, name=name)
-    return alone
+    found = alone
+    for definitions in () if alone.outcome.patches else definitions_behind(shell, cell, fault):
+        wider = replace(_search(shell, [*definitions, cell], progress, confined), name=name)
+        if wider.outcome.fault and wider.outcome.fault.kind == fault.kind:
+            found = wider  # Even with no patch, it knows better why none holds.
+        if found.outcome.patches:
+            break
+    return found
 
 
 def _search(

@@ -70,7 +70,7 @@ def _edits_since(
         )
 
     if used is None:
-        raise refusal("graphlab could not note what it used. Run it again, with no await.")
+        raise refusal("graphlab could not note what it used, as when a cell awaits.")
     if "reload" in cell.code.co_names and (files := used.edited_files()):
         raise refusal(f"It reloads {files[0]}, which has changed. Reload it in an earlier cell.")
     changes = used.changes()
