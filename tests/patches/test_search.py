@@ -1,17 +1,20 @@
 """Every patch that is offered must train as a mend that was written by hand does."""
 
+import ast
+import re
 import runpy
 from dataclasses import replace
 
 import pytest
 import torch
-from patch_support import samples
+from patch_support import disguised, samples
 
+from graphlab import clean_slate
 from graphlab.patches.files import Files
 from graphlab.patches.search import find_patches
 from graphlab.programs import Script
 
-FILES = ("in_place", "second_backward", "warnings", "refused")
+FILES = ("in_place", "second_backward", "warnings", "refused", "compiled", "not_learning")
 
 
 def leaves_in(value, seen):
@@ -32,9 +35,11 @@ def result_of(source, folder):
     """The weights that plain torch leaves; or their gradients, if nothing updates them."""
     path = folder / "plain.py"
     path.write_text(source, encoding="utf-8")
-    variables = runpy.run_path(str(path), run_name="sample")
+    with clean_slate():  # A patch may change the compiler's settings.
+        variables = runpy.run_path(str(path), run_name="sample")
     del variables["__builtins__"]
     leaves = [leaf for leaf in leaves_in(variables, set()) if leaf is not variables.get("rows")]
+    source = ast.unparse(ast.parse(source))
     updates = ".step(" in source or ".grad" in source
     values = [leaf.detach() if updates else leaf.grad for leaf in leaves]
     assert values and not any(each is None for each in values)
@@ -46,16 +51,22 @@ def are_alike(first, second):
 
 
 @pytest.mark.parametrize(
-    "sample",
+    ("sample", "spelling"),
     [
-        pytest.param(sample, id=sample.name, marks=() if sample.is_key else pytest.mark.sweep)
+        pytest.param(
+            sample,
+            spelling,
+            id=sample.name + ", disguised" * (spelling is disguised),
+            marks=() if sample.is_key and spelling is str else pytest.mark.sweep,
+        )
         for file in FILES
         for sample in samples(file)
+        for spelling in (str, disguised)
     ],
 )
-def test_every_meaning_is_found_and_no_patch_has_another(sample, tmp_path):
+def test_every_meaning_is_found_and_no_patch_has_another(sample, spelling, tmp_path):
     script = tmp_path / "train.py"
-    script.write_text(sample.broken, encoding="utf-8")
+    script.write_text(spelling(sample.broken), encoding="utf-8")
     outcome = find_patches(Script(script), Files().read)
     assert outcome.fault is not None, outcome.run.error
     meanings = [result_of(mend, tmp_path) for mend in sample.mends]
@@ -66,7 +77,9 @@ def test_every_meaning_is_found_and_no_patch_has_another(sample, tmp_path):
         assert len(matches) == 1, patch.unified()
         found |= matches
     assert found == set(range(len(meanings))), outcome.rejected
-    assert script.read_text("utf-8") == sample.broken
+    if offers := re.search(r"# offers: (.*)", sample.text):
+        assert "; ".join(patch.title for patch in outcome.patches) == offers[1], outcome.rejected
+    assert script.read_text("utf-8") == spelling(sample.broken)
 
 
 LIBRARY = """\

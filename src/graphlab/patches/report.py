@@ -11,6 +11,10 @@ from graphlab.patches.files import short_path
 from graphlab.patches.search import Outcome, Patch
 
 _WIDTH = 96
+CHECKED_ONLY = (
+    "It runs with no finding and no new warning, and no parameter is left without a gradient."
+    " Read it to see that it computes what you meant."
+)
 
 
 def as_text(outcome: Outcome, label: Callable[[str], str] | None = None) -> str:
@@ -69,7 +73,8 @@ def _what_was_seen(run: Run) -> str:
 
 
 def _disputed(patches: list[Patch]) -> str:
-    """The networks that the patches treat differently."""
+    """The networks that the measured patches treat differently."""
+    patches = [patch for patch in patches if not patch.not_measured]
     names = dict.fromkeys(name for patch in patches for name in patch.diff.changes)
     return " and ".join(
         name for name in names if len({patch.diff.changes.get(name) for patch in patches}) > 1
@@ -85,17 +90,18 @@ def why_none(outcome: Outcome) -> str:
 
 
 def _patch(number: int, patch: Patch, label: Callable[[str], str]) -> str:
-    lines = [_wrapped(patch.title, f"{number}. "), "", patch.unified(label)]
+    heading = f"Not measured: {patch.title}" if patch.not_measured else patch.title
+    lines = [_wrapped(heading, f"{number}. "), "", patch.unified(label)]
+    if patch.not_measured:
+        lines.insert(1, _wrapped(patch.not_measured, "   "))
+        return "\n".join((*lines, _wrapped(CHECKED_ONLY, "   ")))
     figures = [
         " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes)).strip()
         for each in patch.diff.networks
     ]
-    if figures:
-        steps = f"{patch.diff.steps} step{'s' * (patch.diff.steps != 1)}"
-        lines.append(f"   It runs. Compared over {steps} with the program as written:")
-        lines += [_wrapped(each, "     ") for each in figures]
-    else:
-        lines.append(_wrapped(patch.diff.summary, "   "))
+    steps = f"{patch.diff.steps} step{'s' * (patch.diff.steps != 1)}"
+    lines.append(f"   It runs. Compared over {steps} with the program as written:")
+    lines += [_wrapped(each, "     ") for each in figures]
     return "\n".join(lines)
 
 
@@ -113,6 +119,7 @@ def as_dict(outcome: Outcome) -> dict[str, Any]:
                 "files": list(patch.sources),
                 "diff": patch.unified(short_path),
                 "measured": patch.diff.to_dict(),
+                "not_measured": patch.not_measured,
             }
             for patch in outcome.patches
         ],

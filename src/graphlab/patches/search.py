@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from graphlab.gradients.diffing import Baseline, Diff, NetworkChange
-from graphlab.gradients.diffing.changes import SHIFTED_STREAM
+from graphlab.gradients.diffing.changes import A_TERM, SHIFTED_STREAM, other_effect
+from graphlab.gradients.pairing import pair
 from graphlab.gradients.runs import DEFAULTS, Program, Refusal, Run, Settings
-from graphlab.patches.edits import patches_for
-from graphlab.patches.source import Read
-from graphlab.patches.text import old_line, unified_diff
+from graphlab.patches.edits import Way, patches_for
+from graphlab.patches.source import Read, Unfit
+from graphlab.patches.text import carried_over, old_line, unified_diff
 from graphlab.trace.findings import Finding
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Remedy
@@ -32,6 +33,13 @@ class Patch:
     originals: dict[str, str]
     sources: dict[str, str]  # the new text of each file that it edits
     diff: Diff
+    ways: tuple[Way, ...] = ()  # one for each remedy, while the search goes on
+
+    @property
+    def not_measured(self) -> str | None:
+        """Why its gradients could not be compared with those of the program as written."""
+        reason = self.diff.reason if self.diff.verdict == "no-baseline" else None
+        return reason and reason.replace("BEFORE", "The program as written")
 
     @property
     def title(self) -> str:
@@ -86,6 +94,8 @@ class _Attempt:
     remedies: tuple[Remedy, ...]
     sources: dict[str, str]
     mended: tuple[object, ...]  # the faults that these remedies were for
+    ways: tuple[Way, ...] = ()
+    losses: tuple[tuple[object, tuple[str, ...]], ...] = ()  # backward lines, and whose they are
 
 
 @dataclass
@@ -108,13 +118,29 @@ class _Search:
                 rejected.pop(remedy.title, None)
             elif result or not remedy.is_fallback:
                 rejected.setdefault(remedy.title, result or "The code has no place for this edit.")
+        found, patches[:] = sorted(patches, key=lambda each: each.not_measured is not None), []
+        for patch in found:
+            patch = self._pruned(patch)
+            if all(patch.sources != each.sources for each in patches):
+                patches.append(replace(patch, ways=()))
 
     def _follow(self, so_far: _Attempt, fault: Finding, remedy: Remedy) -> Patch | str | None:
         """The first way of making a remedy that holds; or why the first failed, if there is one."""
         mended = (*so_far.mended, self._identity(fault, so_far.sources))
         reason = None
-        for edited in patches_for(remedy, lambda file: so_far.sources.get(file) or self.read(file)):
-            attempt = _Attempt((*so_far.remedies, remedy), so_far.sources | edited, mended)
+        try:
+            ways = list(patches_for(remedy, lambda f: so_far.sources.get(f) or self.read(f)))
+        except Unfit as why:
+            return str(why)
+        loss = fault.failed and self._lines(fault.failed, so_far.sources), remedy.trains
+        for way in ways:
+            attempt = _Attempt(
+                (*so_far.remedies, remedy),
+                so_far.sources | way.texts,
+                mended,
+                (*so_far.ways, way),
+                (*so_far.losses, loss),
+            )
             if attempt.sources in self.seen:
                 continue
             if len(self.seen) >= MAX_RUNS:
@@ -154,19 +180,68 @@ class _Search:
                 return f"It could not be checked, as a call was refused. Then came this: {error}"
             return error if run.timed_out or not run.error else f"It raises {error}"
         diff = self.baseline.diff(edited, run)
-        if diff.lost:
+        # An optimizer that was stepped in another's place is meant to lose those steps.
+        is_redirected = any(e.how == "step_instead" for r in attempt.remedies for e in r.edits)
+        if diff.lost and not is_redirected:
             return f"It runs, but {', '.join(diff.lost[:3])} no longer gets a gradient."
+        if diff.verdict == "no-baseline" and any(each.changes_only for each in attempt.remedies):
+            return (
+                "It runs, but only a measurement can tell whether it is right, and there is none."
+            )
         for network in diff.networks:
+            if self._loses_its_own(network, attempt):
+                return (
+                    f"It runs, but takes its own loss, or a term of it, away from {network.name}."
+                )
             if not any(_allows(remedy, network) for remedy in attempt.remedies):
                 return (
                     f"It runs, but changes more than it should. {network.name}: {network.sentence}."
                 )
         originals = {file: self.read(file) for file in attempt.sources}
-        patch = Patch(attempt.remedies, originals, attempt.sources, diff)
+        patch = Patch(attempt.remedies, originals, attempt.sources, diff, attempt.ways)
         # Two lines may each keep a graph. A patch for the first is still worth having alone.
         mendable = [each for each in _faults(run) if _remedies(each)]
         further = self._go_on(attempt, fault, mendable) if mendable else None
         return further if isinstance(further, Patch) else patch
+
+    def _loses_its_own(self, network: NetworkChange, attempt: _Attempt) -> bool:
+        """Mending a leak drops a whole backward from a network, and one that is another's."""
+        if network.change != "dropped":
+            return False
+        if A_TERM in network.causes and any(networks for _, networks in attempt.losses):
+            return True
+        dropped = [self._lines(place, {}) for place in network.places]
+        return any(lines in dropped and _is_among(network, own) for lines, own in attempt.losses)
+
+    def _pruned(self, patch: Patch) -> Patch:
+        """The patch without each part that makes no difference to its run."""
+        parts = [(way, part) for way in patch.ways for part in way.parts]
+        sources, run, needed = patch.sources, patch.diff.run, [way for way, _ in parts]
+        for way, part in parts:
+            if len(needed) < 2 or len(self.seen) >= MAX_RUNS:
+                break
+            merged = {
+                file: carried_over(way.texts.get(file, text), text, sources.get(file, text))
+                for file, text in way.without(part).items()
+            }
+            fewer = sources | {file: text for file, text in merged.items() if text is not None}
+            if None in merged.values() or fewer in self.seen:
+                continue
+            self.seen.append(fewer)
+            self.progress(f"Trying edit {len(self.seen)}: an earlier one, with a part left out")
+            trial = self.baseline.attempt(self.program.edited(fewer))
+            if _trains_alike(patch.diff.run, trial):
+                sources, run = fewer, trial
+                needed.remove(way)
+        if run is patch.diff.run:
+            return patch
+        sources = {file: text for file, text in sources.items() if text != patch.originals[file]}
+        diff = self.baseline.diff(self.program.edited(sources), run)
+        if (diff.verdict, diff.changes, diff.lost) != (patch.diff.verdict, patch.diff.changes, ()):
+            return patch
+        pairs = zip(patch.remedies, patch.ways, strict=True)
+        remedies = tuple(remedy for remedy, way in pairs if way in needed or not way.parts)
+        return Patch(remedies, {file: patch.originals[file] for file in sources}, sources, diff)
 
     def _go_on(self, attempt: _Attempt, fault: Finding, left: list[Finding]) -> Patch | str:
         """The edit may have mended one fault and uncovered the next."""
@@ -195,6 +270,15 @@ class _Search:
         layers = {edit.module.path for each in fault.remedies for edit in each.edits if edit.module}
         return fault.kind, fault.tensor and fault.tensor.name, *lines, frozenset(layers)
 
+    def _lines(self, place: Place, sources: dict[str, str]) -> object:
+        """A line and its callers, as they are numbered without the edits."""
+        return [
+            (each.file, old_line(self.read(each.file), sources[each.file], each.line))
+            if each.file in sources
+            else each.key
+            for each in place.chain
+        ]
+
     def _unedited(self, place: Place | None, sources: dict[str, str]) -> Place | None:
         if place is None or place.file not in sources:
             return place
@@ -207,11 +291,27 @@ def _allows(remedy: Remedy, network: NetworkChange) -> bool:
         words.add("later")
     if SHIFTED_STREAM in network.causes:
         words.add("random")
-    scope = [f"{name}." for name in remedy.changes_only] or [""]
-    is_meant = f"{network.name}.".startswith(tuple(scope))
+    is_meant = not remedy.changes_only or _is_among(network, remedy.changes_only)
     # A forward that is repeated, moved or run on clones updates running statistics accordingly.
     is_same = network.change == "same" or network.effect == "buffers"
     return is_same or (is_meant and not words.isdisjoint(remedy.allows))
+
+
+def _is_among(network: NetworkChange, names: tuple[str, ...]) -> bool:
+    return f"{network.name}.".startswith(tuple(f"{name}." for name in names))
+
+
+def _trains_alike(first: Run, second: Run) -> bool:
+    """The losses must also reach the same networks, as a leak may be zero during a warm-up."""
+
+    def course(run: Run) -> object:
+        flows = run.timeline.flows if run.timeline else []
+        applied = sorted((each.network, each.applied) for each in flows if each.applied)
+        kinds = sorted(each.kind for each in _faults(run))
+        return run.error, run.blind_notice, run.steps, len(run.refusals), kinds, applied
+
+    networks = pair(first, second).values() if course(first) == course(second) else ()
+    return bool(networks) and not any(each.first_doubt or other_effect(each) for each in networks)
 
 
 def _faults(run: Run) -> list[Finding]:

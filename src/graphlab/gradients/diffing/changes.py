@@ -14,6 +14,7 @@ from graphlab.gradients.pairing import Gap, Network, Side
 from graphlab.trace.findings import Finding
 
 SHIFTED_STREAM = "The random stream has shifted: the programs have not drawn the same numbers."
+A_TERM = "It is a term of the sum that this backward is called on."
 _NAMED_PARAMETERS = 3
 
 
@@ -62,7 +63,7 @@ def own_change(network: Network, trials: Trials, findings: list[Finding]) -> Net
     if all(loss.is_stale for loss in explanation.losses):
         causes.insert(0, "That gradient is left over from an earlier step.")
     if all(loss.is_term for loss in explanation.losses):
-        causes.insert(0, "It is a term of the sum that this backward is called on.")
+        causes.insert(0, A_TERM)
     change = _change(explanation.change, network, gap)
     return replace(change, places=explanation.places, causes=tuple(causes))
 

@@ -152,7 +152,7 @@ def _common_path(paths: list[list[str]]) -> str:
 
 def _hands_on(line: Line) -> bool:
     """Whether the caller gets what this line makes. A forward returns only a layer's output."""
-    if line.text.startswith("return"):
+    if re.match(r"return\b", line.text):
         return line.function not in ("forward", "__call__")
     return line.function in ("__init__", "<listcomp>", "<genexpr>")
 
