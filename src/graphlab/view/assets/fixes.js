@@ -70,8 +70,8 @@ function fixColumn(element, choices, sections) {
 
 /** It would make this cell the active one again, or dismiss JupyterLab's question. */
 function ignoreSecondClick() {
-  for (const type of ["mousedown", "mouseup", "click", "dblclick"]) {
-    window.addEventListener(type, (/** @type {MouseEvent} */ event) => {
+  for (const type of /** @type {const} */ (["mousedown", "mouseup", "click", "dblclick"])) {
+    window.addEventListener(type, (event) => {
       if (event.detail < 2) return;
       event.preventDefault();
       event.stopImmediatePropagation();
