@@ -80,8 +80,9 @@ ORDINARY = {
         assert list(np.loadtxt("data/é.csv")) == [3, 4]
         with tempfile.NamedTemporaryFile(dir="."), open("log.txt") as log:
             os.fchmod(log.fileno(), 0o600)
-        tokenizers.models.BPE().save("out")
-        assert "vocab.json" in os.listdir("out")
+        if hasattr(model := tokenizers.models.BPE(), "save"):  # Later releases have dropped it.
+            model.save("out")
+            assert "vocab.json" in os.listdir("out")
         torch.distributed.FileStore("log.txt.store", 1).set("rank", "0")
     """,
     "loader_workers": """
