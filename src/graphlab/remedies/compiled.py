@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from graphlab.remedies.routes import places_of
+from graphlab.remedies.routes import calls_of, places_of
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import LEAF, Node
 from graphlab.trace.remedies import Edit, Remedy
@@ -45,15 +45,15 @@ def donation_off(node: Node, event: Backward, events: list[Event]) -> list[Remed
     return [Remedy("Switch donation off before anything is compiled", "", (edit,))]
 
 
-def for_second_derivative(node: Node, events: list[Event]) -> list[Remedy]:
-    """One of `events` has run the compiled call `node` backward with `create_graph`."""
-    calls = [
-        each.place
-        for each in events
-        if isinstance(each, Backward) and each.create_graph and each.place
-        if any(ran.region is node.region and ran.place == node.place for ran in each.nodes)
-    ]
-    if not (calls and node.place):
-        return []
-    edit = Edit("run_uncompiled", node.place, others=(calls[-1],))
-    return [Remedy("Run the forward that is differentiated twice uncompiled", "", (edit,))]
+def for_second_derivative(events: list[Event]) -> list[Remedy]:
+    """Every compiled call that one of `events` ran backward with `create_graph`."""
+    pairs = {
+        (calls_of(node.place), calls_of(event.place)): (node.place, event.place)
+        for event in events
+        if isinstance(event, Backward) and event.create_graph and event.place
+        for node in event.nodes
+        if node.region and node.place
+    }
+    places = tuple(place for pair in pairs.values() for place in pair)
+    edits = (Edit("run_uncompiled", places[0], others=places),) if places else ()
+    return [Remedy("Run the forward that is differentiated twice uncompiled", "", edits)]

@@ -87,7 +87,7 @@ class DonatedBuffer(Rule):
         if node and isinstance(event, Backward):
             events = [*self.timeline.events, event]
             finding.remedies = tuple(
-                remedies.for_second_derivative(node, events)
+                remedies.for_second_derivative(events)
                 if creates
                 else remedies.for_retained(node, event, events)
             )

@@ -37,6 +37,6 @@ class DoubleBackwardCompiled(Rule):
                 "Dropping create_graph=True stops the error, but then that term trains nothing.",
             ),
             node=node,
-            remedies=tuple(for_second_derivative(node, self.timeline.events) if node else ()),
+            remedies=tuple(for_second_derivative(self.timeline.events)),
         )
         return [finding]

@@ -11,6 +11,7 @@ from graphlab.patches.changes import Change, constant, without_gap
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, last_name, parts, sole
 from graphlab.recorder.source.cells import number_in
+from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit
 
 _IMPORT = "import torch._functorch.config"
@@ -70,16 +71,36 @@ def _is_import(statement: Statement) -> bool:
 
 
 def run_uncompiled(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Run the compiled call `at` eagerly, but only on the way to the backward `others[0]`."""
-    for line, other in zip(edit.at.chain[::-1], edit.others[0].chain[::-1], strict=False):
-        source, here = sources.at(line)
-        if here is not sources.at(other)[1]:
+    """`others` are compiled calls, each followed by the backward for which it must run eagerly.
+
+    Other uses of the same line stay compiled, unless they turn out to need this too.
+    """
+    calls, backwards = edit.others[::2], edit.others[1::2]
+    parting = [_where_they_part(sources, *pair) for pair in zip(calls, backwards, strict=True)]
+    block = syntax.statement('with torch.compiler.set_stance("force_eager"):\n    pass')
+    for places in map(dict.fromkeys, (parting, map(sources.at, calls))):
+        if not all(isinstance(here, cst.SimpleStatementLine) for _, here in places):
+            continue
+        changes = [
+            Change(source, here, before=[wrapped], is_removed=True)
+            for source, here in places
+            for wrapped in [block.with_changes(body=cst.IndentedBlock([without_gap(here)]))]
+        ]
+        files = {source for source, _ in places}
+        yield [*changes, *(change for file in files for change in scopes.importing_torch(file))]
+
+
+def _where_they_part(sources: Sources, call: Place, other: Place) -> tuple[Source, Statement]:
+    """The statement that leads to `call`, in the innermost function that also leads to `other`."""
+    pairs = zip(call.chain[::-1], other.chain[::-1], strict=False)
+    found = sources.at(call.chain[-1])
+    for (source, here), (_, there) in (map(sources.at, pair) for pair in pairs):
+        if there not in source.statements(source.scope(here)):
             break
-    if isinstance(here, cst.SimpleStatementLine):
-        block = syntax.statement('with torch.compiler.set_stance("force_eager"):\n    pass')
-        block = block.with_changes(body=cst.IndentedBlock([without_gap(here)]))
-        change = Change(source, here, before=[block], is_removed=True)
-        yield [change, *scopes.importing_torch(source)]
+        found = source, here
+        if here is not there:
+            break
+    return found
 
 
 def last_layer_outside(sources: Sources, edit: Edit) -> Iterator[list[Change]]:

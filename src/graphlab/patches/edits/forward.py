@@ -36,14 +36,14 @@ def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     repeated: list[Statement] = []
     for line in reversed(lines):
         part = _part(changed(line, detaching(source, line, edit)), needed)
-        results = _results(part)
+        results = results_of(part)
         below = [each for each in readers if source.line_of(each) > source.line_of(line)]
         # A call such as `self.forward()` leaves its results where they cannot be followed.
         is_needed = not results or any(results & _own_reads(each) for each in below)
         if is_needed or source.exits(line, goal):
             readers.append(line)
             part = part.with_changes(leading_lines=[])
-        elif others := _results(line) - results:
+        elif others := results_of(line) - results:
             readers.append(line)
             changes.append(Change(source, line, lambda old, keep=others: _part(old, keep)))  # type: ignore[misc]
         else:
@@ -90,13 +90,13 @@ def _updated(statement: Statement) -> set[str]:
     updated: set[str] = set()
     for line in syntax.walk(statement):
         if isinstance(line, cst.SimpleStatementLine | cst.SimpleStatementSuite):
-            results = _results(line)
+            results = results_of(line)
             updated |= {name for name in results - fresh if is_read(name, line)}
             fresh |= results
     return updated
 
 
-def _results(statement: cst.CSTNode) -> set[str]:
+def results_of(statement: cst.CSTNode) -> set[str]:
     lines = [each for each in syntax.walk(statement) if isinstance(each, cst.BaseSmallStatement)]
     assigned = [target for line in lines for target in syntax.targets(line)]
     lists = [syntax.receiver(call) for line in lines for call in syntax.calls(line, "append")]

@@ -47,7 +47,7 @@ def register_container(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             if isinstance(line, cst.Assign) and code(line.targets[0].target) == f"self.{attribute}"
         ]
         if len(values) == 1:
-            has_nn = is_read("nn", source.tree)
+            has_nn = is_read("nn", source.scope(here))
             name = cst.parse_expression(f"nn.{kind}" if has_nn else f"torch.nn.{kind}")
             args = [] if code(values[0]) in ("[]", "{}") else [cst.Arg(values[0])]
             change = Change(source, values[0], constant(cst.Call(name, args)))

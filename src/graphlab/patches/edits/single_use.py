@@ -14,9 +14,9 @@ import libcst as cst
 from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant
 from graphlab.patches.edits.backward import backward_call
-from graphlab.patches.edits.forward import _results as results
+from graphlab.patches.edits.forward import results_of
 from graphlab.patches.source import Source, Sources, Unfit
-from graphlab.patches.syntax import Statement, code, parts, sole
+from graphlab.patches.syntax import Statement, code, sole
 from graphlab.trace.remedies import Edit
 
 
@@ -59,7 +59,7 @@ def repeat_forward(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     between, below = block[: block.index(here)], block[block.index(here) + 1 :]
     needed: set[str] = set()
     for each in reversed(below):
-        if results(each) & needed or any(each in source.outwards(user) for user in users):
+        if results_of(each) & needed or any(each in source.outwards(user) for user in users):
             needed |= _reads(each)
     carriers = _carrying(source, forward, between)
     repeated: list[Statement] = []
@@ -67,7 +67,7 @@ def repeat_forward(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     kept: set[str] = set()  # by the others
     lost: set[str] = set()  # what the repeated lines start from, and has another value by then
     for each in reversed(between):
-        made = results(each)
+        made = results_of(each)
         if each not in carriers or made.isdisjoint(needed) or _runs_backward(each):
             kept |= made
             continue
@@ -106,13 +106,13 @@ def _later_backwards(sources: Sources, edit: Edit) -> list[Statement]:
 
 def _carrying(source: Source, forward: Statement, statements: list[Statement]) -> list[Statement]:
     """`forward`, and those of the statements below it that read what was computed from it."""
-    names, found = results(forward), [forward]
+    names, found = results_of(forward), [forward]
     if not names:  # `self.forward()` leaves its results where they cannot be followed
         return statements
     for each in statements[statements.index(forward) + 1 :]:
         if names & _reads(each):
             found.append(each)
-            names |= results(each)
+            names |= results_of(each)
         elif isinstance(sole(each), cst.Assign) and source.parent(each) is source.parent(forward):
             names -= {code(target) for target in syntax.targets(each)}
     return found
@@ -128,5 +128,4 @@ def _reads(statement: Statement) -> set[str]:
 
 
 def _runs_backward(statement: Statement) -> bool:
-    names = (syntax.last_name(call.func) for call in parts(statement, cst.Call))
-    return any(name == "grad" or name.endswith("backward") for name in names)
+    return bool(syntax.calls(statement, "grad", "backward", "manual_backward"))
