@@ -10,7 +10,6 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant, without_gap
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, last_name, parts, sole
-from graphlab.recorder.source.cells import number_in
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit
 
@@ -48,7 +47,7 @@ def switch_donation_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     earlier = (code(without_gap(each)).strip() for each in body[: body.index(goal)])
     is_imported = _IMPORT in earlier
     # A trial starts with nothing compiled, but a notebook's kernel does not.
-    reset = "torch.compiler.reset()\n" * (number_in(top.label) is not None)
+    reset = "torch.compiler.reset()\n" * top.label.startswith(("In[", "In ["))
     for settings in [_BY_DEFAULT] if edit.action else [_ASSIGNED, _BY_DEFAULT]:
         text = f"{_IMPORT}\n\n{_WHY}{settings}{reset}"
         lines: list[Statement] = list(cst.parse_module(text).body)[is_imported:]
