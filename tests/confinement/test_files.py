@@ -119,12 +119,13 @@ def test_a_large_data_set_is_not_copied(trial, project):
     with open("tokens.bin", "wb") as file:
         file.truncate(70 << 20)
     run = trial("""
-        import numpy as np, pathlib, tempfile
+        import numpy as np, os, pathlib, tempfile
         tokens = np.memmap("tokens.bin", np.uint16)  # which opens it for writing
         tokens[0] = 7
         assert tokens[:9].sum() == 7 and len(pathlib.Path("tokens.bin").read_bytes()) == 70 << 20
         for folder in pathlib.Path(tempfile.gettempdir()).glob("graphlab-*"):
-            assert not [*folder.rglob("upper/**/tokens.bin")]
+            for top, _, files in os.walk(folder):  # It passes over what other tests remove.
+                assert "upper" not in top or "tokens.bin" not in files
     """)
     assert run.error is None and not np.fromfile("tokens.bin", np.uint16, 1).any()
 

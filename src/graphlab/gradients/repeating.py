@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from graphlab.recorder.intercept.patching import replace
+from graphlab.recorder.source.sites import is_users_file
 from graphlab.recorder.torch_internals import global_state
 
 # TF32 keeps three digits, and cuDNN's fastest kernels add in an order that varies.
@@ -42,12 +43,14 @@ def _entropy_fixed() -> Iterator[None]:
     seed = random.Random.seed
 
     def entropy(*_: int) -> int:
-        """Counted by module, as a library may make a generator only in the first run."""
+        """Each library has its own count, as it may make a generator only in the first run."""
         frame: Any = sys._getframe(1)
         while (module := str(frame.f_globals.get("__name__"))) in (__name__, "random"):
             frame = frame.f_back
         if module == "tempfile":  # Its names must be new.
             return random.SystemRandom().getrandbits(128)
+        file = frame.f_code.co_filename
+        module = "" if is_users_file(file) or file.startswith("<") else module
         made[module] += 1
         return zlib.crc32(module.encode()) << 32 | made[module]
 

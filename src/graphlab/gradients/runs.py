@@ -90,8 +90,8 @@ class Buffers:
     """A network's buffers at a backward or a step, when it had made `steps` steps."""
 
     steps: int
-    paths: tuple[str, ...]  # one for each of the samples
-    samples: Vector
+    paths: tuple[str, ...]
+    samples: Vector  # a row for each path
 
 
 @dataclass(eq=False)

@@ -5,6 +5,7 @@ Sketches are NumPy's arrays, which are lighter than tensors. Exact copies need n
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -60,7 +61,10 @@ def sample(weights: Tensor, count: int = _SAMPLED_WEIGHTS) -> Tensor:
     dense = local(weights).to_dense()
     is_freed = type(dense) is Tensor and not dense.untyped_storage().nbytes()  # as FSDP leaves it
     flat = dense.new_empty(0) if is_freed else dense.flatten()
-    return _real(flat[:: max(1, len(flat) // count)]).clone()
+    stride = max(1, len(flat) // count)
+    while math.gcd(stride, len(flat)) > 1:  # or all could lie in one column
+        stride -= 1
+    return _real(flat[::stride]).clone()
 
 
 def _real(tensor: Tensor) -> Tensor:

@@ -71,7 +71,7 @@ class _Steps:
 class _UnderWay:
     random_state: int
     time: int
-    weights: Tensor  # a sample, as they stand now
+    weights: Tensor  # a sample
     replacement: Tensor | None
     step: Step | None = None
 
@@ -84,21 +84,20 @@ class Updates(_Steps):
         self.made = 0
         self._time = 0  # counts the updates of parameters that are not held
         self._under_way: dict[Tensor, _UnderWay] = {}
-        self._firsts: dict[str, Tensor] = {}  # of each network that has buffers
+        self._firsts: dict[str, Tensor] = {}  # the first parameter of each network
 
     def before(self, update: Update) -> None:
         by_hand, known = update.optimizer is None, self.parameters
         with autograd.functions_disabled():
-            trained = [p for p in update.parameters if p.requires_grad or p.grad is not None]
+            # A frozen one counts too, so that its steps are in line if it is trained later.
+            trained = list(filter(_can_be_trained, update.parameters))
             # What was written before an optimizer's first step, as by SAM, was no update after all.
             if new := [p for p in trained if p not in known or known[p].by_hand > by_hand]:
                 label, names = self._name(update.optimizer, trained)
-                networks = {names[id(tensor)].network for tensor in new}
-                with_buffers = set(filter(self._buffers_of, networks))
                 for tensor in new:
                     name = names[id(tensor)]
                     known[tensor] = self._describe(tensor, name, BY_HAND if by_hand else label)
-                    if name.network in with_buffers:
+                    if not self._settings.is_exact:
                         first = self._firsts.setdefault(name.network, tensor)
                         known[tensor].buffers = known[first].buffers
             self.note_buffers(set(trained))
@@ -120,39 +119,23 @@ class Updates(_Steps):
                 if self._settings.is_exact:
                     parameter.last_weights = cpu_copy(tensor)
                     continue
-                if step.update is None:
-                    step.weights, step.update = this.weights.numpy().copy(), 0 * weights.numpy()
-                step.update += (weights - this.weights).numpy()
                 if this.replacement is not None:
                     local(tensor.data).copy_(this.replacement)
-                    weights = sample(tensor)
-                this.weights = weights
+                if (
+                    this.replacement is None or not parameter.by_hand
+                ):  # A nudge spoils later writes.
+                    step.weights = this.weights.numpy().copy()
+                    step.update = weights.numpy() - step.weights
 
     def note_buffers(self, among: set[Tensor] | None = None) -> None:
         """Sample those of every network, or of the networks that these parameters begin."""
         for network, first in self._firsts.items():
-            if (among is None or first in among) and not self.is_past_limit:
+            module = self._namer.owners.get(network)
+            if self.is_past_limit or not isinstance(module, nn.Module):
+                continue
+            if among is None or first in among:
                 with autograd.functions_disabled():
-                    held = self._buffers_of(network)
-                    samples = {path: sample(each, _SAMPLED_BUFFER) for path, each in held}
-                    paths = tuple(
-                        path for path, values in samples.items() for _ in range(len(values))
-                    )
-                    values = torch.cat(list(samples.values())).numpy().copy()
-                parameter = self.parameters[first]
-                if parameter.buffers and parameter.buffers[-1].paths == paths:
-                    paths = parameter.buffers[-1].paths  # to be stored once
-                parameter.buffers.append(Buffers(len(parameter.steps), paths, values))
-
-    def _buffers_of(self, network: str) -> list[tuple[str, Tensor]]:
-        module = self._namer.owners.get(network)
-        if self._settings.is_exact or not isinstance(module, nn.Module):
-            return []
-        return [
-            (path, buffer)
-            for path, buffer in module.named_buffers()
-            if not (buffer.is_meta or buffer.is_quantized or nn.parameter.is_lazy(buffer))
-        ]
+                    _note_buffers(module, self.parameters[first])
 
     def _finish(self, tensor: Tensor, gradients: list[Tensor | None], this: _UnderWay) -> Step:
         parameter = self.parameters[tensor]
@@ -215,3 +198,23 @@ class FinishedGradients(_Steps):
         if self._ledger is not None:
             step.shares = self._ledger.take(tensor, step.has_gradient, is_step=not adds)
         self._keep(parameter, step)
+
+
+def _can_be_trained(tensor: Tensor) -> bool:
+    is_inexact = tensor.is_floating_point() or tensor.is_complex()
+    return is_inexact and not (tensor.is_meta or nn.parameter.is_lazy(tensor))
+
+
+def _note_buffers(module: nn.Module, first: Parameter) -> None:
+    rows = {
+        path: (sample(buffer, _SAMPLED_BUFFER).tolist() * _SAMPLED_BUFFER)[:_SAMPLED_BUFFER]
+        for path, buffer in module.named_buffers()
+        if buffer.layout == torch.strided
+        and not (buffer.is_meta or buffer.is_quantized or buffer.is_nested)
+        and not nn.parameter.is_lazy(buffer)
+    }
+    if paths := tuple(path for path, row in rows.items() if row):
+        if first.buffers and first.buffers[-1].paths == paths:
+            paths = first.buffers[-1].paths  # to be stored once
+        samples = torch.tensor([rows[path] for path in paths], dtype=torch.float64, device="cpu")
+        first.buffers.append(Buffers(len(first.steps), paths, samples.numpy().copy()))

@@ -34,7 +34,7 @@ def train(make=Adam, momentum=0.1, decay=1.0, each_step=lambda model: None, scal
         ({"decay": 0.99}, 2, "another update"),
         ({"decay": 0.9, "scale": 3}, 2, "another update"),
         ({"momentum": 0.2}, 1, "other values in 1.running_mean, 1.running_var."),
-        ({"each_step": lambda model: model(torch.ones(2, 3))}, 1, "other values in 1.running_mean"),
+        ({"each_step": lambda model: model(torch.ones(2, 3))}, 1, "1.num_batches_tracked"),
     ],
 )
 def test_the_same_gradient_with_another_effect_is_a_change(edit, step, words):
@@ -64,6 +64,50 @@ def test_a_step_that_moves_past_a_forward_and_a_draw_is_not_blamed_for_them():
     assert graphlab.diff(partial(program, False), partial(program, True))
     critic, _ = graphlab.diff(partial(program, False), partial(program, True, 2)).networks
     assert (critic.change, critic.causes) == ("other", ())
+
+
+def test_a_decay_below_one_steps_rounding_shows_in_the_sum():
+    def program(decay):
+        line = nn.Linear(4, 4)
+        optimizer = Adam(line.parameters(), lr=2e-5, weight_decay=decay)
+        for _ in range(30):
+            optimizer.zero_grad()
+            line(torch.randn(8, 4)).square().mean().backward()
+            optimizer.step()
+
+    assert not graphlab.diff(partial(program, 0), partial(program, 0.01))
+
+
+def test_a_frozen_weight_keeps_its_place_among_the_steps():
+    def program(trains_at, freezes):
+        line = nn.Linear(2, 2)
+        optimizer = torch.optim.SGD(line.parameters())
+        for step in range(4):
+            line.weight.requires_grad_(step == trains_at or not freezes)
+            weight = line.weight if step == trains_at else line.weight.detach()
+            optimizer.zero_grad()
+            (weight.square().sum() + line.bias.sum()).backward()
+            optimizer.step()
+
+    for judge in graphlab.diff, graphlab.compare:
+        assert judge(partial(program, 2, True), partial(program, 2, False))
+        assert not judge(partial(program, 0, True), partial(program, 3, True))
+
+
+@pytest.mark.parametrize(
+    "buffer",
+    [
+        lambda: torch.tensor(random.SystemRandom().random()),
+        lambda: torch.eye(2).to_sparse(),
+        lambda: torch.empty(0),
+        lambda: None,
+    ],
+    ids=["restless", "sparse", "empty", "absent"],
+)
+def test_an_odd_buffer_is_no_change_and_hides_none(buffer):
+    program = partial(train, each_step=lambda model: model.register_buffer("odd", buffer()))
+    assert graphlab.diff(program, program)
+    assert not graphlab.diff(train, partial(program, momentum=0.5))
 
 
 def test_every_call_of_a_closure_counts():

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, cached_property
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.diffing import changes
+from graphlab.gradients.diffing import changes, effects
 from graphlab.gradients.diffing.report import Diff, NetworkChange
 from graphlab.gradients.pairing import Gap, Network, pair
 from graphlab.gradients.rounding import Judge
@@ -111,8 +111,8 @@ class Baseline:
             steps = min(steps, repeats)
             networks = pair(intended, run, steps)
             settings = replace(self._settings, steps=steps, held=_unevenly_stepped(networks))
-            trials = _Trials(self._before, cache(edited.run), settings)
-            found, drift = _changes(networks, trials, run)
+            trials = _Trials(self._before, self._again, cache(edited.run), settings)
+            found, drift = _changes(networks, trials, run, self._is_broken)
             if drift is not None:
                 notes.append(f"From step {drift + 1} on, the two runs round differently.")
         return Diff(
@@ -163,8 +163,8 @@ class Baseline:
 
 
 class _Trials:
-    def __init__(self, before: Runner, after: Runner, settings: Settings) -> None:
-        self._before, self._after = before, after
+    def __init__(self, before: Runner, again: Runner, after: Runner, settings: Settings) -> None:
+        self._before, self._again, self._after = before, again, after
         self._nudged = replace(settings, forgive=True, weights="nudged")
 
     @cached_property
@@ -175,6 +175,16 @@ class _Trials:
 
         before, after = runs = run_both(None)
         return pair(before, after, judge=Judge(runs, run_both, allows_shared_nan=True))
+
+    @cached_property
+    def restless(self) -> set[str]:
+        twice = pair(self._before(self._nudged), self._again(self._nudged))
+        return set().union(*map(effects.restless_buffers, twice.values()))
+
+    def other_effect(self, network: Network) -> NetworkChange | None:
+        change = changes.other_effect(network)
+        is_in_doubt = change and change.effect == "buffers"
+        return changes.other_effect(network, self.restless) if is_in_doubt else change
 
     @property
     def has_autocast(self) -> bool:
@@ -191,14 +201,18 @@ class _Trials:
 
 
 def _changes(
-    networks: dict[str, Network], trials: _Trials, run: Run
+    networks: dict[str, Network], trials: _Trials, run: Run, is_forgiven: bool
 ) -> tuple[dict[str, NetworkChange], int | None]:
     """The networks that changed; and, if none did, the step from which rounding took over."""
     found, gaps = {}, _gaps(networks)
     for name, network in networks.items():
         change = changes.own_change(network, trials, run.findings)
         if change is None and name in trials.nudged:
-            change = changes.other_effect(trials.nudged[name])
+            change = trials.other_effect(trials.nudged[name])
+        # Only the real runs have checkpoints and whole hand-written updates.
+        if change is None and (real := trials.other_effect(network)):
+            is_fair = real.effect == "update" or not is_forgiven
+            change = real if is_fair and not _differ_within(networks, real.step or 0) else None
         if change is not None:
             found[name] = change
     if found or not gaps:
@@ -210,7 +224,7 @@ def _changes(
     if not found:
         name = min(gaps, key=lambda name: gaps[name].time)
         agrees = name in trials.nudged and trials.nudged[name].steps > gaps[name].step
-        may_round = trials.has_autocast or _was_rounded(networks, gaps[name])
+        may_round = trials.has_autocast or _differ_within(networks, gaps[name].step)
         if agrees and may_round and gaps[name].error < _LARGEST_DRIFT:
             return {}, gaps[name].step
         found[name] = changes.change_in_training(networks[name], gaps[name], run.findings)
@@ -226,15 +240,16 @@ def _first_doubt(networks: dict[str, Network]) -> int | None:
     doubts = [each.first_doubt.step for each in networks.values() if each.first_doubt]
     if doubts and (gaps := _gaps(networks)):
         return min(gap.step for gap in gaps.values())
-    effects = map(changes.other_effect, networks.values())
-    return min([*doubts, *(each.step - 1 for each in effects if each and each.step)], default=None)
+    others = map(changes.other_effect, networks.values())
+    return min([*doubts, *(each.step - 1 for each in others if each and each.step)], default=None)
 
 
-def _was_rounded(networks: dict[str, Network], gap: Gap) -> bool:
+def _differ_within(networks: dict[str, Network], steps: int) -> bool:
+    """Whether any gradient of the first steps differs, be it only in its last bit."""
     return any(
         network.gap_at(step).error > 0
         for network in networks.values()
-        for step in range(min(gap.step, network.steps))
+        for step in range(min(steps, network.steps))
     )
 
 

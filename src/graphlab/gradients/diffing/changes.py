@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Protocol
 
@@ -68,11 +68,11 @@ def own_change(network: Network, trials: Trials, findings: list[Finding]) -> Net
     return replace(change, places=explanation.places, causes=tuple(causes))
 
 
-def other_effect(network: Network) -> NetworkChange | None:
+def other_effect(network: Network, ignored: Container[str] = ()) -> NetworkChange | None:
     """What else differs, where the two programs take the same gradients."""
     if (step := effects.first_other_update(network)) is not None:
         effect, cause = "update", f"From the same gradient, step {step + 1} makes another update."
-    elif found := effects.first_other_buffers(network):
+    elif found := effects.first_other_buffers(network, ignored):
         step, paths = found
         effect, cause = "buffers", f"By step {step + 1} there are other values in {listed(paths)}."
     else:
