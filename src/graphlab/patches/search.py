@@ -18,6 +18,7 @@ from graphlab.trace.places import Place
 from graphlab.trace.remedies import Remedy
 
 MAX_RUNS = 60
+_REORDERED = "A forward now draws its random numbers after a step, not before it."
 
 
 class Editable(Program, Protocol):
@@ -179,7 +180,7 @@ class _Search:
             if len(refusals) > len(self.baseline.run.refusals):
                 return f"It could not be checked, as a call was refused. Then came this: {error}"
             return error if run.timed_out or not run.error else f"It raises {error}"
-        diff = self.baseline.diff(edited, run)
+        diff = self._diff(edited, run, attempt.remedies)
         # An optimizer that was stepped in another's place is meant to lose those steps.
         is_redirected = any(e.how == "step_instead" for r in attempt.remedies for e in r.edits)
         if diff.lost and not is_redirected:
@@ -203,6 +204,23 @@ class _Search:
         mendable = [each for each in _faults(run) if _remedies(each)]
         further = self._go_on(attempt, fault, mendable) if mendable else None
         return further if isinstance(further, Patch) else patch
+
+    def _diff(self, edited: Editable, run: Run, remedies: tuple[Remedy, ...]) -> Diff:
+        """A forward that moves past a step swaps its draws with others, and shifts no stream."""
+        diff = self.baseline.diff(edited, run)
+        if not any("random" in remedy.allows for remedy in remedies):
+            return diff
+        rows = (row for each in pair(self.baseline.run, run).values() for row in each.rows)
+        steps = (zip(old.steps, new.steps, strict=False) for old, new in rows if old and new)
+        if all(old.random_state == new.random_state for pairs in steps for old, new in pairs):
+            return diff
+        networks = (
+            replace(each, causes=(_REORDERED,))
+            if each.change == "other" and not each.causes
+            else each
+            for each in diff.networks
+        )
+        return replace(diff, networks=tuple(networks))
 
     def _loses_its_own(self, network: NetworkChange, attempt: _Attempt) -> bool:
         """Mending a leak drops a whole backward from a network, and one that is another's."""
@@ -236,7 +254,7 @@ class _Search:
         if run is patch.diff.run:
             return patch
         sources = {file: text for file, text in sources.items() if text != patch.originals[file]}
-        diff = self.baseline.diff(self.program.edited(sources), run)
+        diff = self._diff(self.program.edited(sources), run, patch.remedies)
         if (diff.verdict, diff.changes, diff.lost) != (patch.diff.verdict, patch.diff.changes, ()):
             return patch
         pairs = zip(patch.remedies, patch.ways, strict=True)
@@ -289,7 +307,7 @@ def _allows(remedy: Remedy, network: NetworkChange) -> bool:
     words = {network.change}
     if network.step and network.step > 1:
         words.add("later")
-    if SHIFTED_STREAM in network.causes:
+    if SHIFTED_STREAM in network.causes or _REORDERED in network.causes:
         words.add("random")
     is_meant = not remedy.changes_only or _is_among(network, remedy.changes_only)
     # A forward that is repeated, moved or run on clones updates running statistics accordingly.
