@@ -96,3 +96,10 @@ def no_cycle_collector():
     gc.disable()
     yield
     gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _earlier_objects_set_aside():
+    """Each collection, and each trial's search for open files, would walk all of them."""
+    gc.collect()
+    gc.freeze()

@@ -131,5 +131,5 @@ def test_where_there_is_no_fork_each_run_starts_afresh(checkout, monkeypatch):
     runs = [script.run(Settings(steps=1))]
     monkeypatch.setattr(launcher, "FORKS", False)
     runs.append(script.run(Settings(steps=1)))
-    first, second = (run.parameters[0].steps[0].gradient.tolist() for run in runs)
+    first, second = (run.parameters[0].steps[0].gradients[0].tolist() for run in runs)
     assert first == second

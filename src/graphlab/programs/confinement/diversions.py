@@ -125,6 +125,8 @@ def _rebind(replacements: Mapping[int, Any]) -> None:
     for module in list(sys.modules.values()) if replacements else ():
         if issubclass(type(module), ModuleType):
             members = object.__getattribute__(module, "__dict__")  # which wakes no lazy module
+            if replacements.keys().isdisjoint(map(id, list(members.values()))):
+                continue
             for name, value in list(members.items()):
                 if id(value) in replacements:
                     members[name] = replacements[id(value)]

@@ -15,6 +15,7 @@ import sysconfig
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import compress
 from multiprocessing.process import BaseProcess
 from typing import Any
 from unittest import mock
@@ -76,11 +77,11 @@ def _open_outputs() -> list[Any]:
     """The files that are open for writing, at each level of buffering, and their log handlers."""
     kinds = {io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper}
     found: list[Any] = []
-    for each in gc.get_objects():
-        if type(each) in kinds:
-            with suppress(OSError, ValueError):
-                is_file = each.fileno() > 2 and stat.S_ISREG(os.fstat(each.fileno()).st_mode)
-                found += [each] * (is_file and each.writable())
+    objects = gc.get_objects()
+    for each in compress(objects, map(kinds.__contains__, map(type, objects))):
+        with suppress(OSError, ValueError):
+            is_file = each.fileno() > 2 and stat.S_ISREG(os.fstat(each.fileno()).st_mode)
+            found += [each] * (is_file and each.writable())
     handlers = {handler for logger in _loggers() for handler in logger.handlers}
     return [*found, *(each for each in handlers if isinstance(each, logging.FileHandler))]
 
