@@ -65,7 +65,7 @@ course-sweep: .venv/.has-tools
 	$(PY) -m pytest -n 2 -m sweep $(COURSE_TESTS) --stand-in $(ARGS)
 
 fix-sweep: .venv/.has-tools
-	$(PY) -m pytest -n 2 -m '' tests/patches tests/gradients/diffing/test_lessons.py \
+	$(PY) -m pytest -n 2 -m '' tests/patches tests/gradients \
 		tests/confinement/test_commands.py tests/notebook/fixing $(ARGS)
 
 torch-releases:
