@@ -79,7 +79,7 @@ class Network:
 
     @cached_property
     def tolerance(self) -> float:
-        return precision_of(each for row in self.rows for each in row).tolerance
+        return max(self._tolerances)
 
     def verdicts(self) -> Iterator[list[Verdict]]:
         """For each step, one for each row."""

@@ -121,9 +121,8 @@ class Updates(_Steps):
                     continue
                 if this.replacement is not None:
                     local(tensor.data).copy_(this.replacement)
-                if (
-                    this.replacement is None or not parameter.by_hand
-                ):  # A nudge spoils later writes.
+                # A nudge spoils the later writes of a hand-written update.
+                if this.replacement is None or not parameter.by_hand:
                     step.weights = this.weights.numpy().copy()
                     step.update = weights.numpy() - step.weights
 

@@ -58,7 +58,7 @@ class Baseline:
 
     def is_cut_off(self, run: Run) -> bool:
         """Whether a refusal ended it, or the baseline, before each network had made a step."""
-        if not (run.final_refusal or self._intended.final_refusal):
+        if not self._is_refused(run):
             return False
         if self._intended.error is not None:
             return not run.steps
@@ -69,7 +69,7 @@ class Baseline:
         fewest = 0 if run else min(self._settings.steps or 0, STEPS_PAST_A_FAULT)
         run = run or self.attempt(edited)
         diff = self._diff(edited, run)
-        if diff and diff.steps < fewest and (run.final_refusal or self._intended.final_refusal):
+        if diff and diff.steps < fewest and self._is_refused(run):
             reason = (
                 f"A run ended after step {diff.steps}, which is too soon to call the two the same."
             )
@@ -95,7 +95,7 @@ class Baseline:
         steps = max(network.steps for network in networks.values())
         found: dict[str, NetworkChange] = {}
         notes = []
-        if run.updates != intended.updates and not (run.final_refusal or intended.final_refusal):
+        if run.updates != intended.updates and not self._is_refused(run):
             cause = "BEFORE never updated it." if run.updates else "It is no longer updated."
             found = {name: NetworkChange(name, "other", causes=(cause,)) for name in networks}
         elif (first := _first_doubt(networks)) is not None:
@@ -123,6 +123,10 @@ class Baseline:
             lost=tuple(each.full_name for network in networks.values() for each in network.lost()),
             notes=(*notes, *self._notes(run, networks)),
         )
+
+    def _is_refused(self, run: Run) -> bool:
+        """Whether a refusal ended it, or the run that it is compared with."""
+        return bool(run.final_refusal or self._intended.final_refusal)
 
     @cached_property
     def _is_broken(self) -> bool:

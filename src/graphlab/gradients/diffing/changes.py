@@ -185,6 +185,6 @@ def _step_counts(before: int, after: int) -> str:
     return f"It takes {'more' if after > before else 'fewer'} steps than in BEFORE."
 
 
-def listed(names: list[str]) -> str:
-    more = len(names) - _NAMED_PARAMETERS
-    return ", ".join(names[:_NAMED_PARAMETERS]) + (f" and {more} more" if more > 0 else "")
+def listed(names: list[str], limit: int = _NAMED_PARAMETERS) -> str:
+    more = len(names) - limit
+    return ", ".join(names[:limit]) + (f" and {more} more" if more > 0 else "")

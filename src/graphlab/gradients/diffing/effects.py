@@ -37,15 +37,14 @@ def _other_update(before: Parameter, after: Parameter, steps: int) -> int | None
         if (np.isfinite(old.update) != np.isfinite(new.update)).any():
             return index
         difference = np.nan_to_num(new.update - old.update)
-        total = total + difference
-        if before.by_hand or after.by_hand:  # It may have begun before the gradient was read.
-            difference = total = difference + new.weights - old.weights
         share = abs(old.update).max(initial=0) * (tolerance if is_exact else max(tolerance, _LOOSE))
         leeway += share
         rounding = 4 * epsilon * abs(old.weights)
-        differ = abs(total) > leeway + rounding * (index + 1) ** 0.5
-        if difference is not total:
-            differ |= abs(difference) > share + rounding
+        if before.by_hand or after.by_hand:  # It may have begun before the gradient was read.
+            total, in_this_step = difference + new.weights - old.weights, False
+        else:
+            total, in_this_step = total + difference, abs(difference) > share + rounding
+        differ = in_this_step | (abs(total) > leeway + rounding * (index + 1) ** 0.5)
         # Adam makes a full step out of each element that is nothing but rounding.
         moved = (old.update != 0) | (new.update != 0)
         if differ.any() if is_exact else (differ & moved).sum() > moved.sum() / 2:

@@ -11,6 +11,7 @@ from IPython.display import display
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.diffing import Baseline
+from graphlab.gradients.diffing.changes import listed
 from graphlab.gradients.runs import DEFAULTS
 from graphlab.notebook.fixing.before import Before, Change, Path
 from graphlab.notebook.fixing.history import Cell, made_otherwise
@@ -50,10 +51,9 @@ def show_diff(shell: Any, name: str, before: RanCell, after: RanCell, confined: 
         diff = Baseline(old, patience=_PATIENCE).diff(new)
     opening = f"BEFORE is {name}, and AFTER is this cell."
     if names := list(dict.fromkeys(each.name for each in edits)):
-        more = f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)
         opening += (
             f" These have changed since {first.label}, and BEFORE has them as they were then:"
-            f" {', '.join(names[:_MOST_NAMES])}{more}."
+            f" {listed(names, _MOST_NAMES)}."
         )
     print(f"{textwrap.fill(opening, 100)}\n\n{diff}\n")
 
