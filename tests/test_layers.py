@@ -9,7 +9,7 @@ import pytest
 import graphlab
 
 PACKAGE = Path(graphlab.__file__).parent
-BASE = {"errors", "files", "trace"}
+BASE = {"errors", "files", "wording", "trace"}
 COURSE = {*BASE, "recorder", "gradients", "lessons"}
 MAY_IMPORT = {
     "trace": BASE,
@@ -22,7 +22,7 @@ MAY_IMPORT = {
     "patches": {*BASE, "patches", "gradients"},
     "lessons": {*COURSE, "torch"},
     "exercises": {*COURSE, "exercises", "api", "home", "torch"},
-    "home": {"errors", "home"},
+    "home": {"errors", "wording", "home"},
 }
 
 

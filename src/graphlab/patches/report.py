@@ -9,6 +9,7 @@ from typing import Any
 from graphlab.gradients.runs import Run, distinct, explained
 from graphlab.patches.files import short_path
 from graphlab.patches.search import Outcome, Patch
+from graphlab.wording import listed
 
 _WIDTH = 96
 CHECKED_ONLY = (
@@ -76,7 +77,7 @@ def _disputed(patches: list[Patch]) -> str:
     """The networks that the measured patches treat differently."""
     patches = [patch for patch in patches if not patch.not_measured]
     names = dict.fromkeys(name for patch in patches for name in patch.diff.changes)
-    return " and ".join(
+    return listed(
         name for name in names if len({patch.diff.changes.get(name) for patch in patches}) > 1
     )
 

@@ -11,6 +11,7 @@ from graphlab.trace.events import Op
 from graphlab.trace.graph import LEAF, Node, ancestry
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.wording import listed
 
 _SUMS = re.compile(r"(Add|Sub|Neg|Sum|Mean|Stack|Cat|Unsqueeze|View|Squeeze|ToCopy)Backward")
 _SCALINGS = re.compile(r"(Mul|Div)Backward")
@@ -130,7 +131,7 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
     is_term = links.is_term(main)
     alike = links.like(main)
     names = _variables(alike)
-    name = " and ".join(names) or f"the result of {where(main.place)}"
+    name = listed(names) or f"the result of {where(main.place)}"
     lines = tuple(filter(None, (main.place, links.users[main].place)))
     tidy = [Edit("stop_retaining", at)] if situation.event.retain_graph else []
 

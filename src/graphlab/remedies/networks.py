@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Edit
+from graphlab.wording import listed
 
 
 @dataclass
@@ -21,13 +23,24 @@ class Group:
 
     def label(self, otherwise: str) -> str:
         names = (*self.networks, *self.tensors)
-        return " and ".join(names) if self.is_named and 0 < len(names) <= 3 else otherwise
+        return listed(names) if self.is_named and 0 < len(names) <= 3 else otherwise
 
     def aim(self, backward: Place) -> Edit:
         """Let a backward reach these leaves and no others."""
         if not self.is_named:
             return Edit("aim", backward)
         return Edit("aim", backward, self.tensors, self.networks)
+
+
+def network_name(leaves: Collection[Node]) -> str:
+    """`agent.critic` for any of `agent.critic.0.weight`, `agent.critic.2.bias` and so on."""
+    by_root: dict[str, list[list[str]]] = {}
+    for words in (leaf.name.split(".") for leaf in leaves if leaf.name):
+        by_root.setdefault(words[0], []).append(words)
+    names = [".".join(commonprefix(paths)) for paths in by_root.values()]  # noqa: RUF071, of lists
+    if names and all(name.isdigit() for name in names):  # a Sequential that has no name
+        return "the network"
+    return listed(names) or ("a parameter" if len(leaves) == 1 else f"{len(leaves):,} parameters")
 
 
 def group_of(leaves: Iterable[Node], known: Iterable[Node]) -> Group:

@@ -14,10 +14,9 @@ from graphlab.remedies.phrases import quoted
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
-    counted,
     group_among,
     loss_name,
-    network_name,
+    network_of,
     optimizer_name,
     remember,
     warning,
@@ -33,6 +32,7 @@ from graphlab.trace.light_events import (
     Term,
 )
 from graphlab.trace.remedies import Edit, Remedy
+from graphlab.wording import counted
 
 _WAYS_TO_SPLIT = 6  # all that a sum of three terms has
 _AIMED = (
@@ -96,7 +96,7 @@ class GradientLeak(Rule):
         assert step.optimizer is not None
         backward, name = leak.backward, optimizer_name(step.optimizer)
         steps = counted(self.counts.steps_of.get(step.optimizer, count), "step")
-        into, meant_for = network_name(leak.into), network_name(leak.meant_for)
+        into, meant_for = network_of(leak.into), network_of(leak.meant_for)
         others = [each.backward for each in step.shares if each.backward.loss is not backward.loss]
         story = [beat("computed", each, f"a gradient for {into}") for each in others[:1]]
         story.append(beat("leaked", backward, f"reaches {meant_for}, and {into} too"))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from graphlab.rules.shared.rule import Rule
-from graphlab.rules.shared.training import counted, remember, warning
+from graphlab.rules.shared.training import remember, warning
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import GraphsPiled, RunEnded
 from graphlab.trace.remedies import Edit, Remedy
+from graphlab.wording import counted
 
 
 class GraphKept(Rule):

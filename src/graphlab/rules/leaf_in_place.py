@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from graphlab.remedies import in_place
+from graphlab.remedies.networks import network_name
 from graphlab.remedies.phrases import Advice
 from graphlab.rules.shared.phrases import FUNCTIONAL_CALL, operation, subject, subject_of
 from graphlab.rules.shared.rule import Rule
 from graphlab.trace.events import Backward, Event, Failure, Op
 from graphlab.trace.findings import Beat, Finding
-from graphlab.trace.graph import LEAF, Node, ancestry
+from graphlab.trace.graph import LEAF, ancestry
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Remedy
 
@@ -68,10 +69,6 @@ def _remedies(event: Op, failure: Failure, at: Place, events: list[Event]) -> li
         remedies[0].advice += " Keep it in a local variable: a parameter cannot be assigned to."
     if not sources:
         return [*remedies, in_place.under_no_grad(at, is_fallback=True)]
-    trained = " and ".join(dict.fromkeys(map(_owner, sources[:3])))
+    trained = network_name(sources)
     remedies[0].advice += f" Under no_grad it would run too, but leave {trained} untrained."
     return remedies
-
-
-def _owner(leaf: Node) -> str:
-    return (leaf.module and leaf.module.path) or leaf.name or "what is written"

@@ -8,9 +8,8 @@ from graphlab.remedies.phrases import quoted
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
-    counted,
     loss_name,
-    network_name,
+    network_of,
     optimizer_name,
     remember,
     warning,
@@ -18,6 +17,7 @@ from graphlab.rules.shared.training import (
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import GradientsCleared, Loss, RunEnded, Share, StepTaken
 from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.wording import counted
 
 
 @dataclass
@@ -106,7 +106,7 @@ class LostGradient(Rule):
         calls = counted(self.counts.calls_of.get(backward.loss, count), "backward call")
         clearing = quoted(losses.cleared.place, "the line that clears it")
         story = [
-            beat("computed", backward, f"left a gradient in {network_name(parameters)}"),
+            beat("computed", backward, f"left a gradient in {network_of(parameters)}"),
             beat("cleared", losses.cleared, "threw it away before any step"),
         ]
         if step is not None:

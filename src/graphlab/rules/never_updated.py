@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
-    counted,
     in_order,
     made_at,
-    network_name,
+    network_of,
     optimizer_name,
     parts_name,
     remember,
@@ -30,6 +29,7 @@ from graphlab.trace.light_events import (
 )
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.wording import counted
 
 _LONG_ACCUMULATION = 8  # backward calls
 _MADE_AFRESH = 4  # times at one line, each time for a single round
@@ -141,7 +141,7 @@ class NeverUpdated(Rule):
         return warning(
             self.kind,
             optimizer.built or gradients.first.place,
-            f"{network_name(parameters)} got a gradient in"
+            f"{network_of(parameters)} got a gradient in"
             f" {counted(gradients.calls, 'backward call')}, but {name} never stepped.",
             ["So it still has the weights that it started with."],
             [built, computed] if optimizer.built else [computed],

@@ -10,7 +10,6 @@ from graphlab.rules.no_grad_path import cut_advice, cut_beat
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
-    counted,
     made_at,
     optimizer_name,
     parts_name,
@@ -28,6 +27,7 @@ from graphlab.trace.light_events import (
     RunEnded,
     StepTaken,
 )
+from graphlab.wording import counted
 
 _NO_GRAD = ("no_grad", "inference")
 _STEPS_TO_CALL_IT_UNUSED = 3

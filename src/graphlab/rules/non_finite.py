@@ -6,9 +6,10 @@ import math
 
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
-from graphlab.rules.shared.training import counted, loss_name, made_at, parts_name, warning
+from graphlab.rules.shared.training import loss_name, made_at, parts_name, warning
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Birth, Extremes, FinitenessChanged, Loss, Parameter
+from graphlab.wording import counted
 
 # GradScaler halves its scale at each overflow, so after this many the scale is not to blame.
 _OVERFLOWS_IN_A_ROW = 40

@@ -8,9 +8,8 @@ from graphlab.remedies.phrases import quoted
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import (
-    counted,
     group_among,
-    network_name,
+    network_of,
     optimizer_name,
     parts_name,
     remember,
@@ -20,6 +19,7 @@ from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import Optimizer, RunEnded, StepTaken
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.wording import counted
 
 
 class StaleGradient(Rule):
@@ -51,7 +51,7 @@ class StaleGradient(Rule):
     def _warning(self, step: StepTaken, number: int) -> Finding:
         optimizer, count = step.optimizer, self._counts[step.optimizer]
         name, is_whole = optimizer_name(optimizer), step.again == step.applied
-        what = network_name(step.again) if is_whole else parts_name(step.again)
+        what = network_of(step.again) if is_whole else parts_name(step.again)
         added = [each.backward for each in step.shares if each.parameters & step.again]
         adding = added[-1] if added else None
         first = _first_of_its_own(step)

@@ -14,6 +14,7 @@ from graphlab.trace.places import Moment, Place
 
 _Node = TypeVar("_Node")  # a `Node`, or one of torch's own
 Shape = tuple[int, ...]
+_UPDATING = re.compile("add|sub|lerp|copy|set|_fused_|data =|compiled call")
 LEAF = "AccumulateGrad"
 
 
@@ -52,6 +53,14 @@ class Write(Moment):
     via: str = "tensor"
     name: str | None = None  # the variable that was written to, if it hit a saved tensor
     module: Module | None = None
+
+
+def can_update(action: str | None, is_out: bool) -> bool:
+    """Whether a write of this kind to a weight, once its gradient was read, is an update by hand.
+
+    It has to add to the values or replace them. Scaling, clamping and renorming are no updates.
+    """
+    return is_out or _UPDATING.search(action or "") is not None
 
 
 @dataclass(slots=True, eq=False)

@@ -35,6 +35,9 @@ class Call:
     def __str__(self) -> str:
         return f"call {self.number:,} of {self.loop.calls:,}"
 
+    def until(self, last: Call) -> str:
+        return str(self) if self is last else f"calls {self.number:,}–{last.number:,}"
+
 
 class _Run(NamedTuple):
     """The operations of one line, one time."""

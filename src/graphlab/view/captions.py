@@ -8,7 +8,7 @@ from graphlab.trace.events import Backward, Look, Op, Step
 from graphlab.trace.graph import LEAF, Node, Write
 from graphlab.trace.loops import Call
 from graphlab.view.steps import Stop
-from graphlab.view.wording import calls_text, counted, listed
+from graphlab.wording import counted, listed
 
 
 def caption(stop: Stop, calls: Mapping[int, Call]) -> str:
@@ -26,7 +26,7 @@ def caption(stop: Stop, calls: Mapping[int, Call]) -> str:
     sentence = _operations([op for op in stop.events if isinstance(op, Op)])
     first, last = calls.get(stop.events[0].time), calls.get(event.time)
     if first and last and first.loop is last.loop:
-        return f"In {calls_text(first, last)}, {sentence}"
+        return f"In {first.until(last)}, {sentence}"
     return sentence
 
 

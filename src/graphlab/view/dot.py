@@ -6,7 +6,7 @@ import textwrap
 from collections import Counter
 
 from graphlab.view.payload import SavedEntry, Scene
-from graphlab.view.wording import counted
+from graphlab.wording import and_more, counted
 
 RED = "#c62828"
 FAULTY = ("stale", "overwritten")
@@ -80,7 +80,7 @@ class _Picture:
             rows = [item["label"] + (f" → {item['name']}" if "name" in item else "")]
             rows += [_saved_row(entry, state) for entry, state in states[:MAX_ROWS]]
             if len(states) > MAX_ROWS:
-                rows.append(f"and {len(states) - MAX_ROWS:,} more")
+                rows.append(and_more(len(states) - MAX_ROWS))
         else:
             rows = [item["label"]]
             size = sum(member.get("count", member["type"] == "node") for member in inside)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphlab.trace.flows import Flow
 from graphlab.trace.timeline import Timeline
-from graphlab.view.wording import counted
+from graphlab.wording import counted
 
 TITLE = "Who trains whom"
 _ROWS_AS_TEXT = 16

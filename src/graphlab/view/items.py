@@ -15,7 +15,7 @@ from graphlab.view.sheets import Sheet
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
 from graphlab.view.values import ValueTable
-from graphlab.view.wording import calls_text, counted, listed, shape_text
+from graphlab.wording import counted, listed, shape_text
 
 OPEN_BUDGET = 12  # with no fault to show the way to, boxes open while no more than this is in view
 TOO_FEW = 3  # but so few things say nothing, and open regardless
@@ -230,7 +230,7 @@ def _span(stretch: Box) -> str:
     ends = [_end_of(stretch, end) for end in (0, -1)]
     calls = [end.part for end in ends if isinstance(end, Box) and isinstance(end.part, Call)]
     if len(calls) == 2:
-        return calls_text(*calls)
+        return Call.until(*calls)
     first, last = map(_name_of, ends)
     return first if first == last and isinstance(ends[0], Node) else f"{first} … {last}"
 

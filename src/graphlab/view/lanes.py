@@ -12,7 +12,7 @@ from graphlab.trace.state import history
 from graphlab.view.payload import FeedEntry, OptimizerEntry, TensorEntry
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps
-from graphlab.view.wording import shape_text
+from graphlab.wording import shape_text
 
 RELEASED = ("freed", "consumed")
 

@@ -22,7 +22,7 @@ from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
 from graphlab.view.text import what_was_checked
 from graphlab.view.values import ValueTable
-from graphlab.view.wording import counted
+from graphlab.wording import counted
 
 LANES_AT_FIRST = 3
 VIEW_DEPTH = 3  # how far above a node the leaf that it saved a view of is looked for

@@ -8,7 +8,7 @@ import textwrap
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
 from graphlab.view import flows
-from graphlab.view.wording import counted
+from graphlab.wording import counted
 
 _WIDTH = 96
 _CODE_WIDTH = 44

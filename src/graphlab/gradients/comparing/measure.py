@@ -38,8 +38,8 @@ def measure(
     pairs = match(actual.parameters, expected.parameters)
     if actual.parameters and not pairs:
         raise NothingMatches(
-            f"No parameter of the candidate ({notes.listed(actual.parameters)}) matches one of "
-            f"the reference ({notes.listed(expected.parameters)}): build the same models in both."
+            f"No parameter of the candidate ({notes.named(actual.parameters)}) matches one of "
+            f"the reference ({notes.named(expected.parameters)}): build the same models in both."
         )
     judged = [ours for ours in actual.parameters if not _is_input(ours, actual, pairs)]
     has_old_names = not _has_same_networks(expected, pairs)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from graphlab.gradients.pairing import Network
 from graphlab.gradients.runs import Parameter
+from graphlab.wording import listed
 
 # The candidate's parameter for each of the reference's that has one.
 Pairs = dict[Parameter, Parameter]
@@ -24,12 +25,12 @@ def on_wrong_gradients(
         return
     paired = set(pairs.values())
     if only_theirs := [theirs for theirs in expected if theirs not in pairs]:
-        yield f"Nothing that was stepped matches the reference's {listed(only_theirs)}."
+        yield f"Nothing that was stepped matches the reference's {named(only_theirs)}."
     if only_ours := [ours for ours in actual if ours not in paired]:
-        yield f"Nothing in the reference matches {listed(only_ours)}."
+        yield f"Nothing in the reference matches {named(only_ours)}."
     if moved := [each for network in networks.values() for each in network.started_otherwise()]:
         yield (
-            f"At the first step, the weights of {listed(moved)} already differ from the "
+            f"At the first step, the weights of {named(moved)} already differ from the "
             "reference's: they were built in another order, or changed before the step."
         )
     counts = {
@@ -64,11 +65,9 @@ def _on_random_numbers(wrong: list[tuple[Network, int]]) -> Iterator[str]:
         )
 
 
-def listed(parameters: list[Parameter], limit: int = 3) -> str:
-    names = [
+def named(parameters: list[Parameter]) -> str:
+    return listed(
         f"{'.'.join(dict.fromkeys([consumed.name.network, consumed.name.parameter]))} "
         f"{list(consumed.shape or ())}"
-        for consumed in parameters[:limit]
-    ]
-    more = f" and {len(parameters) - limit} more" if len(parameters) > limit else ""
-    return ", ".join(names) + more
+        for consumed in parameters
+    )

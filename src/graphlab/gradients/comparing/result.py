@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from html import escape
 
+from graphlab.wording import and_more
+
 _HEADER = ("gradient of", "optimizer", "relative error", "cosine", "")
 _MAX_PARAMETER_ROWS = 8
 
@@ -133,7 +135,9 @@ class Comparison:
                 status = parameter.problem or "wrong"
                 rows.append((f"  {parameter.name}", "", *_numbers(parameter), status))
             if len(wrong) > _MAX_PARAMETER_ROWS:
-                rows.append((f"  and {len(wrong) - _MAX_PARAMETER_ROWS} more", "", "", "", "wrong"))
+                rows.append(
+                    (f"  {and_more(len(wrong) - _MAX_PARAMETER_ROWS)}", "", "", "", "wrong")
+                )
         return [tuple(row) for row in rows]
 
 

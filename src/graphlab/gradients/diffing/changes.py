@@ -12,10 +12,10 @@ from graphlab.gradients.diffing.report import NetworkChange
 from graphlab.gradients.distance import length
 from graphlab.gradients.pairing import Gap, Network, Side
 from graphlab.trace.findings import Finding
+from graphlab.wording import listed
 
 SHIFTED_STREAM = "The random stream has shifted: the programs have not drawn the same numbers."
 A_TERM = "It is a term of the sum that this backward is called on."
-_NAMED_PARAMETERS = 3
 
 
 class Trials(Protocol):
@@ -183,8 +183,3 @@ def _step_counts(before: int, after: int) -> str:
     if not before or not after:
         return "BEFORE never updated it." if after else "It is no longer updated."
     return f"It takes {'more' if after > before else 'fewer'} steps than in BEFORE."
-
-
-def listed(names: list[str], limit: int = _NAMED_PARAMETERS) -> str:
-    more = len(names) - limit
-    return ", ".join(names[:limit]) + (f" and {more} more" if more > 0 else "")

@@ -11,7 +11,6 @@ from IPython.display import display
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.diffing import Baseline
-from graphlab.gradients.diffing.changes import listed
 from graphlab.gradients.runs import DEFAULTS
 from graphlab.notebook.fixing.before import Before, Change, Path
 from graphlab.notebook.fixing.history import Cell, made_otherwise
@@ -21,6 +20,7 @@ from graphlab.notebook.fixing.search import find_fixes
 from graphlab.notebook.magics.failures import Listing, RanCell
 from graphlab.patches.report import as_text
 from graphlab.recorder.compiled.progress import task
+from graphlab.wording import listed
 
 _PATIENCE = 300  # seconds; an edit may have added a slow compile
 _MOST_NAMES = 6

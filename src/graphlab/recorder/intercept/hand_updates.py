@@ -7,7 +7,6 @@ averaging into a target network, whose gradient nobody reads.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,9 +18,9 @@ from graphlab.recorder.intercept.sorting import declared_targets
 from graphlab.recorder.state.storages import Memory, memory_of
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.trace.graph import can_update
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
-_UPDATING = re.compile("add|sub|lerp|copy|set")
 
 AfterWrite = Callable[[], object]
 
@@ -78,7 +77,7 @@ class HandUpdates:
     def _written_by(self, call: Call) -> dict[Tensor, Tensor]:
         if call.action == "data =":
             targets = [call.args[0]]
-        elif call.kwargs.get("out") is not None or _UPDATING.search(call.action):
+        elif can_update(call.action, call.kwargs.get("out") is not None):
             targets = declared_targets(call)[0]
         else:
             return {}

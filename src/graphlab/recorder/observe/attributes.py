@@ -71,7 +71,7 @@ class Attributes:
         if new is None:
             return
         site, module = self.names.locate(call.frame)
-        old.last_write = write = Write(
+        old.last_write = old.last_update = write = Write(
             tick(), site.place, call.action, old.buffer, None, None, "data"
         )
         if old.watches:
@@ -80,7 +80,7 @@ class Attributes:
             self.fast_path.emit(Op(write.time, site.place, write.action, module, writes=(write,)))
         if new is not old:
             if leaf is None:  # it may be a gradient, whose values on a device are never read
-                new.last_write = write
+                new.last_write = new.last_update = write
             self.watches.move(tensor, old, new)
             if old.buffer.role and (name := (leaf and leaf.node.name) or old.buffer.name):
                 name_memory(tensor, name, old.buffer.role)

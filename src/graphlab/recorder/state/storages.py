@@ -15,7 +15,7 @@ from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.tensors import base_of, label, shape_of, version_of
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals.autograd import tensor_ref
-from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write
+from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write, can_update
 
 _WRITES_REMEMBERED = 16
 
@@ -30,6 +30,7 @@ class Memory:
     __slots__ = (
         "buffer",
         "exposed",
+        "last_update",
         "last_write",
         "parts",
         "split_at",
@@ -44,6 +45,7 @@ class Memory:
         self.watches: dict[Watch, None] = {}  # the unspoiled saved tensors that live here
         self.writes: deque[Write] | None = None  # the latest that moved the version counter
         self.last_write: Write | None = None
+        self.last_update: Write | None = None  # the last of a kind that can update a weight
         self.parts: dict[range, tuple[str, Shape]] | None = None  # parameters packed into it
         self.split_at = 0  # when views that may not be written to were last made of it
         self.zeroed_at = 0
@@ -199,6 +201,8 @@ class Watches:
     def after_write(self, memory: Memory, write: Write) -> bool:
         """Settle what `write` did to the tensors saved in `memory`. True if it may have hit one."""
         memory.last_write, counted = write, write.before != write.after
+        if can_update(write.action, write.via == "out"):
+            memory.last_update = write
         if counted:
             if memory.writes is None:
                 memory.writes = deque(maxlen=_WRITES_REMEMBERED)

@@ -9,13 +9,13 @@ from graphlab.rules.shared.phrases import named
 from graphlab.trace.events import Use
 from graphlab.trace.findings import Beat, NamedTensor
 from graphlab.trace.graph import Module, Saved
+from graphlab.wording import listed
 
 WITHOUT_THE_FLAG = (
     "Give each compiled forward one backward: merge the backward calls, or run the forward again"
     " for each. If you only need the last layer's gradient, keep that layer outside the compiled"
     " region, or replay it on detached features."
 )
-_NAMES_LISTED = 4
 
 
 def by_write(uses: Iterable[Use]) -> list[list[Use]]:
@@ -59,7 +59,5 @@ def spoiled_with(group: list[Use], tensor: NamedTensor | None) -> list[str]:
     labels = dict.fromkeys(use.saved.label for use in group)
     others = [label for label in labels if label and label != (tensor and tensor.name)]
     if others and write:
-        more = len(others) - _NAMES_LISTED
-        listed = ", ".join(others[:_NAMES_LISTED]) + (f" and {more} more" if more > 0 else "")
-        notes.append(f"The same line also changed {listed}.")
+        notes.append(f"The same line also changed {listed(others)}.")
     return notes

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable
-from itertools import takewhile
 from typing import Any, TypeVar
 
-from graphlab.remedies.networks import Group, group_of
+from graphlab.remedies.networks import Group, group_of, network_name
 from graphlab.rules.shared.phrases import named
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Loss, Optimizer, Parameter
 from graphlab.trace.places import Line, Place
 from graphlab.trace.remedies import Remedy
+from graphlab.wording import counted, listed
 
 Key = TypeVar("Key")
 _MAX_REMEMBERED = 4096
@@ -64,17 +64,6 @@ def in_order(parameters: Iterable[Parameter]) -> list[Parameter]:
     return sorted(parameters, key=lambda each: (each.node.name is None, each.node.time))
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(words: Iterable[str]) -> str:
-    distinct = list(dict.fromkeys(words))
-    if len(distinct) > _LISTED + 1:
-        distinct[_LISTED:] = [f"{len(distinct) - _LISTED:,} more"]
-    return " and ".join(filter(None, (", ".join(distinct[:-1]), *distinct[-1:])))
-
-
 def loss_name(loss: Loss) -> str:
     """`loss_g` for `loss_g.backward()`, and for `scaler.scale(loss_g / 4).backward()` too."""
     match = _LOSS.search(loss.place.text if loss.place else "")
@@ -87,30 +76,20 @@ def optimizer_name(optimizer: Optimizer | None) -> str:
     return optimizer.name or f"the {optimizer.kind} optimizer"
 
 
-def network_name(parameters: Collection[Parameter]) -> str:
-    """`agent.critic` for all of `agent.critic.0.weight`, `agent.critic.2.bias` and so on."""
-    by_root: dict[str, list[list[str]]] = {}
-    for parameter in in_order(parameters):
-        if name := parameter.node.name:
-            parts = name.split(".")
-            by_root.setdefault(parts[0], []).append(parts)
-    names = [_common_path(paths) for paths in by_root.values()]
-    if names and all(name.isdigit() for name in names):  # a Sequential that has no name
-        return "the network"
-    return listed(names) or _unnamed(parameters)
+def network_of(parameters: Iterable[Parameter]) -> str:
+    return network_name([each.node for each in in_order(parameters)])
 
 
 def parts_name(parameters: Collection[Parameter], others: Collection[Parameter] = ()) -> str:
-    """Like `network_name`, for some parameters of a network whose others are not meant."""
+    """Like `network_of`, for some parameters of a network whose others are not meant."""
     siblings = {p.node for each in parameters for held in each.optimizers for p in held.parameters}
     group = group_of((each.node for each in parameters), siblings | {each.node for each in others})
     if (siblings or others) and (label := group.label("")):
         return label
-    if len(parameters) > _LISTED:
-        return f"{counted(len(parameters), 'parameter')} of {network_name(parameters)}"
-    return listed(filter(None, (each.node.name for each in in_order(parameters)))) or _unnamed(
-        parameters
-    )
+    names = [each.node.name for each in in_order(parameters) if each.node.name]
+    if names and len(parameters) > _LISTED:
+        return f"{counted(len(parameters), 'parameter')} of {network_of(parameters)}"
+    return listed(names) or network_of(parameters)
 
 
 def group_among(parameters: Iterable[Parameter], known: Iterable[Parameter]) -> Group:
@@ -145,17 +124,8 @@ def were_replaced(idle: Iterable[Parameter], strays: Collection[Parameter]) -> l
     ]
 
 
-def _common_path(paths: list[list[str]]) -> str:
-    shared = takewhile(lambda words: len(set(words)) == 1, zip(*paths, strict=False))
-    return ".".join(words[0] for words in shared)
-
-
 def _hands_on(line: Line) -> bool:
     """Whether the caller gets what this line makes. A forward returns only a layer's output."""
     if re.match(r"return\b", line.text):
         return line.function not in ("forward", "__call__")
     return line.function in ("__init__", "<listcomp>", "<genexpr>")
-
-
-def _unnamed(parameters: Collection[Parameter]) -> str:
-    return "a parameter" if len(parameters) == 1 else counted(len(parameters), "parameter")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 
-from graphlab.rules.shared.training import in_order, loss_name, network_name, optimizer_name
+from graphlab.rules.shared.training import in_order, loss_name, network_of, optimizer_name
 from graphlab.trace.flows import Flow
 from graphlab.trace.light_events import (
     BackwardRan,
@@ -95,6 +95,6 @@ def _flows(loss: Loss, tally: _Tally) -> list[Flow]:
         appliers = [fate for fate in fates if not isinstance(fate, str)]
         names = dict.fromkeys("hand" if each is None else optimizer_name(each) for each in appliers)
         numbers = fates[_REACHED], sum(fates[each] for each in appliers), fates[_THROWN_AWAY]
-        network = network_name(parameters)
+        network = network_of(parameters)
         flows.append(Flow(loss_name(loss), loss.place, network, *numbers, fates[_READ], (*names,)))
     return flows

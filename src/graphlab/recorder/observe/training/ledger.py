@@ -174,7 +174,7 @@ class Ledger:
     def _updates(self) -> Iterable[tuple[Parameter, Moment]]:
         """A write to a weight whose gradient was just read, unless an optimizer trains it."""
         for parameter, (memory, time) in self._read.items():
-            write = memory.last_write if memory else None
+            write = memory.last_update if memory else None
             if write is not None and write.time > time and not _is_stepped(parameter):
                 yield parameter, write
 
