@@ -35,7 +35,7 @@ PARTS = {
     "memory": ("Donation saves memory", "test_memory"),
     "tf32": ("TF32 changes no verdict", "tf32"),
     "findings": ("Findings, warnings and comparisons are the CPU's", None),
-    "course": ("The lessons and exercises give their verdicts", "^tests/(lessons|exercises)/"),
+    "course": ("The lessons and exercises give their verdicts", "^tests/(chapters|teaching)/"),
     "notebooks": ("The notebooks show what they say", "^tests/test_notebooks"),
 }
 BENCHMARK = "overhead"

@@ -38,12 +38,11 @@ PLACES_IN_WHEEL = {
 }
 # The tests that use Jupyter, the plots or LibCST, and the tools that those tests need.
 TESTS_OF_DEPENDENCIES = (
-    "tests/home",
     "tests/notebook",
     "tests/patches",
+    "tests/teaching/home",
     "tests/test_notebooks.py",
     "tests/view/test_export.py",
-    "tests/view/test_widget.py",
 )
 TEST_TOOLS = ("nbclient", "playwright", "psutil", "pytest")
 _NOTEBOOK = "window.jupyterapp?.shell.currentWidget"

@@ -4,7 +4,7 @@ from functools import cache, partial
 
 from graphlab import lessons
 from graphlab.api.recording import Recording
-from graphlab.lessons._calls import call_step
+from graphlab.teaching.calls import call_step
 
 
 @cache

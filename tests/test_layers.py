@@ -5,24 +5,27 @@ import graphlib
 from pathlib import Path
 
 import pytest
+from programs import python
 
 import graphlab
 
 PACKAGE = Path(graphlab.__file__).parent
 BASE = {"errors", "files", "wording", "trace"}
-COURSE = {*BASE, "recorder", "gradients", "lessons"}
+COURSE = {*BASE, "recorder", "gradients", "teaching", "torch"}
 MAY_IMPORT = {
     "trace": BASE,
     "remedies": {*BASE, "remedies"},
     "rules": {*BASE, "remedies", "rules"},
     "view": {*BASE, "view"},
-    "predictions": {*BASE, "view", "recorder", "predictions"},
     "recorder": {*BASE, "recorder", "torch"},
     "gradients": {*BASE, "recorder", "gradients", "torch"},
     "patches": {*BASE, "patches", "gradients"},
-    "lessons": {*COURSE, "torch"},
-    "exercises": {*COURSE, "exercises", "api", "home", "torch"},
-    "home": {"errors", "wording", "home"},
+    "teaching": {*COURSE, "view"},
+    "teaching/home": {"errors", "wording", "teaching"},
+    "chapters": {*COURSE, "chapters"},
+    "lessons": {"teaching", "chapters"},
+    "exercises.py": {*BASE, "teaching", "api"},
+    "predictions.py": {"errors", "teaching"},
 }
 
 
@@ -42,8 +45,16 @@ def layers_imported(path):
 
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_point_one_way(layer):
-    imported = {name for path in (PACKAGE / layer).rglob("*.py") for name in layers_imported(path)}
+    paths = PACKAGE.glob(layer if layer.endswith(".py") else f"{layer}/**/*.py")
+    imported = {name for path in paths for name in layers_imported(path)}
     assert imported and imported <= MAY_IMPORT[layer]
+
+
+def test_the_home_page_a_new_kernel_and_a_question_import_no_torch():
+    modules = ("home.kernel", "home.server", "question_html")
+    imports = ", ".join(f"graphlab.teaching.{name}" for name in modules)
+    program = f"import sys, graphlab.predictions, {imports}; print('torch' in sys.modules)"
+    assert python("-c", program).stdout == "False\n"
 
 
 def test_no_two_modules_import_each_other():

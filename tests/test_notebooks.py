@@ -43,7 +43,7 @@ ON_AN_ACCELERATOR = [
     for path in NOTEBOOKS
 ]
 HIDE_THE_ACCELERATOR = (
-    "import graphlab.lessons\ngraphlab.lessons._devices._accelerator = lambda: None"
+    "import graphlab.teaching.devices\ngraphlab.teaching.devices._accelerator = lambda: None"
 )
 SLOW = r"\.train\(|%graphlab (lesson|fix)|exercises\.|--diff"
 # A cell's number, and an object's address.

@@ -15,7 +15,7 @@ from server_support import jupyter_home, serve
 
 from graphlab.cli import lab, main
 from graphlab.errors import GraphlabError
-from graphlab.home import chapters
+from graphlab.teaching.home import chapters
 
 CHECKOUT = COURSE.parent
 FIRST = NOTEBOOKS[0].name
@@ -143,8 +143,8 @@ def test_a_wheel_built_from_the_sdist_carries_the_course_and_the_explorer(tmp_pa
         archive.extractall(tmp_path / "installed")
     assets = "graphlab/view/assets"
     assert names_in(tmp_path / "installed" / assets) == names_in(CHECKOUT / "src" / assets)
-    for home in ("graphlab/home/page.css", "graphlab/home/labextensions/graphlab-home/home.js"):
-        assert (tmp_path / "installed" / home).is_file()
+    for home in ("page.css", "labextensions/graphlab-home/home.js"):
+        assert (tmp_path / "installed/graphlab/teaching/home" / home).is_file()
 
     # -S leaves out site-packages, and with it the graphlab under test.
     copy = "import graphlab.cli.lab, pathlib; graphlab.cli.lab.copy_course(pathlib.Path('course'))"

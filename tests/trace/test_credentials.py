@@ -81,6 +81,5 @@ def test_ordinary_code_is_left_alone(code):
 
 def test_nothing_in_the_course_is_masked():
     package = Path(graphlab.__file__).parent
-    paths = [*package.glob("lessons/*.py"), *package.glob("exercises/*.py")]
-    texts = {path.name: path.read_text("utf-8") for path in paths}
+    texts = {path: path.read_text("utf-8") for path in package.glob("chapters/**/*.py")}
     assert texts and [name for name, text in texts.items() if masked(text) != text] == []

@@ -44,7 +44,7 @@ def run_check(lessons: list[str], device: str | None, json_path: str | None) -> 
     import torch
 
     from graphlab.lessons import NAMES, choose_device
-    from graphlab.lessons._loading import find
+    from graphlab.teaching.loading import find
 
     where = choose_device(device)
     chosen = {each: lesson for name in lessons or NAMES for each, lesson in find(name).items()}

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from graphlab.errors import GraphlabError
 from graphlab.files import write_whole
-from graphlab.home.chapters import INDEX, earlier_copies, installed_course
+from graphlab.teaching.home.chapters import INDEX, earlier_copies, installed_course
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:

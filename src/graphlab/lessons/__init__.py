@@ -3,16 +3,14 @@
 >>> from graphlab import lessons
 >>> lessons.get("molgan").measure("both_backwards").verdict
 'wrong-gradient'
-
-Each lesson's module holds its models and one plain function for each variant.
 """
 
-from graphlab.lessons._devices import choose_device, why_no_inductor
-from graphlab.lessons._lesson import Lesson, Measurement, Variant
-from graphlab.lessons._loading import NAMES, get, load
-from graphlab.lessons._memory import PeakMemory
-from graphlab.lessons._threads import backward_on_engine_thread
-from graphlab.lessons._training import Training
+from graphlab.teaching.devices import choose_device, why_no_inductor
+from graphlab.teaching.lesson import Lesson, Measurement, Variant
+from graphlab.teaching.loading import NAMES, get, load
+from graphlab.teaching.memory import PeakMemory
+from graphlab.teaching.threads import backward_on_engine_thread
+from graphlab.teaching.training import Training
 
 __all__ = [
     "NAMES",

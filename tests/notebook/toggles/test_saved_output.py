@@ -8,8 +8,9 @@ from browser_support import PATIENCE_MS, Tab, chromium  # noqa: F401
 pytest.importorskip("anywidget")
 
 from graphlab import lessons
-from graphlab.lessons import _lesson, molgan
+from graphlab.chapters.molgan import lesson as molgan
 from graphlab.notebook.toggles.results import Results
+from graphlab.teaching import lesson as teaching_lesson
 
 pytestmark = pytest.mark.browser
 VIEWS = ("Code and graph", "Gradient errors", "Learning curves", "Peak memory", "All verdicts")
@@ -38,7 +39,7 @@ def saved(tmp_path_factory):
     results = Results(lesson, "mine", {}, predict=True, linked=True)
     results.measure_all(with_inductor=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_lesson, "why_no_inductor", lambda device: "There is no compiler.")
+        patch.setattr(teaching_lesson, "why_no_inductor", lambda device: "There is no compiler.")
         results.measure("skips")
     results.page["compiles"] = True
     results.page["memory"] = {"peaks": [("with", 2**20), ("without", 2**21)], "text": "Counted."}

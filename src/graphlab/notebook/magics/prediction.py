@@ -14,7 +14,7 @@ from graphlab.notebook.magics import output
 from graphlab.notebook.magics.cell import Body, awaits
 from graphlab.notebook.magics.held_output import HeldOutput
 from graphlab.notebook.magics.mending import has_verdict_on_mend
-from graphlab.predictions._html import answered_html, waiting_html
+from graphlab.teaching.question_html import answered_html, waiting_html
 
 _LIVE = {"graphlab": {"live": True}}
 

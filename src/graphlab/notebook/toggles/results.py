@@ -12,6 +12,7 @@ from graphlab.errors import GraphlabError
 from graphlab.lessons import NAMES, Lesson, Variant, choose_device, get
 from graphlab.notebook.toggles.runs import code_of, run
 from graphlab.recorder.compiled.progress import task
+from graphlab.teaching.course import module_name
 from graphlab.view.payload import LessonPage, MemoryEntry, VariantEntry
 from graphlab.view.toggles_page import toggles_html
 
@@ -143,5 +144,5 @@ class Results:
 
     def _is_the_courses(self, variant: Variant) -> bool:
         name = self.lesson.name
-        is_added = getattr(variant.step, "__module__", None) != f"graphlab.lessons.{name}"
+        is_added = getattr(variant.step, "__module__", None) != module_name(name, "lesson")
         return name in NAMES and self.lesson is get(name) and not is_added

@@ -12,9 +12,9 @@ from contextlib import redirect_stdout
 from graphlab.api.recording import Recording
 from graphlab.gradients.comparing.result import errors_text, table_of
 from graphlab.lessons import Lesson, Measurement
-from graphlab.lessons._arguments import Step
-from graphlab.lessons._steps import step_diff
 from graphlab.recorder.source import cells
+from graphlab.teaching.arguments import Step
+from graphlab.teaching.steps import step_diff
 from graphlab.trace.credentials import masked
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.verdicts import Verdict

@@ -147,8 +147,7 @@ def _classify(frame: FrameType) -> int:
 def _classify_file(path: Path) -> int:
     if path.is_relative_to(_GRAPHLAB):
         # The course's training steps stand in for the user's code.
-        is_course = path.parent.name in ("lessons", "exercises") and path.name[0] != "_"
-        return _USER if is_course else _SKIPPED
+        return _USER if path.parent.parent == _GRAPHLAB / "chapters" else _SKIPPED
     if path.is_relative_to(_TORCH) or any(part.startswith("torchinductor_") for part in path.parts):
         return _SKIPPED
     if _INSTALLED.intersection(path.parts):

@@ -1,0 +1,3 @@
+"""The adjoint: a flag that does not arrive."""
+
+NUMBER = 9

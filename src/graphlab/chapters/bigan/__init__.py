@@ -1,0 +1,3 @@
+"""BiGAN: the discriminator is stepped too early."""
+
+NUMBER = 4

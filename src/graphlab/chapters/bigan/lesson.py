@@ -1,0 +1,367 @@
+"""BiGAN: the discriminator is stepped while the generator's loss still needs its old weights."""
+
+# The steps carry no annotations because students read, edit and copy them as they stand.
+# mypy: allow-untyped-defs
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from graphlab.teaching.lesson import CORRECT, RAISES, WRONG, Lesson
+from graphlab.teaching.steps import exact_step
+
+
+class Imputer(nn.Module):
+    """Estimates each value of a series from the values before it and after it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        # This weight really is [5, 1], the shape in the error, and has nothing to do with it.
+        self.embed = nn.Linear(1, 5)
+        self.estimate = nn.Linear(20, 1)
+
+    def forward(self, series: Tensor, observed: Tensor) -> Tensor:
+        features = torch.tanh(self.embed(series)) * observed
+        neighbours = [features.roll(shift, dims=1) for shift in (-2, -1, 1, 2)]
+        return self.estimate(torch.cat(neighbours, dim=-1))
+
+
+class DataSGD(torch.optim.Optimizer):
+    """SGD as old releases of torch wrote it: through ``.data``, where autograd cannot see."""
+
+    def __init__(self, parameters: Any) -> None:
+        super().__init__(parameters, {"lr": 0.1})
+
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.data.add_(weight.grad, alpha=-group["lr"])
+
+
+def discriminator_loss(scores: Tensor, observed: Tensor) -> Tensor:
+    """Low when observed values score 1 and imputed values score 0."""
+    return F.binary_cross_entropy(scores, observed)
+
+
+def generator_loss(scores: Tensor, estimate: Tensor, series: Tensor, observed: Tensor) -> Tensor:
+    """Low when imputed values score 1 and the estimates of observed values are close."""
+    return (-(1 - observed) * scores.log() + observed * (estimate - series) ** 2).mean()
+
+
+def build(update: str = "adam") -> dict[str, Any]:
+    generator = Imputer()
+    discriminator = nn.Sequential(
+        nn.Linear(1, 10), nn.Tanh(), nn.Linear(10, 5), nn.Tanh(), nn.Linear(5, 1), nn.Sigmoid()
+    )
+    weights = discriminator.parameters()
+    return {
+        "generator": generator,
+        "discriminator": discriminator,
+        "opt_g": torch.optim.Adam(generator.parameters(), lr=0.01),
+        "opt_d": DataSGD(weights)
+        if update == "data"
+        else torch.optim.Adam(weights, lr=0.01, fused=True if update == "fused" else None),
+    }
+
+
+def draw_batch() -> dict[str, Any]:
+    """Sine waves of 16 values, about half of them observed."""
+    angles = 2 * torch.pi * (torch.arange(16) / 16 + torch.rand(32, 1))
+    series = angles.sin().unsqueeze(-1)
+    return {"series": series, "observed": torch.bernoulli(torch.full_like(series, 0.5))}
+
+
+def _losses(generator, discriminator, series, observed):
+    estimate = generator(series, observed)
+    scores = discriminator(observed * series + (1 - observed) * estimate)
+    return discriminator_loss(scores, observed), generator_loss(scores, estimate, series, observed)
+
+
+def _simultaneous(generator, discriminator, opt_g, opt_d, series, observed):
+    loss_d, loss_g = _losses(generator, discriminator, series, observed)
+    exact_step({opt_d: loss_d, opt_g: loss_g})
+
+
+def _alternating(generator, discriminator, opt_g, opt_d, series, observed):
+    exact_step({opt_d: _losses(generator, discriminator, series, observed)[0]})
+    exact_step({opt_g: _losses(generator, discriminator, series, observed)[1]})
+
+
+def _evaluate(generator, discriminator, series, observed, **unused):
+    missing = observed == 0
+    imputed = generator(series, observed)[missing]
+    return {
+        "score of imputed values": discriminator(imputed.unsqueeze(-1)).mean(),
+        "imputation error": F.mse_loss(imputed, series[missing]),
+    }
+
+
+lesson = Lesson(
+    name="bigan",
+    title="The discriminator is stepped too early",
+    story="A generator fills the gaps in a time series, and a discriminator scores each value as "
+    "observed or imputed. One forward of the discriminator feeds both losses. In an epoch that "
+    "trains the discriminator, which in the project is every tenth, its step comes before the "
+    "generator's backward.",
+    credit="After a bug report on mehak25/BiGAN, a GAN for time-series imputation.",
+    build=build,
+    draw_batch=draw_batch,
+    references={"alternating": _alternating, "simultaneous": _simultaneous},
+    evaluate=_evaluate,
+    measured_steps=2,
+    training_steps=150,
+    training_note="A fair discriminator scores good imputations near 0.5. With both backwards "
+    "first, the generator's loss trains it too, and that score climbs to about 2/3. The "
+    "hidden updates train no worse than the exact fixes here, although their gradients are wrong.",
+)
+
+
+@lesson.variant(
+    "The reported code",
+    RAISES,
+    "The generator's loss runs back through the discriminator's old forward, whose saved weights "
+    "opt_d.step() has just overwritten. The [5, 1] in the error is the transposed weight of the "
+    "discriminator's last layer.",
+)
+def original(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()
+
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Detach, step the discriminator, then run it again",
+    CORRECT,
+    "Each loss has its own forward of the discriminator, and the second is made after the step. "
+    "Nothing is shared, so nothing has to be retained.",
+    scheme="alternating",
+)
+def second_forward(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed.detach())
+    loss_d = discriminator_loss(scores, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward()
+    opt_d.step()
+
+    scores = discriminator(imputed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Aim each backward with inputs=, and step last",
+    CORRECT,
+    "Both gradients are taken before any weight changes, and inputs= keeps each loss out of the "
+    "other network's .grad.",
+    scheme="simultaneous",
+)
+def backward_inputs(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True, inputs=list(discriminator.parameters()))
+
+    opt_g.zero_grad()
+    loss_g.backward(inputs=list(generator.parameters()))
+    opt_d.step()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Both backwards, then both steps",
+    WRONG,
+    "The error goes, but each backward adds to the .grad of both networks. The discriminator is "
+    "now also trained to be fooled.",
+)
+def both_backwards(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    opt_g.zero_grad()
+    loss_d.backward(retain_graph=True)
+    loss_g.backward()
+    opt_d.step()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Update the discriminator through .data",
+    WRONG,
+    "A write through .data does not bump the version, so the check passes. The generator's "
+    "gradient mixes old activations with new weights, and matches neither update scheme.",
+    options={"update": "data"},
+)
+def data_update(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()  # opt_d now updates with weight.data.add_(...)
+
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Use fused Adam for the discriminator",
+    WRONG,
+    "The fused kernel changes the weights without bumping their versions. The mistake is the same "
+    "as in the original, and now nothing reports it.",
+    options={"update": "fused"},
+)
+def fused_adam(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()  # opt_d is now Adam(..., fused=True)
+
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Retain the graph in the last backward too",
+    RAISES,
+    "retain_graph keeps references to the saved tensors, not copies of them. The step still "
+    "overwrites the weights.",
+)
+def retain_more(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()
+
+    opt_g.zero_grad()
+    loss_g.backward(retain_graph=True)
+    opt_g.step()
+
+
+@lesson.variant(
+    "Drop retain_graph",
+    RAISES,
+    "Only the error changes: the first backward now frees the forward that both losses share. So "
+    "retain_graph was never the cause.",
+)
+def retain_nothing(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward()
+    opt_d.step()
+
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Clone the scores",
+    RAISES,
+    "A clone is one more node on the same graph. The tensor that changes is a weight, not the "
+    "scores.",
+)
+def clone(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores.clone(), estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()
+
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Detach, with no second forward",
+    RAISES,
+    "The generator's loss still runs back through the discriminator's old forward, and could no "
+    "longer reach the generator even if it got through.",
+)
+def detach_only(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed.detach())
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_d.zero_grad()
+    loss_d.backward(retain_graph=True)
+    opt_d.step()
+
+    opt_g.zero_grad()
+    loss_g.backward()
+    opt_g.step()
+
+
+@lesson.variant(
+    "Step the generator first",
+    RAISES,
+    "The failure changes sides: the discriminator's loss runs on into the generator, whose "
+    "weights have just changed.",
+)
+def generator_first(generator, discriminator, opt_g, opt_d, series, observed):
+    estimate = generator(series, observed)
+    imputed = torch.where(observed == 1, series, estimate)
+    scores = discriminator(imputed)
+    loss_d = discriminator_loss(scores, observed)
+    loss_g = generator_loss(scores, estimate, series, observed)
+
+    opt_g.zero_grad()
+    loss_g.backward(retain_graph=True)
+    opt_g.step()
+
+    opt_d.zero_grad()
+    loss_d.backward()
+    opt_d.step()

@@ -1,0 +1,3 @@
+"""The clinic."""
+
+NUMBER = 10

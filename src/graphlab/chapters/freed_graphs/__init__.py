@@ -1,0 +1,3 @@
+"""retain_graph and freed graphs."""
+
+NUMBER = 3

@@ -1,0 +1,3 @@
+"""GANimator: two routes into the coarse stage."""
+
+NUMBER = 6

@@ -1,0 +1,3 @@
+"""Graphs and saved tensors."""
+
+NUMBER = 1

@@ -1,0 +1,3 @@
+"""MolGAN: the accepted fix trains the generator backwards."""
+
+NUMBER = 5

@@ -1,0 +1,3 @@
+"""Where a NaN is born."""
+
+NUMBER = 11

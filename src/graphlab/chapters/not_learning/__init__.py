@@ -1,0 +1,3 @@
+"""The model that does not learn."""
+
+NUMBER = 12

@@ -1,0 +1,3 @@
+"""RAE: donated buffers."""
+
+NUMBER = 8

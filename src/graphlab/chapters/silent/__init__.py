@@ -1,0 +1,3 @@
+"""Silent wrong gradients."""
+
+NUMBER = 7

@@ -1,0 +1,3 @@
+"""Version counters, views and detach."""
+
+NUMBER = 2

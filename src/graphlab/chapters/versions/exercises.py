@@ -1,0 +1,165 @@
+"""Exercises on writes to what backward has saved."""
+
+# The steps carry no annotations because students read, edit and copy them as they stand.
+# mypy: allow-untyped-defs
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+
+from graphlab.chapters._models import regression
+from graphlab.teaching.exercise import course_exercise
+from graphlab.teaching.steps import exact_step
+
+
+def _residual_add_start(model, optimizer, x, y):
+    prediction = torch.tanh(model(x))
+    prediction += x
+    loss = F.mse_loss(prediction, y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _residual_add_solution(model, optimizer, x, y):
+    prediction = torch.tanh(model(x))
+    prediction = prediction + x
+    loss = F.mse_loss(prediction, y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _residual_add_tempting(model, optimizer, x, y):
+    prediction = torch.tanh(model(x))
+    prediction.data += x
+    loss = F.mse_loss(prediction, y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _residual_add_reference(model, optimizer, x, y):
+    exact_step({optimizer: (x + model(x).tanh() - y).square().mean()})
+
+
+RESIDUAL_ADD = course_exercise(
+    name="residual_add",
+    task="The prediction is x plus a correction between -1 and 1. Train it towards y.",
+    hints=[
+        "tanh saves its own output for backward. Which line changes that output?",
+        "a += b writes into a. a = a + b makes a new tensor.",
+    ],
+    build=regression,
+    reference=_residual_add_reference,
+    start=_residual_add_start,
+    solution=_residual_add_solution,
+    tempting_fix=_residual_add_tempting,
+)
+
+
+def _write_through_view_start(model, optimizer, x, y):
+    probabilities = model(x).softmax(dim=1)
+    first = probabilities[:, 0]
+    first *= 2
+    loss = F.mse_loss(probabilities, y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _write_through_view_solution(model, optimizer, x, y):
+    probabilities = model(x).softmax(dim=1).clone()
+    first = probabilities[:, 0]
+    first *= 2
+    loss = F.mse_loss(probabilities, y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _write_through_view_tempting(model, optimizer, x, y):
+    probabilities = model(x).softmax(dim=1)
+    first = probabilities.data[:, 0]
+    first *= 2
+    loss = F.mse_loss(probabilities, y)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+
+
+def _write_through_view_reference(model, optimizer, x, y):
+    scale = x.new_tensor([2, 1, 1, 1])
+    exact_step({optimizer: (scale * model(x).softmax(dim=1) - y).square().mean()})
+
+
+WRITE_THROUGH_VIEW = course_exercise(
+    name="write_through_view",
+    task="Double the first of the four probabilities, then train all four towards y.",
+    hints=[
+        "A slice is a view: it shares memory, and a version counter, with the tensor it came from.",
+        "softmax needs its own output in backward. Write into a clone of it.",
+    ],
+    build=regression,
+    reference=_write_through_view_reference,
+    start=_write_through_view_start,
+    solution=_write_through_view_solution,
+    tempting_fix=_write_through_view_tempting,
+)
+
+
+def _detached_preview_start(model, optimizer, x, y):
+    image = torch.sigmoid(model(x))
+    loss = F.mse_loss(image, y)
+    preview = image.detach()
+    preview *= 255
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return preview
+
+
+def _detached_preview_solution(model, optimizer, x, y):
+    image = torch.sigmoid(model(x))
+    loss = F.mse_loss(image, y)
+    preview = image.detach() * 255
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return preview
+
+
+def _detached_preview_tempting(model, optimizer, x, y):
+    image = torch.sigmoid(model(x))
+    loss = F.mse_loss(image, y)
+    preview = image.data
+    preview *= 255
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    return preview
+
+
+def _detached_preview_reference(model, optimizer, x, y):
+    image = model(x).sigmoid()
+    exact_step({optimizer: (image - y).square().mean()})
+    return 255 * image.detach()
+
+
+DETACHED_PREVIEW = course_exercise(
+    name="detached_preview",
+    task="Train the image towards y, and return a preview of it scaled to 255.",
+    hints=[
+        "detach() cuts the graph, but does not copy the numbers.",
+        "Scale the preview out of place, or clone it first.",
+    ],
+    build=regression,
+    reference=_detached_preview_reference,
+    start=_detached_preview_start,
+    solution=_detached_preview_solution,
+    tempting_fix=_detached_preview_tempting,
+)
+
+
+EXERCISES = [RESIDUAL_ADD, WRITE_THROUGH_VIEW, DETACHED_PREVIEW]

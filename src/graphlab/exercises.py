@@ -1,0 +1,70 @@
+"""Broken training steps to mend, checked by the gradients that their optimizers consume.
+
+Paste ``get(name).source`` into a cell, edit it, and call ``check(name, step)``. To write an
+exercise of your own, build an ``Exercise``.
+"""
+
+from __future__ import annotations
+
+from graphlab.api.recording import Recording
+from graphlab.api.traces import Trace
+from graphlab.errors import GraphlabError
+from graphlab.teaching import course
+from graphlab.teaching.arguments import Step
+from graphlab.teaching.devices import Device
+from graphlab.teaching.exercise import Exercise, Result
+from graphlab.teaching.home.progress import record_pass
+from graphlab.teaching.steps import exact_step
+from graphlab.trace.verdicts import Verdict
+
+__all__ = ["NOTEBOOKS", "Exercise", "Result", "check", "exact_step", "explore", "get", "names"]
+
+_BY_NOTEBOOK: dict[str, list[Exercise]] = {
+    chapter.replace("_", "-"): course.part_of(chapter, "exercises").EXERCISES
+    for chapter in course.chapters_with("exercises")
+}
+_BY_NAME = {exercise.name: exercise for group in _BY_NOTEBOOK.values() for exercise in group}
+
+NOTEBOOKS = tuple(_BY_NOTEBOOK)
+
+
+def names(notebook: str | None = None) -> list[str]:
+    """The exercises of one of the ``NOTEBOOKS``, or of all, in teaching order."""
+    if notebook is None:
+        return list(_BY_NAME)
+    if notebook not in _BY_NOTEBOOK:
+        raise GraphlabError(
+            f"There is no notebook {notebook!r}; choose from {', '.join(NOTEBOOKS)}."
+        )
+    return [exercise.name for exercise in _BY_NOTEBOOK[notebook]]
+
+
+def get(name: str) -> Exercise:
+    """The course's exercise with this name."""
+    if not isinstance(name, str) or name not in _BY_NAME:
+        raise GraphlabError(f"There is no exercise {name!r}; exercises.names() lists them.")
+    return _BY_NAME[name]
+
+
+def check(name: str, step: Step, device: Device = None) -> Result:
+    """Run your step for an exercise. The result is true only when the step is right.
+
+    In a notebook of a course folder, a pass gets a tick on the home page.
+    """
+    result = get(name).check(step, device)
+    if result:
+        record_pass(name)
+    return result
+
+
+def explore(name: str, step: Step, device: Device = None) -> Trace:
+    """The trace of the first call of your step for an exercise, with the check's verdict."""
+    recording = Recording(values=True)
+    result = get(name).check(step, device, within=recording)
+    verdict = "The check passes" if result else "The check refuses this step"
+    if result.right_calls and not result:
+        recording.timeline.notice(f"This first call is right, but in the next, {result.summary}")
+    is_explained = any(finding.raised for finding in recording.trace.findings)
+    reason = "it raises." if is_explained else result.summary
+    recording.timeline.verdict = Verdict(bool(result), f"{verdict}: {reason}")
+    return recording.trace

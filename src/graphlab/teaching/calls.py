@@ -1,0 +1,157 @@
+"""Call a step several times in a row, as a training loop would, and keep what each call did."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphlab.gradients.comparing.capture import capture, capture_reference
+from graphlab.gradients.runs import Parameter, Run
+from graphlab.gradients.sketch import cpu_copy
+from graphlab.recorder.intercept import steps
+from graphlab.recorder.torch_internals.autograd import functions_disabled
+from graphlab.teaching.arguments import Arguments, Step, bind, optimizers_in, weights_in
+from graphlab.teaching.compiled_backwards import no_late_flag
+from graphlab.teaching.printing import held_back
+from graphlab.teaching.steps import isolated
+
+# A rule of a task. It is entered around a call, and passes on a sentence if the call breaks it.
+Rule = Callable[[Arguments, Callable[[str], None]], AbstractContextManager[None]]
+Setup = Callable[[], Arguments]
+
+
+@dataclass
+class Call:
+    """One call of a step. Weights and gradients are copies, under their names in the arguments."""
+
+    names: dict[Tensor, str]
+    optimizers: set[str]
+    leftovers: dict[str, Tensor | None]  # what `.grad` held when the call began
+    run: Run = field(default_factory=Run)
+    after: dict[str, Tensor | None] = field(default_factory=dict)
+    # For each weight, `.grad` after each backward: a list for before each step, and one for after.
+    arrivals: dict[str, list[list[Tensor | None]]] = field(default_factory=dict)
+    broken_rules: list[str] = field(default_factory=list)
+    left_grad_mode_off: bool = False
+    printed: list[str] = field(default_factory=list)  # held back, in every call but the first
+
+    def shows_update(self, consumed: Parameter) -> bool:
+        """False for a gradient that was only returned, or given to an optimizer of one's own."""
+        return consumed.by_hand or consumed.optimizer in self.optimizers
+
+
+def call_step(
+    step: Step,
+    setup: Setup,
+    times: int,
+    compiles: bool,
+    within: AbstractContextManager[Any] | None,
+    rules: Sequence[Rule] = (),
+) -> list[Call]:
+    """Run a step on new arguments until it raises, with ``within`` around the first call alone."""
+    calls: list[Call] = []
+    rules = [no_late_flag, *rules] if compiles else rules
+    with isolated(compiles):
+        for arguments in _repeated(setup(), times):
+            with (
+                _observed(arguments, rules) as call,
+                held_back(call.printed) if calls else nullcontext(),
+            ):
+                call.run = capture(bind(step, arguments), arguments, None if calls else within)
+            calls.append(call)
+            if call.run.error is not None:
+                break
+    return calls
+
+
+def show_printed(calls: list[Call], right_calls: int) -> None:
+    """Print what the first wrong call printed, if that was held back."""
+    if right_calls < len(calls) and (text := "".join(calls[right_calls].printed)):
+        print(f"Call {right_calls + 1}, the first that goes wrong, printed:\n{text}", end="")
+
+
+def replay_step(
+    step: Step, setup: Setup, times: int, compiles: bool, within: AbstractContextManager[Any]
+) -> None:
+    """Make the same calls as ``call_step``, unmeasured, with ``within`` around them all."""
+    with isolated(compiles):
+        calls = [bind(step, arguments) for arguments in _repeated(setup(), times)]
+        with held_back([]), suppress(Exception, SystemExit), within:
+            for call in calls:
+                call()
+
+
+def call_reference(reference: Step, setup: Setup, attempt: list[Call]) -> list[Call]:
+    """Call a reference on new arguments as often as the attempt, from the same random state."""
+    calls = []
+    with isolated(compiles=False):
+        for arguments, attempted in zip(_repeated(setup(), len(attempt)), attempt, strict=True):
+            with _observed(arguments, ()) as call:
+                call.run = capture_reference(bind(reference, arguments), arguments)
+            calls.append(call)
+            if not any(map(call.shows_update, call.run.parameters)):
+                _adopt(attempted.after, call)
+    return calls
+
+
+def _adopt(weights: dict[str, Tensor | None], call: Call) -> None:
+    """Go on from the attempt's weights, where the reference does not say what they should be."""
+    with torch.no_grad(), functions_disabled():
+        for weight, name in call.names.items():
+            values = weights.get(name)
+            if values is not None and values.shape == weight.shape and values.isfinite().all():
+                weight.copy_(values)
+
+
+def _repeated(arguments: Arguments, times: int) -> list[Arguments]:
+    """Networks and optimizers carry over. Each call gets data that no earlier one has touched."""
+    data = {
+        name: value
+        for name, value in arguments.items()
+        if type(value) is Tensor and not value.requires_grad
+    }
+    fresh = [{name: value.clone() for name, value in data.items()} for _ in range(times - 1)]
+    return [arguments, *({**arguments, **each} for each in fresh)]
+
+
+@contextmanager
+def _observed(arguments: Arguments, rules: Sequence[Rule]) -> Iterator[Call]:
+    weights = weights_in(arguments)
+    call = Call(
+        names={weight: name for name, weight in weights.items()},
+        optimizers=set(optimizers_in(arguments).values()),
+        leftovers={name: _copy(weight.grad) for name, weight in weights.items()},
+        arrivals={name: [[]] for name in weights},
+    )
+
+    def on_gradient(weight: Tensor) -> None:
+        with functions_disabled():
+            call.arrivals[call.names[weight]][-1].append(_copy(weight.grad))
+
+    def on_step(step: steps.OptimizerCall) -> None:
+        for group in step.optimizer.param_groups:
+            for name in filter(None, map(call.names.get, group["params"])):
+                call.arrivals[name].append([])
+
+    with ExitStack() as on_exit:
+        on_exit.callback(steps.watch(on_step))
+        for weight in filter(lambda weight: weight.requires_grad, weights.values()):
+            on_exit.callback(weight.register_post_accumulate_grad_hook(on_gradient).remove)
+        for rule in rules:
+            on_exit.enter_context(rule(arguments, call.broken_rules.append))
+        yield call
+    call.left_grad_mode_off = not torch.is_grad_enabled()
+    weights |= weights_in(arguments)  # A step may replace a parameter.
+    call.after = {name: _copy(weight) for name, weight in weights.items()}
+    if isinstance(call.run.returned, Tensor):
+        call.run.returned = _copy(call.run.returned)
+
+
+def _copy(tensor: Tensor | None) -> Tensor | None:
+    with functions_disabled():  # None of this belongs in a recording.
+        return None if tensor is None or tensor.is_meta else cpu_copy(tensor)

@@ -1,0 +1,99 @@
+"""The home page, as HTML that JupyterLab's theme colours."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from urllib.parse import quote
+
+from graphlab.teaching.home.chapters import earlier_copies
+from graphlab.teaching.home.progress import PROGRESS
+from graphlab.teaching.home.standing import Copy, Place, copies_in, where_to_carry_on
+
+_STYLE = Path(__file__).with_name("page.css")
+
+
+@dataclass(frozen=True)
+class Links:
+    tree_url: str  # under which JupyterLab opens a file
+    folder: str  # of the course, from the server's root: empty, or ending in a slash
+
+    def to(self, place: Place, label_html: str, css_class: str = "") -> str:
+        path = self.folder + place.chapter.file
+        href = f"{self.tree_url}/{quote(path)}{place.fragment}"
+        attributes = f'class="{css_class}" href="{escape(href)}" data-path="{escape(path)}"'
+        return f"<a {attributes}>{label_html}</a>"
+
+
+def home_page(folder: Path, links: Links) -> str:
+    copies = copies_in(folder)
+    passed = sum(len(copy.passed) for copy in copies)
+    total = sum(len(copy.chapter.exercises) for copy in copies)
+    core_minutes = sum(copy.chapter.minutes for copy in copies if copy.chapter.is_core)
+    place = where_to_carry_on(copies)
+    if place:
+        carry_on = _carry_on(place, links, has_begun=any(copy.worked_at for copy in copies))
+    elif passed == total:
+        carry_on = '<p class="finished">✓ You have passed every exercise of the course.</p>'
+    else:
+        carry_on = '<p class="finished">The notebooks in your folder have no exercise left.</p>'
+    rows = "".join(_row(copy, links, place) for copy in copies)
+    return f"""<style>{_STYLE.read_text(encoding="utf-8")}</style>
+<main>
+<h1>The graphlab course</h1>
+<p>Why PyTorch autograd fails, and how to tell a right fix from one that only stops the error.
+Each chapter stands alone. If you have {core_minutes} minutes, take those marked <b>core</b>.</p>
+<div class="summary">{carry_on}
+<label><span><b>{passed} of {total}</b> exercises passed</span>
+<progress value="{passed}" max="{total}"></progress></label></div>
+{_earlier_edition(folder)}
+<ol>{rows}</ol>
+<p class="quiet">An exercise gets its tick when <code>exercises.check</code> accepts your step. The
+ticks are kept in <code>{PROGRESS}</code>, beside your notebooks. To come back to this page, click
+<b>Course home</b> above a notebook.</p>
+</main>"""
+
+
+def _carry_on(place: Place, links: Links, has_begun: bool) -> str:
+    label = f"<b>{'Carry on' if has_begun else 'Start'} →</b>"
+    label += f"<span>{place.chapter.number}. {escape(place.chapter.title)}</span>"
+    if place.exercise:
+        label += f"<small>at the exercise {escape(place.exercise)}</small>"
+    elif place.section:
+        label += f"<small>at “{escape(place.section)}”</small>"
+    return links.to(place, label, "carry-on")
+
+
+def _row(copy: Copy, links: Links, carry_on: Place | None) -> str:
+    chapter = copy.chapter
+    title, note, exercises = escape(chapter.title), escape(chapter.note), ""
+    if copy.exists:
+        title = links.to(Place(chapter), title)
+        exercises = " ".join(_exercise(copy, name, links) for name in chapter.exercises)
+    else:
+        note = f"Your folder has no {chapter.file}. <code>graphlab lab</code> copies it in again."
+    core = ' <b class="core">core</b>' if chapter.is_core else ""
+    is_next = carry_on and carry_on.chapter == chapter
+    return f"""<li{' aria-current="step"' if is_next else ""}>
+<span class="number">{chapter.number}</span>
+<span class="title">{title}{core} <small>{note}</small></span>
+<span class="minutes">{chapter.minutes} min</span>
+<span class="exercises">{exercises}</span></li>"""
+
+
+def _exercise(copy: Copy, name: str, links: Links) -> str:
+    if name in copy.passed:
+        return links.to(copy.exercise(name), f"✓ {name}", "exercise passed")
+    return links.to(copy.exercise(name), name, "exercise")
+
+
+def _earlier_edition(folder: Path) -> str:
+    numbers = [str(chapter.number) for chapter in earlier_copies(folder)]
+    if not numbers:
+        return ""
+    return f"""<p class="notice">You have an earlier edition of
+{"chapter" if len(numbers) == 1 else "chapters"} {", ".join(numbers)}. It still works, and an
+exercise that you solved there gets its tick when you run its cell again. For the new edition, stop
+JupyterLab, and add <code>--update</code> to your <code>graphlab lab</code> command (with make, run
+<code>make lab ARGS=--update</code>). Your own copies are kept, under other names.</p>"""

@@ -1,0 +1,69 @@
+"""The Jupyter server extension that makes one JupyterLab the course's. It writes no settings."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from jupyter_client.kernelspec import KernelSpec
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import JupyterHandler
+from jupyter_server.utils import url_path_join
+from tornado.web import authenticated
+from traitlets import Bool, Unicode
+from traitlets.config import Configurable
+
+from graphlab.teaching.home.chapters import chapters
+from graphlab.teaching.home.page import Links, home_page
+
+
+class CourseHome(Configurable):
+    folder = Unicode("", config=True, help="The course folder, from the server's root folder.")
+    one_kernel = Bool(
+        False, config=True, help="Running a cell in a chapter stops the other chapters' kernels."
+    )
+
+
+class HomeHandler(JupyterHandler):
+    """Not an APIHandler: a page that is left open must not keep an idle Binder session alive."""
+
+    auth_resource = "contents"
+
+    def initialize(self, folder: Path, links: Links) -> None:
+        self._folder, self._links = folder, links
+
+    @authenticated
+    @authorized
+    async def get(self) -> None:
+        self.set_header("Cache-Control", "no-store")
+        self.finish(await asyncio.to_thread(home_page, self._folder, self._links))
+
+
+class CourseKernelSpec(KernelSpec):
+    """Any IPython kernel, with one more extension."""
+
+    def __init__(self, **traits: Any) -> None:
+        super().__init__(**traits)
+        if "ipykernel_launcher" in self.argv:
+            self.argv = [*self.argv, "--ext=graphlab.teaching.home.kernel"]
+
+
+def _load_jupyter_server_extension(server: Any) -> None:
+    server.kernel_spec_manager.kernel_spec_class = CourseKernelSpec
+
+    # Extensions are loaded in alphabetical order, so JupyterLab has not read this list yet.
+    for lab in server.extension_manager.extension_apps.get("jupyterlab", ()):
+        lab.extra_labextensions_path.append(str(Path(__file__).with_name("labextensions")))
+
+    options = CourseHome(parent=server)
+    folder = Path(options.folder)
+    prefix = "".join(f"{part}/" for part in folder.parts)
+    server.web_app.settings.setdefault("page_config_data", {}).update(
+        graphlabFolder=prefix,
+        graphlabOneKernel=[prefix + chapter.file for chapter in chapters() if options.one_kernel],
+    )
+    links = Links(url_path_join(server.base_url, "lab/tree"), prefix)
+    arguments = {"folder": server.root_dir / folder, "links": links}
+    route = url_path_join(server.base_url, "graphlab/home")
+    server.web_app.add_handlers(".*", [(route, HomeHandler, arguments)])

@@ -1,0 +1,295 @@
+"""A lesson, its variants, and the measurement of one."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+
+from graphlab.errors import GraphlabError, GraphlabWarning
+from graphlab.gradients.comparing.result import Comparison
+from graphlab.recorder.compiled.progress import task
+from graphlab.teaching.arguments import Arguments, Step, build_on
+from graphlab.teaching.calls import call_reference, call_step, replay_step, show_printed
+from graphlab.teaching.devices import Device, choose_device, why_no_inductor
+from graphlab.teaching.judge import judge
+from graphlab.teaching.memory import PeakMemory, measure_peak_memory
+from graphlab.teaching.steps import isolated, step_diff, step_source
+from graphlab.teaching.training import Training, run_training
+
+RAISES, WRONG, CORRECT, SKIPPED = "raises", "wrong-gradient", "correct", "skipped"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One version of a lesson's training step.
+
+    ``note`` says why it behaves as it does. ``scheme`` is the update scheme that it is exact for,
+    where the lesson accepts several. ``options`` change how the models are built, for the few
+    variants whose difference lies outside the step.
+    """
+
+    name: str
+    step: Step
+    title: str
+    note: str
+    taught: str | Callable[[torch.device], str]
+    scheme: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    needs_inductor: bool = False
+
+    @property
+    def source(self) -> str:
+        """The code, as a function named ``step`` that can be pasted into a cell."""
+        return step_source(self.step)
+
+    def expected(self, device: Device = None) -> str:
+        """The verdict that the lesson teaches for this torch and this device."""
+        return self.taught if isinstance(self.taught, str) else self.taught(choose_device(device))
+
+
+@dataclass(frozen=True, repr=False)
+class Measurement:
+    """What happened when a step ran. It is true only when the verdict is "correct".
+
+    ``verdict`` is "raises", "wrong-gradient", "correct", "skipped", or "incomplete" for right
+    gradients from a step that is wrong in another way. ``expected`` is the taught verdict, or None
+    for your own step. ``scheme`` names the nearest reference. ``error`` is the exception as text,
+    or the reason for a skip, in which case ``comparison`` is None. ``right_calls`` counts the
+    calls in a row that were right.
+    """
+
+    variant: str
+    device: str
+    verdict: str
+    expected: str | None
+    error: str | None = None
+    scheme: str | None = None
+    comparison: Comparison | None = None
+    warnings: tuple[str, ...] = ()
+    right_calls: int = 0
+
+    def __bool__(self) -> bool:
+        return self.verdict == CORRECT
+
+    @property
+    def gradient_error(self) -> dict[str, float] | None:
+        """The relative error of each network, or None if the step raised or was skipped."""
+        return None if self.comparison is None else self.comparison.gradient_error
+
+    @property
+    def as_taught(self) -> bool:
+        """False only if the step ran and its verdict is not the one that the lesson teaches."""
+        return self.verdict == SKIPPED or self.expected in (None, self.verdict)
+
+    def __repr__(self) -> str:
+        return f"{SKIPPED}: {self.error}" if self.comparison is None else repr(self.comparison)
+
+    def _repr_html_(self) -> str | None:
+        return None if self.comparison is None else self.comparison._repr_html_()
+
+
+def _missing(name: str) -> NoReturn:
+    raise TypeError(f"Lesson() needs the argument {name!r}.")
+
+
+@dataclass(repr=False)
+class Lesson:
+    """A failure from a public project, in miniature, with its variants in teaching order.
+
+    It needs a ``name``, a ``title``, ``build`` and ``references``. With ``evaluate``, which returns
+    the metrics of a toy task, it can also be trained.
+
+    Methods take a variant's name, or a step of your own with the same parameter names. They run
+    in float64, on the accelerator if there is one and ``device`` names no other, and leave the
+    random state, the default dtype and the compiler's settings as they found them.
+    """
+
+    name: str
+    title: str
+    story: str = ""
+    credit: str = ""
+    build: Callable[..., Arguments] = field(default_factory=partial(_missing, "build"))
+    draw_batch: Callable[[], Arguments] = field(default=dict)
+    references: Mapping[str, Step] = field(default_factory=partial(_missing, "references"))
+    evaluate: Callable[..., dict[str, Tensor]] | None = None
+    training_steps: int = 50
+    training_note: str = ""
+    # The compile lessons' model with a large input; None in the lessons that do not compile.
+    memory_workload: Callable[[], tuple[nn.Module, Tensor]] | None = None
+    variants: dict[str, Variant] = field(default_factory=dict)
+    measured_steps: int = 1  # how many calls in a row `measure` judges
+
+    def __post_init__(self) -> None:
+        # A copy made by `dataclasses.replace` must not add its variants to the lesson it came from.
+        self.variants = dict(self.variants)
+
+    def __repr__(self) -> str:
+        return f"<lesson {self.name}: {', '.join(self.variants)}>"
+
+    @property
+    def original(self) -> Variant:
+        """The step as it was reported: the variant named ``original``, or else the first."""
+        first = next(iter(self.variants), "original")
+        return self["original" if "original" in self.variants else first]
+
+    @property
+    def trains(self) -> bool:
+        """Whether it has a toy task, and so learning curves."""
+        return self.evaluate is not None
+
+    @property
+    def compiles(self) -> bool:
+        """Whether the steps call ``torch.compile``, and so take seconds to measure."""
+        return self.memory_workload is not None
+
+    def variant(
+        self, title: str, taught: str | Callable[[torch.device], str], note: str, **details: Any
+    ) -> Callable[[Step], Step]:
+        """A decorator that adds a function to the lesson as a variant, and leaves it unchanged."""
+
+        def add(step: Step) -> Step:
+            name = step.__name__
+            if name in self.variants and _are_written_together(self.variants[name].step, step):
+                warnings.warn(
+                    f"Two variants are named {name}, so only the last is kept: rename one.",
+                    GraphlabWarning,
+                    stacklevel=2,
+                )
+            self.variants[name] = Variant(name, step, title, note, taught, **details)
+            return step
+
+        return add
+
+    def __getitem__(self, name: str) -> Variant:
+        if name not in self.variants:
+            raise GraphlabError(
+                f"The lesson {self.name} has no variant {name!r}; "
+                f"choose from {', '.join(self.variants)}."
+            )
+        return self.variants[name]
+
+    def diff(self, name: str, against: str | None = None) -> list[tuple[str, str]]:
+        """The variant's whole source as (mark, line), where a mark is " ", "-" or "+"."""
+        before = self.original if against is None else self[against]
+        return step_diff(before.step, self[name].step)
+
+    def setup(self, device: Device = None, **options: Any) -> Arguments:
+        """New networks, optimizers and a batch, the same every time: ``step(**lesson.setup())``."""
+        with isolated(compiles=False):
+            return build_on(choose_device(device), partial(self.build, **options), self.draw_batch)
+
+    def measure(
+        self,
+        variant: str | Step,
+        device: Device = None,
+        *,
+        within: AbstractContextManager[Any] | None = None,
+    ) -> Measurement:
+        """Run a step for real, and compare its gradients and weights with the nearest reference's.
+
+        ``within`` is entered around the first call alone, not the setup or the references, and sees
+        its exception. Pass a recorder to get the trace of the very run that was measured.
+        """
+        chosen, where = self._resolve(variant), choose_device(device)
+        expected = chosen.expected(where) if isinstance(variant, str) else None
+        if chosen.needs_inductor and (reason := why_no_inductor(where)):
+            return Measurement(chosen.name, str(where), SKIPPED, expected, reason)
+        setup = partial(self.setup, where, **chosen.options)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            calls = call_step(chosen.step, setup, self.measured_steps, self.compiles, within)
+        judged = {
+            scheme: judge(calls, call_reference(reference, setup, calls))
+            for scheme, reference in self.references.items()
+        }
+        scheme, (comparison, right_calls) = min(
+            judged.items(), key=lambda item: _distance(*item[1])
+        )
+        show_printed(calls, right_calls)
+        messages = (str(each.message) for each in caught if each.category is UserWarning)
+        return Measurement(
+            chosen.name,
+            str(where),
+            comparison.verdict,
+            expected,
+            comparison.error,
+            scheme if comparison.error is None else None,
+            comparison,
+            tuple(dict.fromkeys(messages)),
+            right_calls,
+        )
+
+    def replay(
+        self, variant: str | Step, device: Device = None, *, within: AbstractContextManager[Any]
+    ) -> None:
+        """Make all the calls that ``measure`` makes inside ``within``, which sees any exception.
+
+        A recorder then sees a fault that the first call cannot show, such as a stale gradient.
+        """
+        chosen = self._resolve(variant)
+        setup = partial(self.setup, device, **chosen.options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", UserWarning)  # A measurement reports these.
+            replay_step(chosen.step, setup, self.measured_steps, self.compiles, within)
+
+    def train(
+        self,
+        variant: str | Step,
+        device: Device = None,
+        *,
+        steps: int | None = None,
+        seed: int = 0,
+        progress: Callable[[Training], object] | None = None,
+    ) -> Training:
+        """Train on the lesson's toy task, calling ``progress`` with the curves after every step.
+
+        A step that raises, or that cannot run here, ends the run and sets ``Training.error``.
+        """
+        if self.evaluate is None:
+            raise GraphlabError(f"The lesson {self.name} has no toy task: give it an evaluate.")
+        chosen, where = self._resolve(variant), choose_device(device)
+        training = Training(chosen.name, self.training_steps if steps is None else steps)
+        if training.steps < 1:
+            raise GraphlabError(f"Training needs at least one step, not {steps}.")
+        if chosen.needs_inductor and (reason := why_no_inductor(where)):
+            training.error = reason
+            return training
+        with (
+            task(lambda: f"Training {chosen.name}: {training.done} of {training.steps} steps done"),
+            isolated(self.compiles, seed),
+        ):
+            models = build_on(where, partial(self.build, **chosen.options))
+            draw_batch = partial(build_on, where, self.draw_batch)
+            run_training(training, chosen.step, models, draw_batch, self.evaluate, progress)
+        return training
+
+    def peak_memory(self, device: Device = None) -> PeakMemory:
+        """Measure a forward and backward under Inductor, with and without donation.
+
+        This compiles twice. Only the lessons whose ``compiles`` is true have such a measurement.
+        """
+        if self.memory_workload is None:
+            raise GraphlabError(f"The lesson {self.name} compiles nothing, so nothing is donated.")
+        return measure_peak_memory(self.memory_workload, choose_device(device))
+
+    def _resolve(self, variant: str | Step) -> Variant:
+        if isinstance(variant, str):
+            return self[variant]
+        return Variant(getattr(variant, "__name__", "step"), variant, "Your step", "", CORRECT)
+
+
+def _are_written_together(earlier: Step, later: Step) -> bool:
+    """True for two functions of one file or cell, and false for a cell that is run again."""
+    one, other = (getattr(step, "__code__", None) for step in (earlier, later))
+    return bool(one and other and one.co_filename == other.co_filename and one != other)
+
+
+def _distance(comparison: Comparison, right_calls: int) -> tuple[int, float]:
+    return -right_calls, sum((comparison.gradient_error or {}).values())

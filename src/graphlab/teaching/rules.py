@@ -1,0 +1,146 @@
+"""Rules that tasks state, and that a step's gradients and last weights do not show."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor, nn
+
+from graphlab.recorder.intercept import steps
+from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.teaching.arguments import Arguments
+from graphlab.teaching.calls import Rule
+from graphlab.teaching.compiled_backwards import after_compiled_backwards
+
+Report = Callable[[str], None]
+
+
+@contextmanager
+def flag_left_alone(arguments: Arguments, report: Report) -> Iterator[None]:
+    def check(node: Any = None) -> None:
+        compiled_without = node and compiler.donated_positions(compiler.function_of(node)) is None
+        if compiled_without or not compiler.donation_flag():
+            report("the step switches donated_buffer off, and the task says to leave it alone.")
+
+    with after_compiled_backwards(check):
+        yield
+    check()
+
+
+@contextmanager
+def patched_dynamic_compile(arguments: Arguments, report: Report) -> Iterator[None]:
+    """The model is compiled with dynamic shapes and without donation, and the flag is put back."""
+
+    def check(node: Any) -> None:
+        function = compiler.function_of(node)
+        if not compiler.has_dynamic_shapes(function):
+            report("the model is compiled for one size only. Keep dynamic=True.")
+        elif compiler.donated_positions(function) is not None:
+            report("the model is still compiled with donation on. Make the patch cover that.")
+
+    with after_compiled_backwards(check):
+        yield
+    if not compiler.donation_flag():
+        report("donated_buffer stays off for every other model too. Use the patch.")
+
+
+def stays_compiled(what: str, choose: Callable[[Arguments], nn.Module]) -> Rule:
+    """Each step's gradient for the chosen module must have come through a compiled backward."""
+
+    @contextmanager
+    def rule(arguments: Arguments, report: Report) -> Iterator[None]:
+        needed = set(choose(arguments).parameters())
+        reached: set[Tensor] = set()
+        step_count = 0
+
+        def note(node: Any) -> None:
+            parents = (parent for parent, _ in node.next_functions)
+            reached.update(
+                each.variable for each in parents if type(each) is autograd.AccumulateGrad
+            )
+
+        def check(_: object = None) -> None:
+            nonlocal step_count
+            if not needed <= reached:
+                report(
+                    f"the gradient of {what} does not come from a compiled backward. Keep "
+                    "torch.compile and its backend, and train on what the compiled model returns."
+                )
+            reached.clear()
+            step_count += 1
+
+        with ExitStack() as on_exit:
+            on_exit.callback(steps.watch(lambda step: step.on_end.append(check)))
+            on_exit.enter_context(after_compiled_backwards(note))
+            yield
+        if not step_count:  # The update was written by hand.
+            check()
+
+    return rule
+
+
+model_stays_compiled = stays_compiled("the model", lambda arguments: arguments["model"])
+
+
+def changes_only_in_the_step(name: str) -> Rule:
+    """The module's weights may be written only by an optimizer, even if they are put back."""
+
+    @contextmanager
+    def rule(arguments: Arguments, report: Report) -> Iterator[None]:
+        weights = list(arguments[name].parameters())
+        kept: list[tuple[int, Tensor]] = []
+
+        def keep() -> None:
+            with autograd.functions_disabled():
+                kept[:] = [(weight._version, weight.detach().clone()) for weight in weights]
+
+        def check(*_: object) -> None:
+            with autograd.functions_disabled():
+                for weight, (version, values) in zip(weights, kept, strict=True):
+                    if weight._version != version or not torch.equal(weight, values):
+                        report(f"{name} is written to outside the optimizer's step.")
+
+        def on_step(step: steps.OptimizerCall) -> None:
+            check()
+            step.on_end.append(keep)
+
+        keep()
+        with ExitStack() as on_exit:
+            on_exit.callback(steps.watch(on_step))
+            # A write through `.data` moves no version, and may be undone before the step.
+            for weight in filter(lambda weight: weight.requires_grad, weights):
+                on_exit.callback(weight.register_post_accumulate_grad_hook(check).remove)
+            on_exit.callback(arguments[name].register_forward_pre_hook(check).remove)
+            yield
+        check()
+
+    return rule
+
+
+class _Marker:
+    """Lives as long as the node in whose metadata it is. A node takes no weak reference."""
+
+
+@contextmanager
+def keeps_no_graphs(arguments: Arguments, report: Report) -> Iterator[None]:
+    """The graphs that the model made before earlier updates must not pile up."""
+    # A marker for each state of the weights, so that all the forwards of one step count as one.
+    alive: WeakValueDictionary[float, _Marker] = WeakValueDictionary()
+    most = 0
+
+    def mark(model: nn.Module, _: object, output: Any) -> None:
+        nonlocal most
+        with autograd.functions_disabled():
+            if output.grad_fn is not None:
+                state = next(model.parameters()).detach().sum().item()
+                output.grad_fn.metadata[_Marker] = alive.setdefault(state, _Marker())
+        most = max(most, len(alive))
+
+    with arguments["model"].register_forward_hook(mark):
+        yield
+    if most > 3:  # Variables such as `loss` rightly hold the latest graphs until they are reused.
+        report(f"the graphs of {most} steps are alive at once. Keep each loss without its graph.")

@@ -1,0 +1,163 @@
+"""Real kernels as the course's server starts them. Their notebooks are tiny, and need no torch."""
+
+import os
+from contextlib import contextmanager
+
+import nbformat
+import pytest
+from jupyter_client import KernelManager
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from graphlab.cli.lab import copy_course
+from graphlab.teaching.home.chapters import chapters
+from graphlab.teaching.home.names import names_bound, names_needed
+from graphlab.teaching.home.progress import PROGRESS
+from graphlab.teaching.home.server import CourseKernelSpec
+
+pytestmark = pytest.mark.kernel
+CHAPTER = chapters()[0].file
+SET_UP = {"tags": ["setup"]}
+CELLS = [
+    new_code_cell("runs = ['first']\nprint('noise')", id="first", metadata=SET_UP),
+    new_code_cell("runs.append('second')", id="second", metadata=SET_UP),
+    new_markdown_cell("## Weights & <b>biases", id="heading"),
+    new_code_cell("%%time\n\nweight = 3", id="weight"),
+    new_code_cell("print(runs)", id="middle"),
+    new_code_cell("print(weight)", id="use"),
+    new_code_cell("runs.append('last')", id="last", metadata=SET_UP),
+]
+PASS = "from graphlab.teaching.home.progress import record_pass; record_pass('{}')"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    copy_course(tmp_path / "course")
+    return tmp_path / "course"
+
+
+@contextmanager
+def kernel_of(notebook, cells):
+    """Yields a function that runs a cell, by its id or its source, and returns what it showed."""
+    nbformat.write(new_notebook(cells=cells), notebook)
+    sources = {cell.id: cell.source for cell in cells}
+    manager = KernelManager()
+    manager.kernel_spec_manager.kernel_spec_class = CourseKernelSpec
+    environment = os.environ | {"JPY_SESSION_NAME": str(notebook)}
+    manager.start_kernel(cwd=notebook.parent, env=environment)
+    client = manager.client()
+
+    def run(cell, allow_stdin=True):
+        shown = []
+
+        def collect(message):
+            content = message["content"]
+            text = content.get("text") or content.get("data", {}).get("text/plain")
+            shown.extend(filter(None, [text, content.get("ename")]))
+
+        client.execute_interactive(
+            sources.get(cell, cell),
+            allow_stdin=allow_stdin,
+            output_hook=collect,
+            stdin_hook=collect,
+            timeout=120,
+        )
+        return "".join(shown).strip()
+
+    try:
+        client.start_channels()
+        client.wait_for_ready(120)
+        yield run
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def test_a_middle_cell_runs_the_set_up_cells_above_it_once_and_no_other(folder):
+    with kernel_of(folder / CHAPTER, CELLS) as run:
+        assert run("middle") == (
+            "This kernel is not set up yet, so graphlab first runs the saved set-up cells."
+            "['first', 'second']"
+        )
+        assert run("middle") == "['first', 'second']"
+        assert run("use") == (
+            "NameErrorThis kernel does not have `weight` yet. Run the cell under"
+            " “Weights & <b>biases” that begins `weight = 3`, and then this cell again."
+        )
+        assert "does not have `weight`" in run("try: weight\nexcept NameError: pass")
+        assert run("a_misprint") == "NameError"
+        run("weight")
+        assert run("use") == "3"
+        assert run("import sys; 'torch' in sys.modules") == "False"
+
+
+def test_from_the_top_nothing_is_run_for_the_student(folder):
+    with kernel_of(folder / CHAPTER, CELLS) as run:
+        assert [run(cell) for cell in ("first", "second")] == ["noise", ""]
+        assert run("middle") == "['first', 'second']"
+
+
+def test_a_set_up_that_fails_is_named_and_tried_again(folder):
+    cells = [new_code_cell("open('data.txt').close()", metadata=SET_UP), CELLS[0], CELLS[4]]
+    with kernel_of(folder / CHAPTER, cells) as run:
+        shown = run("middle")
+        assert "stopped with FileNotFoundError" in shown and "begins `open('data.txt')" in shown
+        (folder / "data.txt").touch()
+        assert run("middle").endswith("['first']")
+
+
+def test_the_first_edition_is_set_up_by_the_cell_that_loads_graphlab(folder):
+    own = new_code_cell("runs = ['their own']")
+    set_up = new_code_cell('runs = ["""\n%load_ext graphlab"""]; runs = ["set-up"]')
+    with kernel_of(folder / CHAPTER, [own, set_up, CELLS[4]]) as run:
+        assert run("print(runs, 'a cell that is not saved yet')") == (
+            "This kernel is not set up yet, so graphlab first runs the saved set-up cell."
+            "['set-up'] a cell that is not saved yet"
+        )
+
+
+def test_a_students_own_notebook_is_never_run_for_them(folder):
+    with kernel_of(folder / "mine.ipynb", CELLS) as run:
+        assert run("middle").startswith("NameErrorThis kernel does not have `runs` yet.")
+
+
+@pytest.mark.sweep
+def test_every_kernel_knows_the_magics_and_loads_them_again_quietly(tmp_path):
+    with kernel_of(tmp_path / "mine.ipynb", []) as run:
+        assert "UsageError" not in run("%%graphlab\nanswer = 42")
+        assert run("%load_ext graphlab\nanswer") == "42"
+
+
+def test_outside_a_course_folder_nothing_is_run_or_written(tmp_path):
+    with kernel_of(tmp_path / CHAPTER, CELLS) as run:
+        assert run("middle") == "NameError"
+        assert run(PASS.format("one")) == ""
+    assert os.listdir(tmp_path) == [CHAPTER]
+
+
+def test_only_a_students_own_run_is_recorded_and_in_their_course_folder(folder):
+    with kernel_of(folder / "mine.ipynb", []) as run:
+        run(PASS.format("graded"), allow_stdin=False)  # as nbclient asks
+        run(f"import subprocess, sys; subprocess.run([sys.executable, '-c', {PASS!r}], check=True)")
+        assert not (folder / PROGRESS).exists()
+
+        (folder / PROGRESS).mkdir()
+        assert run(PASS.format("one")).startswith(f"This pass gets no tick, as {PROGRESS} cannot")
+        (folder / PROGRESS).rmdir()
+
+        run("%cd ..")
+        assert [run(PASS.format(name)) for name in ("one", "two", "one")] == [""] * 3
+    assert (folder / PROGRESS).read_text().split() == ["one", "two"]
+
+
+@pytest.mark.parametrize(
+    ("source", "bound", "needed"),
+    [
+        ("%%graphlab --values\nimport a.b\nc, d = e(a)", {"a", "c", "d"}, {"e"}),
+        ("def f(x):\n    y = x\n    return g(y)", {"f"}, {"g"}),
+        ("%graphlab show --torchviz loss", set(), {"loss"}),
+        ("if a:\n    !ls\n    b = '\\d'", {"b"}, {"a"}),
+        ("def broken(:", set(), set()),
+    ],
+)
+def test_the_names_of_a_cell(source, bound, needed):
+    assert (names_bound(source), names_needed(source)) == (bound, needed)
