@@ -225,7 +225,11 @@ def test_the_first_wrong_step_is_reported():
     network = compare(partial(steps, 3, zero=False), partial(steps, 3)).networks["model"]
     assert (network.correct, network.step, network.steps) == (False, 2, 3)
     extra = compare(partial(steps, 3), partial(steps, 2))
-    assert extra.notes == ("Steps taken by optimizer: 3 here, 2 in the reference.",)
+    assert extra.notes == ("optimizer steps 3 times here, and twice in the reference.",)
+    stale = compare(partial(steps, 3, zero=False), partial(steps, 3))
+    assert stale.notes == (
+        "At step 2 an old gradient is still in model: call optimizer.zero_grad() first.",
+    )
 
 
 @pytest.mark.parametrize("by_keyword", [False, True])

@@ -121,18 +121,6 @@ class Network:
         time = min(each.time for each in self.after.taken_at(step) or self.before.taken_at(step))
         return Gap(step, sums.error, sums.cosine, time)
 
-    def drew_otherwise(self, step: int) -> bool:
-        """Whether the random stream has shifted by then. A step may only have moved past a draw."""
-        pairs = zip(self.before.at(step), self.after.at(step), strict=True)
-        return any(new.time > self.drew_alike_until for old, new in pairs if old and new)
-
-    def started_otherwise(self) -> list[Parameter]:
-        return [
-            new
-            for old, new in self.rows
-            if old and new and old.first_weights not in (None, new.first_weights)
-        ]
-
     def lost(self) -> Iterator[Parameter]:
         """The parameters that now get a gradient at most half as often as they did."""
         had = [0] * len(self.before.parameters)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from graphlab.gradients.causes import History
 from graphlab.gradients.comparing.capture import capture, capture_reference
 from graphlab.gradients.runs import Parameter, Run
 from graphlab.gradients.sketch import cpu_copy
@@ -31,14 +32,18 @@ class Call:
 
     names: dict[Tensor, str]
     optimizers: set[str]
-    leftovers: dict[str, Tensor | None]  # what `.grad` held when the call began
+    histories: dict[str, History]
     run: Run = field(default_factory=Run)
     after: dict[str, Tensor | None] = field(default_factory=dict)
-    # For each weight, `.grad` after each backward: a list for before each step, and one for after.
-    arrivals: dict[str, list[list[Tensor | None]]] = field(default_factory=dict)
     broken_rules: list[str] = field(default_factory=list)
     left_grad_mode_off: bool = False
     printed: list[str] = field(default_factory=list)  # held back, in every call but the first
+
+    @property
+    def consumed(self) -> dict[str, Parameter]:
+        """Those of the given weights that the call updated."""
+        by_weight = {each.tensor: each for each in self.run.parameters}
+        return {name: by_weight[each] for each, name in self.names.items() if each in by_weight}
 
     def shows_update(self, consumed: Parameter) -> bool:
         """False for a gradient that was only returned, or given to an optimizer of one's own."""
@@ -125,18 +130,17 @@ def _observed(arguments: Arguments, rules: Sequence[Rule]) -> Iterator[Call]:
     call = Call(
         names={weight: name for name, weight in weights.items()},
         optimizers=set(optimizers_in(arguments).values()),
-        leftovers={name: _copy(weight.grad) for name, weight in weights.items()},
-        arrivals={name: [[]] for name in weights},
+        histories={name: History(_copy(each.grad), [[]]) for name, each in weights.items()},
     )
 
     def on_gradient(weight: Tensor) -> None:
         with functions_disabled():
-            call.arrivals[call.names[weight]][-1].append(_copy(weight.grad))
+            call.histories[call.names[weight]].arrivals[-1].append(_copy(weight.grad))
 
     def on_step(step: steps.OptimizerCall) -> None:
         for group in step.optimizer.param_groups:
             for name in filter(None, map(call.names.get, group["params"])):
-                call.arrivals[name].append([])
+                call.histories[name].arrivals.append([])
 
     with ExitStack() as on_exit:
         on_exit.callback(steps.watch(on_step))

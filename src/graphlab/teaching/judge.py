@@ -4,21 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
+from graphlab.gradients import causes
 from graphlab.gradients.comparing.measure import measure
 from graphlab.gradients.comparing.result import Comparison
 from graphlab.gradients.distance import Sums, between, over_calls
 from graphlab.gradients.rounding import precision_of
 from graphlab.gradients.runs import Parameter
 from graphlab.teaching.calls import Call
-from graphlab.teaching.causes import cause_of_wrong_gradients, consumed_by_name
 
 INCOMPLETE = "incomplete"
 # An optimizer such as Adam magnifies the rounding in small gradients.
 _MAGNIFIED = 100
 _ROUNDING = 1e-10  # of weights that no optimizer moves
+_SLIPS: causes.Words = {
+    causes.nan_skipped: "backward gives {network} a gradient that is not finite, and no step is "
+    "taken, so this batch is lost.",
+    causes.nan_replaced: "backward gives {network} a gradient that is not finite. Replacing those "
+    "numbers does not bring the true ones back.",
+    causes.nothing_called: "neither backward() nor {optimizer}.step() ran, so {network} got no "
+    "gradient.",
+    causes.step_not_called: "{optimizer}.step() is never called, so {network} is not updated.",
+    causes.other_step_count: "{updates} {new_times}, and the task asks for {old_times}.",
+    causes.no_backward: "no backward() reaches any weight, so {network} got no gradient.",
+    causes.zeroed_before_step: "the gradient of {network} is right, but it is zeroed before "
+    "{optimizer}.step() has used it.",
+    causes.step_before_backward: "{optimizer}.step() runs before the backward that it needs.",
+    causes.not_zeroed: "an old gradient is still in {network}, and backward adds to it: "
+    "{zero_it} first.",
+    causes.zeroed_between_backwards: "the gradient of {network} is zeroed between its backward "
+    "calls, so the step uses only the last of {backwards}.",
+}
 
 # What else is wrong with a call, given the reference's.
 Objection = Callable[[Call, Call], str | None]
@@ -30,12 +49,10 @@ def judge(
     """The first call that is wrong, or else the very first; and how many calls were right."""
     comparisons = []
     for index, (ours, theirs) in enumerate(zip(calls, expected, strict=False)):
-        comparison = measure(ours.run, theirs.run)
+        comparison = measure(ours.run, theirs.run, cause_of=partial(_slip, ours, theirs))
         if comparison.verdict == "wrong-gradient":
-            cause = cause_of_wrong_gradients(ours, theirs)
-            notes = () if cause else comparison.notes
-            notes += tuple(f"Also, {rule}" for rule in ours.broken_rules[:1])
-            comparison = replace(comparison, cause=cause, notes=notes)
+            also = [f"Also, {rule}" for rule in ours.broken_rules[:1]]
+            comparison = replace(comparison, notes=(*comparison.notes, *also))
         elif comparison:
             fault = next(iter(ours.broken_rules), None) or _wrong_weights(ours, theirs)
             if fault := fault or objection(ours, theirs):
@@ -45,6 +62,23 @@ def judge(
             return _after_right_calls(comparison, calls[:index]), index
         comparisons.append(comparison)
     return comparisons[0], len(comparisons)
+
+
+def _slip(ours: Call, theirs: Call, gaps: causes.Gaps) -> str | None:
+    """The cause of wrong gradients, or None if the numbers are all that is known."""
+    stepped = {each.optimizer for each in ours.run.parameters}
+    idle: dict[str | None, str] = {name: name for name in ours.optimizers - stepped}
+    if len(ours.optimizers) == 1 and not stepped:  # Returned gradients name no optimizer.
+        (idle[None],) = ours.optimizers
+    histories = {
+        consumed: ours.histories[name]
+        for name, consumed in (*ours.consumed.items(), *theirs.consumed.items())
+        if name in ours.histories
+    }
+    taken = (step.gradients for each in ours.run.parameters for step in each.steps)
+    arrived = (step for each in ours.histories.values() for step in each.arrivals)
+    has_backward = any(each is not None for step in (*taken, *arrived) for each in step)
+    return next(causes.explain(_SLIPS, gaps, causes.Seen(histories, idle, has_backward)), None)
 
 
 def _after_right_calls(comparison: Comparison, right: list[Call]) -> Comparison:
@@ -61,7 +95,7 @@ def _after_right_calls(comparison: Comparison, right: list[Call]) -> Comparison:
 
 
 def _wrong_weights(ours: Call, theirs: Call) -> str | None:
-    stepped, wanted = consumed_by_name(ours), consumed_by_name(theirs)
+    stepped, wanted = ours.consumed, theirs.consumed
     tolerance = _MAGNIFIED * precision_of(theirs.run.parameters).tolerance
     moves = (between(each.movement, None) for each in wanted.values())
     allowed = max(min(tolerance, 0.1) * sum(moves, Sums()).distance, _ROUNDING)

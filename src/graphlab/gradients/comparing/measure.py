@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from torch import nn
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.comparing import hand_written, notes
+from graphlab.gradients import causes
+from graphlab.gradients.comparing import hand_written
 from graphlab.gradients.comparing.result import Comparison, NetworkResult, ParameterResult
 from graphlab.gradients.distance import Sums
 from graphlab.gradients.match import match
@@ -15,15 +17,38 @@ from graphlab.gradients.pairing import Network, pair
 from graphlab.gradients.rounding import Judge, Rerun
 from graphlab.gradients.runs import Parameter, Run
 
+_NOTES: causes.Words = {
+    causes.left_out: "Nothing in step {step} matches the reference's {parameters}.",
+    causes.taken_in: "Nothing in step {step} of the reference matches {parameters}.",
+    causes.other_start: "At the first step, the weights of {parameters} already differ from the "
+    "reference's: they were built in another order, or changed before the step.",
+    causes.other_step_count: "{updates} {new_times} here, and {old_times} in the reference.",
+    causes.not_zeroed: "At step {step} an old gradient is still in {network}: {zero_it} first.",
+    causes.shifted_stream: "By step {step} the two had drawn different random numbers, which alone "
+    "can change the gradients. Look for an extra or a missing draw, such as one more forward with "
+    "dropout.",
+}
+_EVEN_IF_RIGHT: causes.Words = {
+    causes.other_closure_count: "Calls of the closure in step {step} of {optimizer}: {new_calls} "
+    "here, {old_calls} in the reference."
+}
+
 
 class NothingMatches(GraphlabError):
     """The two functions have no parameter in common, so there is nothing to measure."""
 
 
 def measure(
-    actual: Run, expected: Run, tolerance: float | None = None, rerun: Rerun | None = None
+    actual: Run,
+    expected: Run,
+    tolerance: float | None = None,
+    rerun: Rerun | None = None,
+    cause_of: Callable[[causes.Gaps], str | None] = lambda gaps: None,
 ) -> Comparison:
-    """Compare a candidate's run with a reference's. With no ``rerun``, rounding is estimated."""
+    """Compare a candidate's run with a reference's. With no ``rerun``, rounding is estimated.
+
+    A cause that ``cause_of`` finds for the wrong networks takes the place of the notes.
+    """
     judge = Judge([actual, expected], rerun, tolerance)
     if actual.error is not None:
         line = actual.error_place.text if actual.error_place else None
@@ -38,22 +63,25 @@ def measure(
     pairs = match(actual.parameters, expected.parameters)
     if actual.parameters and not pairs:
         raise NothingMatches(
-            f"No parameter of the candidate ({notes.named(actual.parameters)}) matches one of "
-            f"the reference ({notes.named(expected.parameters)}): build the same models in both."
+            f"No parameter of the candidate ({causes.named(actual.parameters)}) matches one of "
+            f"the reference ({causes.named(expected.parameters)}): build the same models in both."
         )
     judged = [ours for ours in actual.parameters if not _is_input(ours, actual, pairs)]
     has_old_names = not _has_same_networks(expected, pairs)
     networks = pair(expected, replace(actual, parameters=judged), None, judge, pairs, has_old_names)
-    results, remarks = {}, [*notes.on_closure_calls(pairs)]
+    every_step = [(each, step) for each in networks.values() for step in range(each.steps)]
+    results, remarks = {}, list(causes.explain(_EVEN_IF_RIGHT, every_step))
     for name, network in networks.items():
         sides = [(ours, theirs) for theirs, ours in network.rows]
         results[name], remark = hand_written.review(_result(network, has_old_names), sides)
         remarks += [remark] if remark else []
     wrong = [(networks[name], each.step - 1) for name, each in results.items() if not each.correct]
-    if wrong:
-        remarks += notes.on_wrong_gradients(judged, expected.parameters, pairs, networks, wrong)
-    verdict = "wrong-gradient" if wrong else "correct"
-    return Comparison(verdict, results, judge.loosest, notes=tuple(remarks))
+    if not wrong:
+        return Comparison("correct", results, judge.loosest, notes=tuple(remarks))
+    if cause := cause_of(wrong):
+        return Comparison("wrong-gradient", results, judge.loosest, cause=cause)
+    remarks += causes.explain(_NOTES, wrong) if judged else ["No optimizer took a step."]
+    return Comparison("wrong-gradient", results, judge.loosest, notes=tuple(remarks))
 
 
 def _is_input(ours: Parameter, actual: Run, pairs: dict[Parameter, Parameter]) -> bool:

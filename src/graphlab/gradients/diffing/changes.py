@@ -3,19 +3,38 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import replace
 from typing import Protocol
 
+from graphlab.gradients import causes
+from graphlab.gradients.causes import backwards_of, cuts_history, explain
 from graphlab.gradients.diffing import effects, losses
 from graphlab.gradients.diffing.report import NetworkChange
-from graphlab.gradients.distance import length
 from graphlab.gradients.pairing import Gap, Network, Side
 from graphlab.trace.findings import Finding
 from graphlab.wording import listed
 
 SHIFTED_STREAM = "The random stream has shifted: the programs have not drawn the same numbers."
 A_TERM = "It is a term of the sum that this backward is called on."
+_STEP_COUNTS: causes.Words = {
+    causes.never_updated: "It is no longer updated.",
+    causes.newly_updated: "BEFORE never updated it.",
+    causes.other_step_count: "It takes {more} steps than in BEFORE.",
+}
+_NOT_FINITE: causes.Words = {
+    causes.was_not_finite: "In BEFORE the gradient is not finite.",
+    causes.not_finite: "In AFTER the gradient is not finite.",
+}
+_IN_A_STEP: causes.Words = {
+    causes.left_out: "It no longer updates {paths}.",
+    causes.taken_in: "It now also updates {paths}.",
+    causes.gradient_lost: "No gradient now reaches {paths}.",
+    causes.gradient_gained: "A gradient now reaches {paths}.",
+    causes.history_cut: "Its backward no longer runs on into the graph of an earlier step.",
+    causes.other_start: "It starts from other weights.",
+    causes.shifted_stream: SHIFTED_STREAM,
+}
 
 
 class Trials(Protocol):
@@ -49,29 +68,32 @@ def own_change(network: Network, trials: Trials, findings: list[Finding]) -> Net
         elif (lag := _forward_time(trial.after, gap) - _forward_time(trial.before, gap)) > 0:
             change = _change("newer-weights", network, _as_measured(network, gap))
             return replace(change, follows=_stepped_since(trial, gap, trials.nudged))
-        elif lag < 0 and not _cuts_history(trial, gap):
+        elif lag < 0 and not cuts_history(trial, gap.step):
             cause = "The losses are the same, but their forward now runs before a step, not after."
             return other(network, _as_measured(network, gap), cause)
     is_extra_step = 0 < min(trial.before.steps, trial.after.steps) <= gap.step
-    causes = list(_causes(trial, gap))
+    seen = _causes(trial, gap)
     gap = _as_measured(network, gap)
     if explanation is None or is_extra_step:
-        return other(network, gap, *causes)
+        return other(network, gap, *seen)
     if explanation.change == "same":
         cause = "The backward gives the same gradient, and it is changed on its way to the step."
         return other(network, gap, cause)
     if all(loss.is_stale for loss in explanation.losses):
-        causes.insert(0, "That gradient is left over from an earlier step.")
+        seen.insert(0, "That gradient is left over from an earlier step.")
     if all(loss.is_term for loss in explanation.losses):
-        causes.insert(0, A_TERM)
+        seen.insert(0, A_TERM)
     change = _change(explanation.change, network, gap)
-    return replace(change, places=explanation.places, causes=tuple(causes))
+    return replace(change, places=explanation.places, causes=tuple(seen))
 
 
 def other_effect(network: Network, ignored: Container[str] = ()) -> NetworkChange | None:
     """What else differs, where the two programs take the same gradients."""
-    if (step := effects.first_other_update(network)) is not None:
-        effect, cause = "update", f"From the same gradient, step {step + 1} makes another update."
+    if update := effects.first_other_update(network):
+        step, effect = update
+        cause = f"From the same gradient, step {step + 1} makes another update."
+        if effect == "writes":
+            cause = f"After step {step + 1}, other values are written to its weights."
     elif found := effects.first_other_buffers(network, ignored):
         step, paths = found
         effect, cause = "buffers", f"By step {step + 1} there are other values in {listed(paths)}."
@@ -85,8 +107,8 @@ def change_in_training(network: Network, gap: Gap, findings: list[Finding]) -> N
     return other(network, gap, *map(_finding, findings), *_causes(network, gap))
 
 
-def other(network: Network, gap: Gap, *causes: str) -> NetworkChange:
-    return replace(_change("other", network, gap), causes=causes)
+def other(network: Network, gap: Gap, *seen: str) -> NetworkChange:
+    return replace(_change("other", network, gap), causes=seen)
 
 
 def _change(change: str, network: Network, gap: Gap) -> NetworkChange:
@@ -110,19 +132,15 @@ def _finding(finding: Finding) -> str:
     return f"AFTER has a {finding.kind}{where}. {finding.headline}"
 
 
-def _backwards(side: Side, gap: Gap) -> set[losses.Backward]:
-    return {share.backward for step in side.taken_at(gap.step) for share in step.shares}
-
-
 def _forward_time(side: Side, gap: Gap) -> float:
-    times = [backward.mean_forward for backward in _backwards(side, gap)]
+    times = [backward.mean_forward for backward in backwards_of(side, gap.step)]
     return sum(times) / len(times) if times else math.nan
 
 
 def _stepped_since(network: Network, gap: Gap, networks: dict[str, Network]) -> tuple[str, ...]:
     """The other networks that have stepped between this one's last step and its backward."""
     start = max((step.time for step in network.after.taken_at(gap.step - 1)), default=-1)
-    end = max(backward.time for backward in _backwards(network.after, gap))
+    end = max(backward.time for backward in backwards_of(network.after, gap.step))
     return tuple(
         name
         for name, each in networks.items()
@@ -130,56 +148,10 @@ def _stepped_since(network: Network, gap: Gap, networks: dict[str, Network]) -> 
     )
 
 
-def _cuts_history(network: Network, gap: Gap) -> bool:
-    return _reaches_back(network.before, gap) and not _reaches_back(network.after, gap)
-
-
-def _reaches_back(side: Side, gap: Gap) -> bool:
-    """Whether a backward since the network's last step ran into operations from before that."""
-    last = min((step.time for step in side.taken_at(gap.step - 1)), default=-1)
-    return any(each.first_forward <= last < each.time for each in _backwards(side, gap))
-
-
-def _causes(network: Network, gap: Gap) -> Iterator[str]:
+def _causes(network: Network, gap: Gap) -> list[str]:
     """Whatever else was seen to differ at that step."""
-    before, after = network.before, network.after
-    is_lone_step = gap.step >= min(before.steps, after.steps)
-    if is_lone_step or abs(before.steps - after.steps) > 1:
-        yield _step_counts(before.steps, after.steps)
-    if is_lone_step:
-        return
-    for label, side in (("BEFORE", before), ("AFTER", after)):
-        gradients = (each for step in side.taken_at(gap.step) for each in step.gradients)
-        if not math.isfinite(sum(map(length, gradients))):
-            yield f"In {label} the gradient is not finite."
-            return
-    rows = [
-        ((new or old).name.parameter, old_step, new_step)  # type: ignore[union-attr]
-        for (old, new), old_step, new_step in zip(
-            network.rows, before.at(gap.step), after.at(gap.step), strict=True
-        )
-    ]
-    for words, names in {
-        "It no longer updates": [name for name, old, new in rows if old and not new],
-        "It now also updates": [name for name, old, new in rows if new and not old],
-        "No gradient now reaches": [
-            name for name, old, new in rows if old and new and old.has_gradient > new.has_gradient
-        ],
-        "A gradient now reaches": [
-            name for name, old, new in rows if old and new and old.has_gradient < new.has_gradient
-        ],
-    }.items():
-        if names:
-            yield f"{words} {'it' if len(names) == len(rows) else listed(names)}."
-    if _cuts_history(network, gap):
-        yield "Its backward no longer runs on into the graph of an earlier step."
-    if network.started_otherwise():
-        yield "It starts from other weights."
-    if network.drew_otherwise(gap.step):
-        yield SHIFTED_STREAM
-
-
-def _step_counts(before: int, after: int) -> str:
-    if not before or not after:
-        return "BEFORE never updated it." if after else "It is no longer updated."
-    return f"It takes {'more' if after > before else 'fewer'} steps than in BEFORE."
+    gaps = [(network, gap.step)]
+    counts = list(explain(_STEP_COUNTS, gaps))
+    if gap.step >= min(network.before.steps, network.after.steps):
+        return counts
+    return counts + (list(explain(_NOT_FINITE, gaps))[:1] or list(explain(_IN_A_STEP, gaps)))
