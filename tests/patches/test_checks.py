@@ -7,7 +7,7 @@ import pytest
 from graphlab.patches import report, search
 from graphlab.patches.files import Files
 from graphlab.programs import Script
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import DetachUses
 
 CRITIC = """
     maker, critic = nn.Linear(2, 2), nn.Sequential(nn.Linear(2, 2), nn.Tanh(), nn.Linear(2, 1))
@@ -43,7 +43,7 @@ def test_a_remedy_that_takes_away_a_loss_of_the_network_does_not_hold(
     write_program, monkeypatch, backward
 ):
     def mistaken(fault):
-        edits = (Edit("detach_uses", fault.failed, ("score",)),)
+        edits = (DetachUses(fault.failed, ("score",)),)
         return [replace(each, edits=edits) for each in fault.remedies[:1]]
 
     monkeypatch.setattr(search, "_remedies", mistaken)

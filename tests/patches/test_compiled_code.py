@@ -45,16 +45,23 @@ def test_donation_stays_off_over_the_cache_that_the_broken_run_left(write_progra
     assert python(script, env=env).stdout == "True\n"
 
 
-def patched(run, program, title):
+def patched(run, program, title, in_kernel=False):
     """The texts that a remedy makes of a broken program, without any trial."""
     with graphlab.clean_slate():
         outcome = run(program)
     (remedy,) = (each for each in outcome.trace.findings[0].remedies if each.title == title)
-    return [way.texts[str(outcome.path)] for way in patches_for(remedy, Files().read)]
+    return [way.texts[str(outcome.path)] for way in patches_for(remedy, Files().read, in_kernel)]
+
+
+@pytest.mark.parametrize("in_kernel", [False, True])
+def test_only_a_kernel_is_told_to_forget_what_it_has_compiled(run, in_kernel):
+    program = TWO_GRADIENTS.format(backend=', backend="aot_eager"', late="")
+    text = patched(run, program, DONATION_OFF, in_kernel)[0]
+    assert ("torch.compiler.reset()" in text) == in_kernel
 
 
 def test_donation_is_left_on_where_the_program_would_replace_the_tag(run):
-    late = 'torch.compiler.config.cache_key_tag = "mine"'
+    late = """exec("torch.compiler.config.cache_key_tag = 'mine'")  # as another file would"""
     program = TWO_GRADIENTS.format(backend=', backend="aot_eager"', late=late)
     with pytest.raises(Unfit, match="own cache_key_tag"):
         patched(run, program, DONATION_OFF)

@@ -13,6 +13,7 @@ from graphlab.gradients.runs import DEFAULTS, Program, Refusal, Run, Settings
 from graphlab.patches.edits import Way, patches_for
 from graphlab.patches.source import Read, Unfit
 from graphlab.patches.text import carried_over, old_line, unified_diff
+from graphlab.trace.edits import Edit, Retain, StepInstead
 from graphlab.trace.findings import Finding
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Remedy
@@ -76,6 +77,7 @@ def find_patches(
     read: Read,
     progress: Callable[[str], None] = lambda _: None,
     settings: Settings = DEFAULTS,
+    in_kernel: bool = False,
 ) -> Outcome:
     """Run `program`, and then each edit that its first fault suggests. No file is written."""
     progress("Running the program as it is")
@@ -86,7 +88,7 @@ def find_patches(
     mendable = (each for each in faults if each in baseline.run.findings or _remedies(each))
     outcome.fault = next(mendable, faults[0] if faults else None)
     if outcome.fault is not None:
-        _Search(program, read, progress, baseline, outcome).try_all(outcome.fault)
+        _Search(program, read, progress, baseline, outcome, in_kernel).try_all(outcome.fault)
     return outcome
 
 
@@ -106,6 +108,7 @@ class _Search:
     progress: Callable[[str], None]
     baseline: Baseline
     outcome: Outcome
+    in_kernel: bool
     seen: list[dict[str, str]] = field(default_factory=list)
 
     def try_all(self, fault: Finding) -> None:
@@ -130,7 +133,9 @@ class _Search:
         mended = (*so_far.mended, self._identity(fault, so_far.sources))
         reason = None
         try:
-            ways = list(patches_for(remedy, lambda f: so_far.sources.get(f) or self.read(f)))
+            ways = list(
+                patches_for(remedy, lambda f: so_far.sources.get(f) or self.read(f), self.in_kernel)
+            )
         except Unfit as why:
             return str(why)
         loss = fault.failed and self._lines(fault.failed, so_far.sources), remedy.trains
@@ -182,7 +187,7 @@ class _Search:
             return error if run.timed_out or not run.error else f"It raises {error}"
         diff = self._diff(edited, run, attempt.remedies)
         # An optimizer that was stepped in another's place is meant to lose those steps.
-        is_redirected = any(e.how == "step_instead" for r in attempt.remedies for e in r.edits)
+        is_redirected = any(_has(remedy, StepInstead) for remedy in attempt.remedies)
         if diff.lost and not is_redirected:
             return f"It runs, but {', '.join(diff.lost[:3])} no longer gets a gradient."
         if diff.verdict == "no-baseline" and any(each.changes_only for each in attempt.remedies):
@@ -267,8 +272,10 @@ class _Search:
         reason = f"It leaves a {following.kind}: {following.headline}"
         is_back = any(self._identity(each, attempt.sources) in attempt.mended for each in left)
         # Keeping a graph alive past a step, or hiding a write, only changes the fault's form.
-        is_disguised = (fault.kind, following.kind) == ("graph-freed", "modified-in-place") and any(
-            edit.how == "retain" for edit in attempt.remedies[-1].edits
+        is_retained = _has(attempt.remedies[-1], Retain)
+        is_disguised = is_retained and (fault.kind, following.kind) == (
+            "graph-freed",
+            "modified-in-place",
         )
         # So does freeing a compiled graph that a later backward needs.
         is_disguised |= (fault.kind, following.kind) == ("donated-buffer", "graph-freed")
@@ -285,7 +292,8 @@ class _Search:
             self._unedited(each, sources) for each in (fault.saved, fault.culprit, fault.failed)
         )
         lines = [place and place.key for place in places]
-        layers = {edit.module.path for each in fault.remedies for edit in each.edits if edit.module}
+        edits = (edit for each in fault.remedies for edit in each.edits)
+        layers = {module.path for edit in edits if (module := getattr(edit, "module", None))}
         return fault.kind, fault.tensor and fault.tensor.name, *lines, frozenset(layers)
 
     def _lines(self, place: Place, sources: dict[str, str]) -> object:
@@ -313,6 +321,10 @@ def _allows(remedy: Remedy, network: NetworkChange) -> bool:
     # A forward that is repeated, moved or run on clones updates running statistics accordingly.
     is_same = network.change == "same" or network.effect == "buffers"
     return is_same or (is_meant and not words.isdisjoint(remedy.allows))
+
+
+def _has(remedy: Remedy, *kinds: type[Edit]) -> bool:
+    return any(isinstance(edit, kinds) for edit in remedy.edits)
 
 
 def _is_among(network: NetworkChange, names: tuple[str, ...]) -> bool:

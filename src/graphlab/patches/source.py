@@ -146,7 +146,8 @@ class Source:
 class Sources:
     """The files of one program, each parsed when it is first asked for."""
 
-    def __init__(self, read: Read) -> None:
+    def __init__(self, read: Read, in_kernel: bool) -> None:
+        self.in_kernel = in_kernel  # they are cells, and the patch will run where they have run
         self._read = read
         self._parsed: dict[str, Source] = {}
 

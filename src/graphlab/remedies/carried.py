@@ -7,10 +7,23 @@ import re
 from graphlab.remedies.phrases import quoted, same_line, where
 from graphlab.remedies.routes import beside, calls_of, descendants, places_of
 from graphlab.remedies.situation import Situation
+from graphlab.trace.edits import (
+    ComputeOnUse,
+    DetachResult,
+    DetachState,
+    DetachStored,
+    DetachUses,
+    Edit,
+    Recompute,
+    Reset,
+    StopRetaining,
+    WithoutGraph,
+    WrapInParameter,
+)
 from graphlab.trace.events import Op
 from graphlab.trace.graph import LEAF, Node, ancestry
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Remedy
 from graphlab.wording import listed
 
 _SUMS = re.compile(r"(Add|Sub|Neg|Sum|Mean|Stack|Cat|Unsqueeze|View|Squeeze|ToCopy)Backward")
@@ -132,20 +145,19 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
     alike = links.like(main)
     names = _variables(alike)
     name = listed(names) or f"the result of {where(main.place)}"
-    lines = tuple(filter(None, (main.place, links.users[main].place)))
-    tidy = [Edit("stop_retaining", at)] if situation.event.retain_graph else []
+    maker, user = main.place, links.users[main].place
+    tidy: list[Edit] = [StopRetaining(at)] if situation.event.retain_graph else []
+    reset = Reset(at, names, maker or at, user or at)
 
-    def edits(how: str, place: Place = at) -> tuple[Edit, ...]:
-        return (Edit(how, place, names, others=lines), *tidy) if names and len(lines) == 2 else ()
+    def edits(edit: Edit) -> tuple[Edit, ...]:
+        return (edit, *tidy) if names and maker and user else ()
 
     if is_term:
         advice = (
             f"{name} still holds the terms of the earlier backward. Reset it after each backward;"
             " to keep a running total for logging, add loss.item()."
         )
-        return [
-            Remedy("Start the sum afresh for each backward", advice, edits("reset"), ANY_CHANGE)
-        ]
+        return [Remedy("Start the sum afresh for each backward", advice, edits(reset), ANY_CHANGE)]
     cause = f"{name} carries the last iteration's graph into this one."
     if not links.recurs(main):
         again = _after_the_step(situation, alike, f"{cause} Compute it", tidy)
@@ -157,9 +169,9 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
         advice = f"{cause} If it is a memory of old values, detach them when you store them."
         title, gradual = "Detach what is kept for later", ("dropped", "later")
         remedies = [
-            Remedy(title, advice, edits("detach_state"), ANY_CHANGE),
-            Remedy(title, "", edits("detach_stored", main.place or at), gradual, True),
-            Remedy(title, "", edits("detach_uses", lines[-1] if lines else at), gradual, True),
+            Remedy(title, advice, edits(DetachState(at, names)), ANY_CHANGE),
+            Remedy(title, "", edits(DetachStored(maker or at, names)), gradual, True),
+            Remedy(title, "", edits(DetachUses(user or at, names)), gradual, True),
         ]
         if starved := links.starved_without(alike):
             network = situation.group(starved).label("what made it")
@@ -173,20 +185,22 @@ def for_carried(situation: Situation, links: Links, at: Place) -> list[Remedy]:
         if links.only_behind([*alike, *twins]) == situation.leaves:
             advice = "If it collects the terms of one backward, empty it after each."
             title = "Empty the list after each backward"
-            remedies.append(Remedy(title, advice, edits("reset"), ANY_CHANGE, is_fallback=True))
+            remedies.append(Remedy(title, advice, edits(reset), ANY_CHANGE, is_fallback=True))
         return remedies
     if start := _learned_start(situation, links, alike):
         advice = (
             f"{cause} Reset it for each backward, so that it starts from {start} again."
             f" Detaching it would stop {start} from learning."
         )
-        return [Remedy("Reset the state for each backward", advice, edits("reset"), ANY_CHANGE)]
+        return [Remedy("Reset the state for each backward", advice, edits(reset), ANY_CHANGE)]
     advice = (
         f"{cause} Detach it between iterations (each of its tensors, if it is a tuple), so that"
         " backward stops there."
     )
     return [
-        Remedy("Detach the state between iterations", advice, edits("detach_state"), ANY_CHANGE)
+        Remedy(
+            "Detach the state between iterations", advice, edits(DetachState(at, names)), ANY_CHANGE
+        )
     ]
 
 
@@ -201,7 +215,7 @@ def _after_the_step(
     lines = places_of(node for node in old if node.parents)
     forward = quoted(beside(lines[-1] if lines else None, steps[-1]), "its forward")
     advice = f"{opening} from the new weights: run {forward} below {quoted(steps[-1], '')}."
-    edits = (Edit("recompute", steps[-1], others=lines, action="after"), *tidy)
+    edits = (Recompute(steps[-1], lines=lines, is_after=True), *tidy)
     return [Remedy("Run the forward below the step", advice, edits, ("newer-weights", "random"))]
 
 
@@ -230,21 +244,19 @@ def for_computed_once(situation: Situation, links: Links, main: Node) -> list[Re
     at = min((links.users[link] for link in alike), key=lambda node: node.time).place
     if at is None or situation.event.place is None:
         return [Remedy("Compute it inside the loop", f"{cause} Compute it inside the loop.")]
-    tidy = [Edit("stop_retaining", situation.event.place)] if situation.event.retain_graph else []
+    tidy = [StopRetaining(situation.event.place)] if situation.event.retain_graph else []
     if not is_constant:
         advice = (
             f"{cause} Compute it inside the loop, or detach it if it is meant to be a constant."
         )
-        again = Edit("recompute", at, others=places_of(ancestry(alike)))
+        again = Recompute(at, lines=places_of(ancestry(alike)))
         return [Remedy("Compute it inside the loop", advice, (again, *tidy), ANY_CHANGE)]
     why = "The loop compares new outputs with it" if is_trained else "No step trains what made it"
     advice = f"{cause} {why}, so compute it under torch.no_grad(), or detach it."
     title = "Compute the constant without a graph"
-    detaches = [Edit("detach_result", n.place, (n.name,)) for n in alike if n.place and n.name]
+    detaches = [DetachResult(n.place, n.name) for n in alike if n.place and n.name]
     return [
-        Remedy(
-            title, advice, (Edit("without_graph", at, others=places_of(alike)), *tidy), ANY_CHANGE
-        ),
+        Remedy(title, advice, (WithoutGraph(at, places_of(alike)), *tidy), ANY_CHANGE),
         Remedy(title, "", (*detaches, *tidy) if detaches else (), ANY_CHANGE, is_fallback=True),
     ]
 
@@ -268,15 +280,15 @@ def _for_constructor(situation: Situation, link: Node, at: Place, cause: str) ->
     old = ancestry([link])
     if any(leaf.module or situation.is_held(leaf) for leaf in old if leaf.kind == LEAF):
         advice = f"{cause} Compute it on each use, in forward or in a property."
-        return Remedy("Compute it on each use", advice, (Edit("compute_on_use", at),), ANY_CHANGE)
+        return Remedy("Compute it on each use", advice, (ComputeOnUse(at),), ANY_CHANGE)
     cause += " The leaf behind it is registered nowhere, so no optimizer can train it."
     if all(_SUMS.match(node.kind) or _is_scaling(node) for node in old if node.parents):
         advice = f"{cause} Put the whole expression inside nn.Parameter(…)."
-        edit = Edit("wrap_in_parameter", at)
+        edit: Edit = WrapInParameter(at)
     else:
         advice = (
             f"{cause} Store the nn.Parameter itself on the module, and compute"
             f" {link.name or 'the result'} from it on each use, in forward or in a property."
         )
-        edit = Edit("compute_on_use", at)
+        edit = ComputeOnUse(at)
     return Remedy("Register the parameter", advice, (edit,), ANY_CHANGE)

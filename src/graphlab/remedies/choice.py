@@ -6,10 +6,11 @@ from graphlab.remedies import carried, in_place, stepped
 from graphlab.remedies.phrases import Advice, quoted, where
 from graphlab.remedies.routes import beside, places_of
 from graphlab.remedies.situation import Situation
+from graphlab.trace.edits import Recompute, Remove, Retain, StopRetaining
 from graphlab.trace.events import Use
 from graphlab.trace.graph import ancestry
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 
 NO_RETAIN = "retain_graph=True cannot help."
 _CLEAR_BETWEEN = "Clear the gradients in between, or the first loss leaks into the second update."
@@ -56,7 +57,7 @@ def advice_for(situation: Situation, at: Place) -> Advice:
     if _is_repeated(situation):
         call = quoted(at, "the second call")
         advice = f"This loss has had its backward, and its gradient is still there. Remove {call}."
-        edits = (Edit("remove", at, action="backward"),)
+        edits = (Remove(at, "backward"),)
         remedy = Remedy("Remove the second backward", advice, edits, ("dropped", "other"))
         return Advice([remedy], "retain_graph=True would double the gradient.")
     shared = (links.main and links.main.name) or "the shared tensor"
@@ -77,11 +78,11 @@ def _is_repeated(situation: Situation) -> bool:
 
 def _forward_in_loop(situation: Situation, at: Place) -> Remedy:
     forward = quoted(beside(situation.fault.place, at), "the forward")
-    tidy = [Edit("stop_retaining", at)] if situation.event.retain_graph else []
+    tidy = [StopRetaining(at)] if situation.event.retain_graph else []
     return Remedy(
         "Run the forward for each backward",
         f"A graph serves one backward and one set of weights, so run {forward} again each time.",
-        (Edit("recompute", at, others=places_of(situation.nodes)), *tidy),
+        (Recompute(at, lines=places_of(situation.nodes)), *tidy),
         ("newer-weights", "other"),
         is_fallback=not situation.updates,
     )
@@ -92,7 +93,7 @@ def _retained_in_loop(at: Place) -> Remedy:
         "Keep the graph for the next backward",
         "If the calls are meant to share one forward, with no step between them, pass"
         " retain_graph=True.",
-        (Edit("retain", at),),
+        (Retain(at),),
     )
 
 
@@ -109,5 +110,5 @@ def _retained(situation: Situation) -> Remedy:
             "If both losses should train the shared part, add them and call backward once, or pass"
             f" retain_graph=True at {where(place)} and step only after both."
         )
-    edits = (Edit("retain", place),) if place else ()
+    edits = (Retain(place),) if place else ()
     return Remedy("Keep the graph for the second backward", advice, edits)

@@ -3,9 +3,17 @@
 from __future__ import annotations
 
 from graphlab.remedies.routes import calls_of, places_of
+from graphlab.trace.edits import (
+    FreeGraph,
+    LastLayerOutside,
+    MergeBackwards,
+    RepeatForward,
+    RunUncompiled,
+    SwitchDonationOff,
+)
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import LEAF, Node
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 
 
 def for_retained(node: Node, event: Backward, events: list[Event]) -> list[Remedy]:
@@ -13,23 +21,21 @@ def for_retained(node: Node, event: Backward, events: list[Event]) -> list[Remed
     at = event.place
     if not (at and node.place):
         return []
-    forward = (node.place,)
     # A compiled graph takes its parameters in the order in which it uses them.
     layers = [each.module for each in node.parents if each and each.kind == LEAF and each.module]
     wanted = {each.module for each in event.nodes if each.kind == LEAF}
     remedies = [
-        Remedy("Drop the needless retain_graph", "", (Edit("free_graph", at, others=forward),)),
-        Remedy("Merge the backward calls", "", (Edit("merge_backwards", at, others=forward),)),
+        Remedy("Drop the needless retain_graph", "", (FreeGraph(at, node.place),)),
+        Remedy("Merge the backward calls", "", (MergeBackwards(at, node.place),)),
     ]
     if len(set(layers)) > 1 and wanted == {layers[-1]} and layers[-1].path:
         inside = tuple(saved.origin for saved in node.saved if saved.origin)
-        edit = Edit("last_layer_outside", node.place, others=inside, module=layers[-1])
+        edit = LastLayerOutside(node.place, layers[-1], inside)
         title = "Keep the last layer outside the compiled part"
         remedies.append(Remedy(title, "", (edit,), may_go_on=False))
     if not any("BatchNorm" in layer.kind for layer in layers):  # It would count each batch twice.
-        edit = Edit("repeat_forward", at, others=forward)
         title = "Run the forward again for the next backward"
-        remedies.append(Remedy(title, "", (edit,), is_fallback=True))
+        remedies.append(Remedy(title, "", (RepeatForward(at, node.place),), is_fallback=True))
     return [*remedies, *donation_off(node, event, events)]
 
 
@@ -39,9 +45,8 @@ def donation_off(node: Node, event: Backward, events: list[Event]) -> list[Remed
     if not places:
         return []
     # On a GPU, a backward inside a backward runs on the engine's thread, which sees no assignment.
-    is_threaded = event.nested or any(flag.thread != "MainThread" for flag in event.flags)
-    action = "default" if is_threaded else None
-    edit = Edit("switch_donation_off", places[0], action=action)
+    is_threaded = bool(event.nested) or any(flag.thread != "MainThread" for flag in event.flags)
+    edit = SwitchDonationOff(places[0], is_threaded, any(flag.has_tag for flag in event.flags))
     return [Remedy("Switch donation off before anything is compiled", "", (edit,))]
 
 
@@ -54,6 +59,6 @@ def for_second_derivative(events: list[Event]) -> list[Remedy]:
         for node in event.nodes
         if node.region and node.place
     }
-    places = tuple(place for pair in pairs.values() for place in pair)
-    edits = (Edit("run_uncompiled", places[0], others=places),) if places else ()
+    calls, backwards = (tuple(pair[side] for pair in pairs.values()) for side in (0, 1))
+    edits = (RunUncompiled(calls[0], calls, backwards),) if calls else ()
     return [Remedy("Run the forward that is differentiated twice uncompiled", "", edits)]

@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+from graphlab.trace.edits import (
+    CreateGraph,
+    Edit,
+    LeaveInference,
+    NotReentrant,
+    Rsample,
+    Stack,
+    Unwrap,
+)
 from graphlab.trace.events import Cut
-from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Remedy
 
 
 def for_cut(cut: Cut, *, is_total: bool) -> list[Remedy]:
@@ -12,20 +21,20 @@ def for_cut(cut: Cut, *, is_total: bool) -> list[Remedy]:
     if at is None:
         return []
     if cut.how == "grad":
-        edits = {"Keep the history of the gradient": Edit("create_graph", at)}
+        edits: dict[str, Edit] = {"Keep the history of the gradient": CreateGraph(at)}
     elif cut.how == "inference" and switch:
         title = "Use no_grad, inside which gradients can be turned on"
-        edits = {title: Edit("leave_inference", switch, others=(at,))}
+        edits = {title: LeaveInference(switch, at)}
     elif cut.how == "no_grad" and switch and "checkpoint" in switch.text:
-        edits = {"Checkpoint without reentering": Edit("not_reentrant", switch)}
+        edits = {"Checkpoint without reentering": NotReentrant(switch)}
     elif cut.how == "no_grad" and switch and ".sample(" in switch.text:
-        edits = {"Sample with rsample, which has a gradient": Edit("rsample", switch)}
+        edits = {"Sample with rsample, which has a gradient": Rsample(switch)}
     elif cut.how == "copy" and cut.action != "deepcopy":
-        edits = {"Join the tensors with torch.stack": Edit("stack", at)}
+        edits = {"Join the tensors with torch.stack": Stack(at)}
     else:
         edits = {}
     if is_total and cut.how in ("copy", "rewrap"):
-        edits["Use the tensor itself, with its history"] = Edit("unwrap", at)
+        edits["Use the tensor itself, with its history"] = Unwrap(at)
     return [
         Remedy(title, "", (edit,), ANY_CHANGE, is_fallback=True) for title, edit in edits.items()
     ]

@@ -5,10 +5,20 @@ from __future__ import annotations
 from graphlab.remedies.networks import group_of
 from graphlab.remedies.phrases import quoted, same_line, saved_place, where
 from graphlab.remedies.routes import beside, calls_of, shared_depth
+from graphlab.trace.edits import (
+    CallOnClones,
+    CallWithoutGraph,
+    MoveAfter,
+    OutOfPlace,
+    ReadClone,
+    SwitchOffInplace,
+    UnderNoGrad,
+    WriteToClone,
+)
 from graphlab.trace.events import Backward, Use
 from graphlab.trace.graph import Module, Write, as_code
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 
 _ACTIVATIONS = (
     *("relu", "leaky_relu", "elu", "selu", "celu", "silu", "mish", "hardtanh", "hardswish"),
@@ -45,7 +55,7 @@ def out_of_place(at: Place, action: str | None, module: Module | None) -> Remedy
     if (is_activation(action) and not (action or "").endswith("_")) or _is_layer(action, module):
         layer = f"set {as_code(module.path)}.inplace = False" if module and module.path else None
         advice = (layer if at.library else None) or f"inplace=False, or {operation}(…)"
-        edit = Edit("switch_off_inplace", at, action=action, module=module)
+        edit = SwitchOffInplace(at, action, module)
         advice = f"Make the activation at {at} out of place: {advice}."
         return Remedy("Make the activation out of place", advice, (edit,))
     if symbol := _ARITHMETIC.get(operation):
@@ -53,7 +63,7 @@ def out_of_place(at: Place, action: str | None, module: Module | None) -> Remedy
         advice += f" or a.{operation}_(b)." if f".{operation}_(" in at.text else "."
     else:
         advice = f"At {at}, use the out-of-place form, {operation}(…), and keep its result."
-    return Remedy(_OUT_OF_PLACE, advice, (Edit("out_of_place", at, action=action),))
+    return Remedy(_OUT_OF_PLACE, advice, (OutOfPlace(at, action),))
 
 
 def _is_layer(action: str | None, module: Module | None) -> bool:
@@ -79,7 +89,7 @@ def computed_anew(
 
 def under_no_grad(at: Place, *, is_fallback: bool = False) -> Remedy:
     advice = "To initialise or update it, put the write under `with torch.no_grad():`."
-    return Remedy("Write under no_grad", advice, (Edit("under_no_grad", at),), (), is_fallback)
+    return Remedy("Write under no_grad", advice, (UnderNoGrad(at),), (), is_fallback)
 
 
 def pass_clone(at: Place, names: tuple[str, ...], advice: str | None = None) -> Remedy:
@@ -87,12 +97,12 @@ def pass_clone(at: Place, names: tuple[str, ...], advice: str | None = None) -> 
     what = f"a .clone() of {names[0]}" if names else "a .clone()"
     if advice is None and at.library:
         advice = f"The write is inside an installed library, at {at.library}. Pass {what} at {at}."
-    edit = Edit("read_clone", at, names)
+    edit = ReadClone(at, names)
     return Remedy("Pass a copy to the call that writes", advice or "", (edit,), (), not advice)
 
 
 def write_to_clone(at: Place, advice: str, *, is_fallback: bool = False) -> Remedy:
-    return Remedy("Write to a copy", advice, (Edit("write_to_clone", at),), (), is_fallback)
+    return Remedy("Write to a copy", advice, (WriteToClone(at),), (), is_fallback)
 
 
 def read_clone(group: list[Use], advice: str, *, is_fallback: bool = False) -> Remedy:
@@ -102,8 +112,7 @@ def read_clone(group: list[Use], advice: str, *, is_fallback: bool = False) -> R
         write = use.saved.change.write if use.saved.change else None
         names = tuple(filter(None, (use.saved.label, write.name if write else None)))
         if place := saved_place(use):
-            writers = (write.place,) if write and write.place else ()
-            edits[place.key] = Edit("read_clone", place, names, others=writers)
+            edits[place.key] = ReadClone(place, names, write.place if write else None)
     title = "Read a copy of what is overwritten later"
     return Remedy(title, advice, tuple(edits.values()), (), is_fallback)
 
@@ -111,11 +120,7 @@ def read_clone(group: list[Use], advice: str, *, is_fallback: bool = False) -> R
 def call_on_clones(use: Use, members: str, advice: str = "") -> Remedy:
     """Run a whole layer on copies of its "parameters" or "buffers"."""
     node = use.node
-    edits = (
-        (Edit("call_on_clones", node.place, action=members, module=node.module),)
-        if node.place
-        else ()
-    )
+    edits = (CallOnClones(node.place, members, node.module),) if node.place else ()
     return Remedy(f"Run the earlier call on copies of its {members}", advice, edits, (), not advice)
 
 
@@ -131,7 +136,7 @@ def move_after_backward(write: Write, event: Backward) -> Remedy | None:
     ):
         return None
     advice = f"Move {quoted(line, 'the write')} after {quoted(backward, 'the backward')}."
-    edit = Edit("move_after", write.place, others=(event.place,))
+    edit = MoveAfter(write.place, event.place)
     return Remedy("Write after the backward", advice, (edit,))
 
 
@@ -160,7 +165,7 @@ def for_weight(group: list[Use], write: Write, event: Backward) -> list[Remedy]:
             f"No optimizer trains {frozen.label('that network')}, so its output needs no graph:"
             " call it under torch.no_grad()."
         )
-        edit = Edit("call_without_graph", use.node.place, networks=frozen.networks)
+        edit = CallWithoutGraph(use.node.place, frozen.networks)
         remedies.append(Remedy("Call the untrained network without a graph", advice, (edit,)))
     return [*remedies, call_on_clones(use, "parameters")]
 

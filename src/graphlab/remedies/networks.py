@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from os.path import commonprefix
 
+from graphlab.trace.edits import Aim
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit
 from graphlab.wording import listed
 
 
@@ -25,11 +25,11 @@ class Group:
         names = (*self.networks, *self.tensors)
         return listed(names) if self.is_named and 0 < len(names) <= 3 else otherwise
 
-    def aim(self, backward: Place) -> Edit:
+    def aim(self, backward: Place) -> Aim:
         """Let a backward reach these leaves and no others."""
         if not self.is_named:
-            return Edit("aim", backward)
-        return Edit("aim", backward, self.tensors, self.networks)
+            return Aim(backward)
+        return Aim(backward, self.tensors, self.networks)
 
 
 def network_name(leaves: Collection[Node]) -> str:

@@ -8,9 +8,19 @@ from graphlab.remedies.networks import Group
 from graphlab.remedies.phrases import in_its_call, place_of, quoted, same_line, where
 from graphlab.remedies.routes import beside, calls_of, descendants, places_of, shared_depth
 from graphlab.remedies.situation import Situation
+from graphlab.trace.edits import (
+    DetachResult,
+    DetachUses,
+    Edit,
+    MoveAfter,
+    Recompute,
+    Retain,
+    StopRetaining,
+    ZeroBefore,
+)
 from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Remedy
 
 LEAK = "Just moving both steps to the end lets each loss leak into the other network's gradient."
 # Mending a leak drops a loss from a step.
@@ -45,14 +55,14 @@ def for_one_network(situation: Situation, at: Place) -> list[Remedy]:
     if situation.earlier is None and update:
         advice = f"Move {step} after {in_its_call(at, update, 'the backward')}."
         networks = situation.group(situation.stepped).networks
-        edits = (Edit("move_after", update, networks=networks, others=(at,)),)
+        edits = (MoveAfter(update, at, networks),)
         return [Remedy("Step after the backward", advice, edits, ANY_CHANGE)]
     outdated = descendants(situation.stepped, situation.nodes)
     return [
         Remedy(
             "Run the forward again after the step",
             f"If this loss should see the new weights, run {forward} again after {step}.",
-            (Edit("recompute", at, others=places_of(outdated)), *_no_retain(situation)),
+            (Recompute(at, lines=places_of(outdated)), *_no_retain(situation)),
             _NEWER if all(each.is_step for each in updates) else (*_NEWER, "other"),
         ),
         Remedy(
@@ -123,9 +133,9 @@ def _stepped_too_early(
     if situation.is_loop:
         goal = "into a loop of its own, after the last backward"
     first = _aim_earlier(situation, stepped)
-    moves = [Edit("move_after", each, (), stepped.networks, (at, *steps)) for each in steps]
+    moves = [MoveAfter(each, at, stepped.networks, tuple(steps)) for each in steps]
     outdated = descendants(stepped.leaves, situation.nodes)
-    again = Edit("recompute", at, others=places_of(outdated))
+    again = Recompute(at, lines=places_of(outdated))
     own = trained.label("the other network")
     return [
         Remedy(
@@ -168,7 +178,8 @@ def _this_loss_runs_on(
     crossing = _crossing(situation.nodes, stepped, trained)
     if crossing is None:
         return [aim]
-    boundary, edits = crossing
+    boundary, uses = crossing
+    edits: list[Edit] = [*uses]
     detached = " and ".join(f"`{node.name}.detach()`" for node in boundary)
     detached = detached or f"the detached output of {first}"
     how = f"use {detached} on every route to this loss, inputs and targets alike"
@@ -176,13 +187,13 @@ def _this_loss_runs_on(
         # The earlier loss needs that same forward to reach the stepped network.
         how = f"run {second} a second time for it, on {detached}"
         both = from_trained & descendants(stepped.leaves, situation.nodes)
-        edits = [Edit("recompute", at, edits[0].names, edits[0].networks, places_of(both))]
+        edits = [Recompute(at, uses[0].tensors, uses[0].networks, places_of(both))]
         if not is_cleared:
             how += f", and zero the gradients of {second} just before this backward"
             names = tuple(each.name for each in waiting if each.name) or trained.networks
-            edits.append(Edit("zero_before", at, networks=names))
+            edits.append(ZeroBefore(at, networks=names))
     elif boundary and all(node.place and not situation.has_run(node) for node in boundary):
-        edits = [Edit("detach_result", n.place, (n.name,)) for n in boundary if n.place and n.name]
+        edits = [DetachResult(n.place, n.name) for n in boundary if n.place and n.name]
     detach = Remedy(
         "Detach every route into the stepped network",
         f"Or, as this loss should not train {first}, {how}.",
@@ -218,7 +229,7 @@ def _first_loss_ran_on(situation: Situation, stepped: Group, trained: Group) -> 
 
 def _crossing(
     nodes: list[Node], earlier: Group, later: Group
-) -> tuple[list[Node], list[Edit]] | None:
+) -> tuple[list[Node], list[DetachUses]] | None:
     """The variables by which `earlier`'s results reach `later`'s lines, and how to detach them.
 
     Lines are those of the function that calls both networks. None if no function tells them apart.
@@ -253,7 +264,7 @@ def _crossing(
     # In `critic(generator(z))` no variable stands between the two.
     networks = earlier.networks if any(not parent.parents for _, parent in uses) else ()
     users = {line(node): node.place for node, _ in uses if node.place}
-    return boundary, [Edit("detach_uses", place, names, networks) for place in users.values()]
+    return boundary, [DetachUses(place, names, networks) for place in users.values()]
 
 
 def _aim_earlier(situation: Situation, stepped: Group) -> list[Edit]:
@@ -268,10 +279,10 @@ def _aim_earlier(situation: Situation, stepped: Group) -> list[Edit]:
 
 def _retain(situation: Situation) -> list[Edit]:
     freer = situation.fault.freed if situation.write is None else None
-    return [Edit("retain", freer.place)] if freer and freer.place else []
+    return [Retain(freer.place)] if freer and freer.place else []
 
 
 def _no_retain(situation: Situation) -> list[Edit]:
     call = situation.earlier_call
     is_retained = call is not None and call.retain_graph and not call.create_graph
-    return [Edit("stop_retaining", call.place)] if call and call.place and is_retained else []
+    return [StopRetaining(call.place)] if call and call.place and is_retained else []

@@ -21,6 +21,7 @@ from graphlab.rules.shared.training import (
     remember,
     warning,
 )
+from graphlab.trace.edits import SplitOff
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import (
     BackwardRan,
@@ -31,7 +32,7 @@ from graphlab.trace.light_events import (
     StepTaken,
     Term,
 )
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 from graphlab.wording import counted
 
 _WAYS_TO_SPLIT = 6  # all that a sum of three terms has
@@ -146,7 +147,7 @@ def _remedies(leaking: BackwardRan, step: StepTaken, other: Optimizer, advice: s
             "Give each loss a backward of its own",
             "" if way else advice,
             (
-                Edit("split_off", leaking.place, theirs.tensors, theirs.networks, action=str(way)),
+                SplitOff(leaking.place, theirs.tensors, theirs.networks, way),
                 ours.aim(leaking.place),
             ),
             ("dropped", "other"),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import remember, warning
+from graphlab.trace.edits import DetachKept
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import GraphsPiled, RunEnded
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 from graphlab.wording import counted
 
 
@@ -59,7 +60,7 @@ class GraphKept(Rule):
         else:
             note = f"puts a tensor with its graph into {pile.holder}"
             advice = "Store only the value: .item() for a number, and .detach() for a tensor."
-        edits = (Edit("detach_kept", pile.keeping),) if pile.keeping else ()
+        edits = (DetachKept(pile.keeping),) if pile.keeping else ()
         return warning(
             self.kind,
             pile.keeping,

@@ -14,9 +14,10 @@ from graphlab.rules.shared.training import (
     remember,
     warning,
 )
+from graphlab.trace.edits import Edit, MoveBefore, Remove, ZeroAfter
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import GradientsCleared, Loss, RunEnded, Share, StepTaken
-from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Remedy
 from graphlab.wording import counted
 
 
@@ -154,10 +155,10 @@ def _remedies(losses: _Losses, advice: str, all_calls: int) -> list[Remedy]:
     # An exit before the step is the way to accumulate if it is taken often, and else skips a batch.
     may_skip = calls == 1 if losses.empty_step else losses.calls < all_calls / 3
     span = (backward.place, steps[0].place) if may_skip else ()
-    remove = Edit("remove", cleared, others=span, action="zero_grad")
-    moves: list[tuple[Edit, ...]] = [(remove, Edit("zero_after", steps[0].place))]
+    remove = Remove(cleared, "zero_grad", span)
+    moves: list[tuple[Edit, ...]] = [(remove, ZeroAfter(steps[0].place))]
     if losses.empty_step and calls == 1:
-        moves.insert(0, (Edit("move_before", cleared, others=(backward.place,)),))
+        moves.insert(0, (MoveBefore(cleared, backward.place),))
     title = "Clear the gradients only once they have been applied"
     return [
         Remedy(title, advice, (remove,), ANY_CHANGE, may_go_on=False),

@@ -16,6 +16,14 @@ from graphlab.rules.shared.training import (
     warning,
     were_replaced,
 )
+from graphlab.trace.edits import (
+    AddStep,
+    BuildLater,
+    CastInside,
+    Edit,
+    RegisterContainer,
+    StepInstead,
+)
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import (
     BackwardRan,
@@ -28,7 +36,7 @@ from graphlab.trace.light_events import (
     StepTaken,
 )
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Remedy
 from graphlab.wording import counted
 
 _LONG_ACCUMULATION = 8  # backward calls
@@ -156,14 +164,14 @@ class NeverUpdated(Rule):
         if optimizer.name is None:
             return []
         if step := self._misdirected.get(optimizer):
-            edit = Edit("step_instead", step, networks=(optimizer.name,))
+            edit: Edit = StepInstead(step, optimizer.name)
             return [_remedy("Step the optimizer whose gradients these are", edit)]
         fed = [self._unapplied[each] for each in parameters]
         is_plain = all(each.has_one_loss and each.clearings >= each.calls - 1 for each in fed)
         backwards = {each.first.loss: each.first.place for each in fed}
         if self._has_second_step or not is_plain or len(backwards) > 1 or not fed[0].first.place:
             return []
-        edit = Edit("add_step", fed[0].first.place, networks=(optimizer.name,))
+        edit = AddStep(fed[0].first.place, optimizer.name)
         return [_remedy("Step the optimizer after its backward", edit)]
 
     def _left_out(self, parameters: list[Parameter]) -> Finding | None:
@@ -201,7 +209,7 @@ class NeverUpdated(Rule):
             advice = "Build the optimizer last, once the model has all of its final layers."
             # Layers that were trained first belong to an earlier stage, which needs the optimizer.
             if made and optimizer and optimizer.built and not any(p.was_fed for p in replaced):
-                edit = Edit("build_later", optimizer.built, others=(made,))
+                edit: Edit = BuildLater(optimizer.built, made)
                 remedies = [_remedy("Build the optimizer after the last layer is made", edit)]
         elif not is_registered:
             note = "It is not registered with a module, so model.parameters() leaves it out."
@@ -211,8 +219,10 @@ class NeverUpdated(Rule):
             )
             stray = in_order(parameters)[0]
             if stray.made:
-                how = "register_container" if "[" in (stray.node.name or "") else "cast_inside"
-                edit = Edit(how, stray.made, (stray.node.name or "",))
+                path = stray.node.name or ""
+                edit = (
+                    RegisterContainer(stray.made, path) if "[" in path else CastInside(stray.made)
+                )
                 remedies = [_remedy("Register the parameters with their module", edit)]
         else:
             note = "No optimizer holds it, and nothing else changed its values."

@@ -15,10 +15,11 @@ from graphlab.rules.shared.training import (
     remember,
     warning,
 )
+from graphlab.trace.edits import Edit, ZeroAfter, ZeroBefore
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import Optimizer, RunEnded, StepTaken
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import ANY_CHANGE, Edit, Remedy
+from graphlab.trace.remedies import ANY_CHANGE, Remedy
 from graphlab.wording import counted
 
 
@@ -104,12 +105,12 @@ def _first_of_its_own(step: StepTaken) -> Place | None:
 def _remedies(step: StepTaken, advice: str) -> list[Remedy]:
     if not (step.place and any(each.parameters & step.again for each in step.shares)):
         return []
-    ways = [Edit("zero_after", step.place)] if step.optimizer else []
+    ways: list[Edit] = [ZeroAfter(step.place)] if step.optimizer else []
     if first := _first_of_its_own(step):
         stale = group_among(step.again, step.applied)
-        ways.insert(0, Edit("zero_before", first, stale.tensors, stale.networks))
+        ways.insert(0, ZeroBefore(first, stale.tensors, stale.networks))
         if step.optimizer and step.optimizer.name:
-            ways.insert(0, Edit("zero_before", first, networks=(step.optimizer.name,)))
+            ways.insert(0, ZeroBefore(first, networks=(step.optimizer.name,)))
     title = "Clear the gradients once for each step"
     return [
         Remedy(title, "" if index else advice, (edit,), ANY_CHANGE, is_fallback=index > 0)

@@ -6,11 +6,12 @@ from graphlab.remedies import in_place
 from graphlab.remedies.phrases import Advice, place_of
 from graphlab.rules.shared.phrases import beat, operation, subject, subject_of
 from graphlab.rules.shared.rule import Rule
+from graphlab.trace.edits import SplitIntoSlices
 from graphlab.trace.events import Backward, Failure, Op
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.graph import Write
 from graphlab.trace.messages import blames_earlier_write
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.remedies import Remedy
 
 _EITHER = (
     "Make the operation out of place (inplace=False, or a = a + b for a += b),"
@@ -69,7 +70,7 @@ def _advice(write: Write | Op | Backward | None, failure: Failure) -> Advice:
         "If the tensor that it was split from should change too, take the pieces by slicing or"
         " with tensor_split, whose views may be written to."
     )
-    edits = (Edit("split_into_slices", write.place),)
+    edits = (SplitIntoSlices(write.place),)
     return Advice([*remedies, Remedy("Split it into slices", advice, edits, is_fallback=True)])
 
 

@@ -76,6 +76,7 @@ class FlagReading:
     region: Region
     value: bool
     thread: str
+    has_tag: bool = False  # the program has set a `cache_key_tag`
 
 
 @dataclass(slots=True, eq=False)

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from graphlab.trace.edits import Edit as AnyEdit
 from graphlab.trace.graph import Module
 from graphlab.trace.places import Place
 
 ANY_CHANGE = ("newer-weights", "dropped", "added", "other")
 
 
-@dataclass(slots=True, eq=False)
-class Edit:
-    """One change to the program, in terms of what was recorded rather than of its text.
+@dataclass
+class Edit(AnyEdit):
+    """An edit of any kind, as earlier releases saved it. It is only read and written back."""
 
-    `how` names a function in `graphlab.patches.edits`, which says what the other fields mean to it.
-    """
-
-    how: str  # "out_of_place", "aim", "move"
-    at: Place
-    names: tuple[str, ...] = ()  # the tensors that it is about
-    networks: tuple[str, ...] = ()  # the modules or optimizers that it is about
-    others: tuple[Place, ...] = ()  # the other lines that it is about
-    action: str | None = None  # the operation at `at`, as in a `Moment`
+    how: str
+    names: tuple[str, ...] = ()
+    networks: tuple[str, ...] = ()
+    others: tuple[Place, ...] = ()
+    action: str | None = None
     module: Module | None = None
 
 
@@ -32,7 +29,7 @@ class Remedy:
 
     title: str  # the same for every use of one remedy
     advice: str
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[AnyEdit, ...] = ()
     # How it may change a network's gradient: in the words of `graphlab diff`; "later", for any
     # change after the first step; or "random", for any change where the random stream has shifted.
     allows: tuple[str, ...] = ()

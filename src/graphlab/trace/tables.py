@@ -8,7 +8,7 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from graphlab.trace import events, findings, flows, graph, places, remedies, values, verdicts
+from graphlab.trace import edits, events, findings, flows, graph, places, remedies, values, verdicts
 from graphlab.trace.credentials import masked
 
 RECORDS: dict[str, type] = {
@@ -21,7 +21,7 @@ RECORDS: dict[str, type] = {
         *(events.Op, events.Backward, events.Step, events.Look, events.Optimizer),
         *(findings.NamedTensor, findings.Beat, findings.Finding),
         *(flows.Flow, verdicts.Verdict),
-        *(remedies.Edit, remedies.Remedy),
+        *(remedies.Edit, remedies.Remedy, *edits.KINDS),
         *(values.Values, values.SavedValues, values.NodeRun),
         *(values.GradChange, values.BackwardValues),
     )

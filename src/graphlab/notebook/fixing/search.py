@@ -67,4 +67,4 @@ def _search(
     shell: Any, cells: list[Cell], progress: Callable[[str], None], confined: bool
 ) -> Fixes:
     with Replay.of(shell.user_ns, cells, confined) as replay:
-        return Fixes(cells, find_patches(replay, replay.read, progress))
+        return Fixes(cells, find_patches(replay, replay.read, progress, in_kernel=True))

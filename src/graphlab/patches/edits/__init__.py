@@ -28,32 +28,25 @@ from graphlab.patches.edits import (
     writes,
 )
 from graphlab.patches.source import Read, Sources, Unfit
-from graphlab.trace.remedies import Edit, Remedy
+from graphlab.trace.edits import KINDS, Edit, ReadClone, StopRetaining, SwitchOffInplace
+from graphlab.trace.remedies import Remedy
 
 _MAX_WAYS = 5
 # These edit every line that may be the one.
-_LINE_BY_LINE = ("switch_off_inplace", "read_clone")
+_LINE_BY_LINE = (SwitchOffInplace, ReadClone)
 # A piece of the user's code may not be valid where an edit would put it.
 _MISFITS = (Unfit, cst.CSTValidationError, cst.ParserSyntaxError)
-EDITS: dict[str, Callable[[Sources, Edit], Iterator[list[Change]]]] = {
-    function.__name__: function
-    for function in (
-        *(writes.out_of_place, writes.switch_off_inplace, writes.write_to_clone),
-        *(writes.under_no_grad, views.split_into_slices),
-        *(copies.read_clone, copies.call_on_clones),
-        *(backward.retain, backward.stop_retaining, backward.aim, backward.split_off),
-        *(backward.zero_before, backward.zero_after),
-        *(cuts.create_graph, cuts.not_reentrant, cuts.rsample, cuts.leave_inference),
-        *(cuts.stack, cuts.unwrap, optimizers.cast_inside, optimizers.register_container),
-        *(optimizers.build_later, optimizers.step_instead, optimizers.add_step),
-        *(single_use.free_graph, single_use.merge_backwards, single_use.repeat_forward),
-        *(compiled.last_layer_outside, compiled.switch_donation_off, compiled.run_uncompiled),
-        *(order.move_after, order.move_before, order.remove),
-        *(forward.recompute, forward.without_graph, forward.call_without_graph),
-        *(forward.compute_on_use, forward.wrap_in_parameter),
-        *(history.detach_uses, history.detach_result, history.detach_state),
-        *(history.detach_stored, history.detach_kept, history.reset),
-    )
+_MODULES = (
+    *(backward, compiled, copies, cuts, forward, history, optimizers, order, single_use),
+    *(views, writes),
+)
+# The function `out_of_place` makes an `OutOfPlace`.
+EDITS: dict[type, Callable[[Sources, Edit], Iterator[list[Change]]]] = {
+    kind: function
+    for module in _MODULES
+    for name, function in vars(module).items()
+    for kind in KINDS
+    if name.replace("_", "") == kind.__name__.lower()
 }
 
 
@@ -70,9 +63,9 @@ class Way:
         return {change.source.file: change.source.tree.code for change in part} | rewritten(kept)
 
 
-def patches_for(remedy: Remedy, read: Read) -> Iterator[Way]:
+def patches_for(remedy: Remedy, read: Read, in_kernel: bool = False) -> Iterator[Way]:
     """Each way in which a remedy can be made. Raises `Unfit` if an edit says why there is none."""
-    sources = Sources(read)
+    sources = Sources(read, in_kernel)
     ways = [_ways(sources, edit) for edit in remedy.edits]
     if not (ways and all(ways)):
         return
@@ -92,7 +85,7 @@ def patches_for(remedy: Remedy, read: Read) -> Iterator[Way]:
 def _ways(sources: Sources, edit: Edit) -> list[list[Change]]:
     found: list[list[Change]] = []
     try:
-        for way in islice(EDITS[edit.how](sources, edit), _MAX_WAYS):
+        for way in islice(EDITS[type(edit)](sources, edit), _MAX_WAYS):
             found.append(way)
     except _MISFITS as misfit:
         if isinstance(misfit, Unfit) and misfit.args and not found:
@@ -102,9 +95,9 @@ def _ways(sources: Sources, edit: Edit) -> list[list[Change]]:
 
 def _parts(edit: Edit, changes: list[Change]) -> list[list[Change]]:
     """No trial shows that a graph is kept for nothing, or what a path that it missed would need."""
-    if not changes or edit.how == "stop_retaining" or any(map(_is_beside_an_exit, changes)):
+    if not changes or isinstance(edit, StopRetaining) or any(map(_is_beside_an_exit, changes)):
         return []
-    if edit.how not in _LINE_BY_LINE or not all(change.becomes for change in changes):
+    if not isinstance(edit, _LINE_BY_LINE) or not all(change.becomes for change in changes):
         return [changes]
     by_line: dict[object, list[Change]] = {}
     for change in changes:

@@ -13,8 +13,16 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, parts, sole, with_keyword
+from graphlab.trace.edits import (
+    Aim,
+    OfNetworks,
+    Retain,
+    SplitOff,
+    StopRetaining,
+    ZeroAfter,
+    ZeroBefore,
+)
 from graphlab.trace.places import Line, Place
-from graphlab.trace.remedies import Edit
 
 
 def backward_call(sources: Sources, place: Place) -> tuple[Source, Statement, cst.Call]:
@@ -27,12 +35,12 @@ def backward_call(sources: Sources, place: Place) -> tuple[Source, Statement, cs
     raise Unfit
 
 
-def retain(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def retain(sources: Sources, edit: Retain) -> Iterator[list[Change]]:
     source, _, call = backward_call(sources, edit.at)
     yield [Change(source, call, partial(with_keyword, name="retain_graph", value="True"))]
 
 
-def stop_retaining(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def stop_retaining(sources: Sources, edit: StopRetaining) -> Iterator[list[Change]]:
     """Drop a `retain_graph=True` that the other edits make needless; or leave it, if it is not."""
     source, _, call = backward_call(sources, edit.at)
     flag = syntax.keyword(call, "retain_graph")
@@ -41,8 +49,8 @@ def stop_retaining(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     yield []
 
 
-def aim(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Let the backward reach only `networks`, and the tensors in `names`."""
+def aim(sources: Sources, edit: Aim) -> Iterator[list[Change]]:
+    """Let the backward reach only `networks` and `tensors`."""
     source, here, call = backward_call(sources, edit.at)
     if syntax.last_name(call.func) == "grad":
         return
@@ -50,8 +58,10 @@ def aim(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         yield [Change(source, call, partial(with_keyword, name="inputs", value=inputs))]
 
 
-def parameter_lists(sources: Sources, edit: Edit, source: Source, here: Statement) -> Iterator[str]:
-    """Ways to spell the tensors `names` together with the parameters of `networks`."""
+def parameter_lists(
+    sources: Sources, edit: OfNetworks, source: Source, here: Statement
+) -> Iterator[str]:
+    """Ways to spell `tensors` together with the parameters of `networks`."""
     if found := _in_scope(sources, edit, edit.at.chain):
         networks, tensors = found
         items = [*(f"*{each}.parameters()" for each in networks), *tensors]
@@ -77,11 +87,8 @@ def stepped_by(source: Source, statement: Statement) -> str | None:
     return None
 
 
-def split_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Give some terms of a summed loss a backward of their own, aimed as by `aim`.
-
-    `action` is the number of the choice of terms; the choices with the fewest come first.
-    """
+def split_off(sources: Sources, edit: SplitOff) -> Iterator[list[Change]]:
+    """Give some terms of a summed loss a backward of their own, aimed as by `aim`."""
     source, here, call = backward_call(sources, edit.at)
     total = syntax.receiver(call)
     if total is None or syntax.last_name(call.func) != "backward":
@@ -94,7 +101,7 @@ def split_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         for count in range(1, len(terms))
         for chosen in combinations(range(len(terms)), count)
     ]
-    for chosen in choices[int(edit.action or 0) :][:1]:
+    for chosen in choices[edit.choice :][:1]:
         own = _sum([terms[index] for index in chosen])
         rest = _sum([term for index, term in enumerate(terms) if index not in chosen])
         for inputs in parameter_lists(sources, edit, source, here):
@@ -115,8 +122,8 @@ def _sum(terms: list[str]) -> syntax.Expression:
     return syntax.bracketed(cst.parse_expression(text))
 
 
-def zero_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Just before `at`, clear the gradients of `networks` and of the tensors in `names`."""
+def zero_before(sources: Sources, edit: ZeroBefore) -> Iterator[list[Change]]:
+    """Just before `at`, clear the gradients of `networks` and `tensors`."""
     for depth, line in enumerate(edit.at.chain):
         source, here = sources.at(line)
         if found := _in_scope(sources, edit, edit.at.chain[depth:]):
@@ -130,16 +137,16 @@ def zero_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
 
 
 def _in_scope(
-    sources: Sources, edit: Edit, chain: Sequence[Line]
+    sources: Sources, edit: OfNetworks, chain: Sequence[Line]
 ) -> tuple[list[str], list[str]] | None:
-    """What `networks` and `names` are called at a line, if it can name them all."""
-    names = (*edit.networks, *edit.names)
+    """What `networks` and `tensors` are called at a line, if it can name them all."""
+    names = (*edit.networks, *edit.tensors)
     found = list(filter(None, (scopes.expression_for(sources, name, chain) for name in names)))
     count = len(edit.networks)
     return (found[:count], found[count:]) if 0 < len(found) == len(names) else None
 
 
-def zero_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def zero_after(sources: Sources, edit: ZeroAfter) -> Iterator[list[Change]]:
     """Clear the gradients that the step at `at` has just applied."""
     source, here = sources.at(edit.at)
     if (optimizer := stepped_by(source, here)) and sole(here):

@@ -10,8 +10,8 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant, without_gap
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, last_name, parts, sole
+from graphlab.trace.edits import LastLayerOutside, RunUncompiled, SwitchDonationOff
 from graphlab.trace.places import Place
-from graphlab.trace.remedies import Edit
 
 _IMPORT = "import torch._functorch.config"
 _WHY = "# Set both before anything compiles. The tag keeps out cached kernels that still donate."
@@ -28,14 +28,12 @@ torch.compiler.config._config["cache_key_tag"].default = "no-donation"
 _ALIKE = ("parameters", "zero_grad", "train", "eval")
 
 
-def switch_donation_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Do so above `at`, the first compiled call. With the `action` "default", for every thread."""
-    top = edit.at.chain[-1]
-    source, here = sources.at(top)
-    statements = source.statements(source.tree, nested_scopes=True)
-    if _settings(statements, "cache_key_tag"):
+def switch_donation_off(sources: Sources, edit: SwitchDonationOff) -> Iterator[list[Change]]:
+    """Do so above `at`, the first compiled call."""
+    source, here = sources.at(edit.at.chain[-1])
+    if edit.has_own_tag:
         raise Unfit("The program's own cache_key_tag would let the donating kernels back in.")
-    body = [each for each in statements if source.parent(each) is source.tree]
+    body = source.siblings(source.statements(source.tree)[0])
     goal = next(each for each in body if each in source.outwards(here))
     above = body[: body.index(goal)]
     imports = list(filter(_is_import, above))
@@ -43,12 +41,12 @@ def switch_donation_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     of_torch = (each for each in imports if any(map(source.is_torch, parts(each, cst.Name))))
     first = next(of_torch, imports[-1] if imports else goal)
     goal = next(each for each in body[body.index(first) :] if each is goal or not _is_import(each))
-    late = [Change(source, each, is_removed=True) for each in _settings(body, "donated_buffer")]
+    late = [Change(source, each, is_removed=True) for each in filter(_sets_donation, body)]
     earlier = (code(without_gap(each)).strip() for each in body[: body.index(goal)])
     is_imported = _IMPORT in earlier
     # A trial starts with nothing compiled, but a notebook's kernel does not.
-    reset = "torch.compiler.reset()\n" * top.label.startswith(("In[", "In ["))
-    for settings in [_BY_DEFAULT] if edit.action else [_ASSIGNED, _BY_DEFAULT]:
+    reset = "torch.compiler.reset()\n" * sources.in_kernel
+    for settings in [_BY_DEFAULT] if edit.for_all_threads else [_ASSIGNED, _BY_DEFAULT]:
         text = f"{_IMPORT}\n\n{_WHY}{settings}{reset}"
         lines: list[Statement] = list(cst.parse_module(text).body)[is_imported:]
         if goal is body[0]:
@@ -57,24 +55,17 @@ def switch_donation_off(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             yield [Change(source, body[body.index(goal) - 1], after=lines), *late]
 
 
-def _settings(statements: list[Statement], name: str) -> list[Statement]:
-    return [
-        each
-        for each in filter(sole, statements)
-        if any(code(target).endswith(f"config.{name}") for target in syntax.targets(each))
-    ]
+def _sets_donation(statement: Statement) -> bool:
+    return bool(sole(statement)) and "donated_buffer" in map(last_name, syntax.targets(statement))
 
 
 def _is_import(statement: Statement) -> bool:
     return bool(parts(statement, cst.Import, cst.ImportFrom))
 
 
-def run_uncompiled(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """`others` are compiled calls, each followed by the backward for which it must run eagerly.
-
-    Other uses of the same line stay compiled, unless they turn out to need this too.
-    """
-    calls, backwards = edit.others[::2], edit.others[1::2]
+def run_uncompiled(sources: Sources, edit: RunUncompiled) -> Iterator[list[Change]]:
+    """Other uses of the same line stay compiled, unless they turn out to need this too."""
+    calls, backwards = edit.calls, edit.backwards
     parting = [_where_they_part(sources, *pair) for pair in zip(calls, backwards, strict=True)]
     block = syntax.statement('with torch.compiler.set_stance("force_eager"):\n    pass')
     for places in map(dict.fromkeys, (parting, map(sources.at, calls))):
@@ -102,15 +93,14 @@ def _where_they_part(sources: Sources, call: Place, other: Place) -> tuple[Sourc
     return found
 
 
-def last_layer_outside(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Leave `module` out of the compiled call `at`, which ran the lines `others`."""
-    assert edit.module and edit.module.path
-    holder, _, name = edit.module.path.rpartition(".")
+def last_layer_outside(sources: Sources, edit: LastLayerOutside) -> Iterator[list[Change]]:
+    """Leave `module` out of the compiled call `at`."""
+    holder, _, name = (path := edit.module.path or "").rpartition(".")
     if name.isdigit() and holder == edit.module.root:
         yield from _compile_the_rest(*sources.at(edit.at), name)
         return
-    called = syntax.last_word(edit.module.path)
-    places = (sources.at(line) for place in edit.others for line in place.chain)
+    called = syntax.last_word(path)
+    places = (sources.at(line) for place in edit.inside for line in place.chain)
     found = {
         call: source
         for source, here in places

@@ -12,14 +12,14 @@ from graphlab.patches.edits.writes import spelled_out, written_in
 from graphlab.patches.scopes import operands
 from graphlab.patches.source import Source, Sources
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import CallOnClones, ReadClone
 
 
-def read_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Clone the tensor called one of `names` where `at` reads it. `others` write to it."""
-    words = set(map(syntax.last_word, edit.names))
-    for write in edit.others:
-        source, here = sources.at(write)
+def read_clone(sources: Sources, edit: ReadClone) -> Iterator[list[Change]]:
+    """Clone the tensor called one of `tensors` where `at` reads it."""
+    words = set(map(syntax.last_word, edit.tensors))
+    if edit.write:
+        source, here = sources.at(edit.write)
         for target in map(syntax.viewed, written_in(source, here)):
             origin = _origin(source, here, target)
             words |= {last_name(target), last_name(syntax.viewed(origin or target))}
@@ -77,9 +77,8 @@ def _reading_clone_of_target(node: cst.AugAssign) -> cst.Assign:
     return assign.with_changes(value=assign.value.with_changes(left=_cloned(node.target)))
 
 
-def call_on_clones(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Run the network that holds `module` once on clones of its `action`: its "buffers" or its
-    "parameters". Gradients flow through a clone."""
+def call_on_clones(sources: Sources, edit: CallOnClones) -> Iterator[list[Change]]:
+    """Run the network that holds `module` once on clones of its `members`."""
     path = (edit.module and edit.module.path) or ""
     holders = [path.rsplit(".", depth)[0] for depth in range(path.count(".") + 1)]
     for depth, line in enumerate(edit.at.chain):
@@ -91,7 +90,7 @@ def call_on_clones(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
                 continue
             given = ", ".join(code(arg.value) for arg in call.args)
             given = given if len(call.args) == 1 else f"({given})"
-            copies = f"{{name: each.clone() for name, each in {network}.named_{edit.action}()}}"
+            copies = f"{{name: each.clone() for name, each in {network}.named_{edit.members}()}}"
             clones = source.unused("clones")
             new = cst.parse_expression(f"torch.func.functional_call({network}, {clones}, {given})")
             yield [

@@ -11,10 +11,18 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import code, keyword, with_keyword
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import (
+    CreateGraph,
+    Edit,
+    LeaveInference,
+    NotReentrant,
+    Rsample,
+    Stack,
+    Unwrap,
+)
 
 
-def create_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def create_graph(sources: Sources, edit: CreateGraph) -> Iterator[list[Change]]:
     source, call = _only_call(sources, edit, "grad")
     flag = keyword(call, "create_graph")
     if flag is None or code(flag.value) == "False":  # A variable is a choice that was made.
@@ -22,21 +30,21 @@ def create_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         yield [Change(source, call, constant(with_keyword(creating, "retain_graph", None)))]
 
 
-def not_reentrant(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def not_reentrant(sources: Sources, edit: NotReentrant) -> Iterator[list[Change]]:
     source, call = _only_call(sources, edit, "checkpoint", "checkpoint_sequential")
     yield [Change(source, call, partial(with_keyword, name="use_reentrant", value="False"))]
 
 
-def rsample(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def rsample(sources: Sources, edit: Rsample) -> Iterator[list[Change]]:
     source, call = _only_call(sources, edit, "sample")
     if isinstance(call.func, cst.Attribute):
         yield [Change(source, call.func.attr, constant(cst.Name("rsample")))]
 
 
-def leave_inference(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """`inference_mode` is at `at`, or else decorates a function in which `others[0]` runs."""
+def leave_inference(sources: Sources, edit: LeaveInference) -> Iterator[list[Change]]:
+    """`inference_mode` is at `at`, or else decorates a function in which `inside` runs."""
     places = [sources.at(edit.at)]
-    places += [(file, file.scope(here)) for file, here in map(sources.at, edit.others[0].chain)]  # type: ignore[misc]
+    places += [(file, file.scope(here)) for file, here in map(sources.at, edit.inside.chain)]  # type: ignore[misc]
     for source, place in places:
         if isinstance(place, cst.Module):
             continue
@@ -46,14 +54,14 @@ def leave_inference(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
                 return
 
 
-def stack(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def stack(sources: Sources, edit: Stack) -> Iterator[list[Change]]:
     """`torch.tensor` takes a tensor of one element for a number, whatever its shape."""
     source, call = _only_call(sources, edit, "tensor", "as_tensor")
     joined = _converted(f"torch.stack({code(call.args[0].value)}).flatten()", call)
     yield [Change(source, call, constant(joined)), *scopes.importing_torch(source)]
 
 
-def unwrap(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def unwrap(sources: Sources, edit: Unwrap) -> Iterator[list[Change]]:
     source, call = _only_call(sources, edit, "tensor", "Variable")
     tensor = code(syntax.bracketed(call.args[0].value))
     copy = ".clone()" * (syntax.last_name(call.func) == "tensor")

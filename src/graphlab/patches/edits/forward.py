@@ -14,14 +14,20 @@ from graphlab.patches.edits.history import detaching, is_initial_value
 from graphlab.patches.edits.writes import wrapped_in_no_grad
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, is_read, parts, sole
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import (
+    CallWithoutGraph,
+    ComputeOnUse,
+    Recompute,
+    WithoutGraph,
+    WrapInParameter,
+)
 
 
-def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Run the lines `others` just before `at`, with the tensors in `names` detached.
+def recompute(sources: Sources, edit: Recompute) -> Iterator[list[Change]]:
+    """Run `lines` just before `at`, or after it, with `tensors` and `networks` detached.
 
     A line moves there if nothing on the way needs its result or can skip it, and else it is
-    repeated. With the `action` "after", they run just after `at`.
+    repeated.
     """
     source, lines, goal = _lines_and_goal(sources, edit)
     block = source.parent(goal)
@@ -50,16 +56,18 @@ def recompute(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             changes.append(Change(source, line, is_removed=True))
         repeated.insert(0, without_gap(part))
         needed |= {code(node) for node in syntax.reads(part)}
-    if edit.action != "after":
+    if not edit.is_after:
         yield [*changes, Change(source, _with_its_zero_grad(source, goal), before=repeated)]
     elif not source.exits(step := source.beside(goal, lines[-1]), step):
         yield [*changes, Change(source, step, after=repeated)]
 
 
-def _beside(sources: Sources, edit: Edit) -> tuple[Source, set[Statement], Statement]:
-    """The statements of `others` and of `at`, in the outermost function where they differ."""
+def _beside(
+    sources: Sources, edit: Recompute | WithoutGraph
+) -> tuple[Source, set[Statement], Statement]:
+    """The statements of `lines` and of `at`, in the outermost function where they differ."""
     pairs = []
-    for place in edit.others:
+    for place in edit.lines:
         with suppress(Unfit):
             pairs.append(scopes.in_one_function(sources, place.chain, edit.at.chain))
     for caller in reversed(edit.at.chain):
@@ -69,7 +77,7 @@ def _beside(sources: Sources, edit: Edit) -> tuple[Source, set[Statement], State
     raise Unfit
 
 
-def _lines_and_goal(sources: Sources, edit: Edit) -> tuple[Source, list[Statement], Statement]:
+def _lines_and_goal(sources: Sources, edit: Recompute) -> tuple[Source, list[Statement], Statement]:
     source, lines, goal = _beside(sources, edit)
     for line in list(lines):
         is_forward = not (syntax.has_backward(line) or source.exits(line, line))
@@ -134,8 +142,8 @@ def _with_its_zero_grad(source: Source, goal: Statement) -> Statement:
     return above if cleared and not ends_step else goal
 
 
-def without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Put under `no_grad` the lines `others`, whose results `at` uses."""
+def without_graph(sources: Sources, edit: WithoutGraph) -> Iterator[list[Change]]:
+    """Put under `no_grad` the `lines` whose results `at` uses."""
     source, lines, _ = _beside(sources, edit)
     runs: list[list[Statement]] = []
     for line in sorted(lines, key=source.line_of):
@@ -148,7 +156,7 @@ def without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     yield [*wrapped, *scopes.importing_torch(source)]
 
 
-def call_without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def call_without_graph(sources: Sources, edit: CallWithoutGraph) -> Iterator[list[Change]]:
     """Call `networks` under `no_grad`, where the line `at` or one of its callers does."""
     for depth, line in reversed(list(enumerate(edit.at.chain))):
         source, here = sources.at(line)
@@ -166,7 +174,7 @@ def call_without_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             yield [Change(source, here, before=[block]), hoisted, *imports]
 
 
-def compute_on_use(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def compute_on_use(sources: Sources, edit: ComputeOnUse) -> Iterator[list[Change]]:
     """Turn `self.a = f(…)` in a constructor into a property, and register a Parameter inside it."""
     source, here = sources.at(edit.at)
     name, value, constructor = _stored_by_constructor(source, here)
@@ -181,7 +189,7 @@ def compute_on_use(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     yield [change, Change(source, constructor, after=[getter])]
 
 
-def wrap_in_parameter(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def wrap_in_parameter(sources: Sources, edit: WrapInParameter) -> Iterator[list[Change]]:
     """`nn.Parameter(a) * 0.1` becomes `nn.Parameter(a * 0.1)`."""
     source, here = sources.at(edit.at)
     _, value, _ = _stored_by_constructor(source, here)

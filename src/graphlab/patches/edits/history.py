@@ -12,7 +12,15 @@ from graphlab.patches.changes import Change
 from graphlab.patches.scopes import operands
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import (
+    DetachKept,
+    DetachResult,
+    DetachState,
+    DetachStored,
+    DetachUses,
+    OfNetworks,
+    Reset,
+)
 
 _JUMPS = (cst.Return, cst.Continue, cst.Break, cst.Raise)
 _FACTORIES = re.compile(
@@ -21,9 +29,9 @@ _FACTORIES = re.compile(
 )
 
 
-def detaching(source: Source, here: Statement, edit: Edit) -> list[Change]:
-    """Detach each use in `here` of the tensors in `names`, and each output of `networks`."""
-    words = set(map(syntax.last_word, edit.names))
+def detaching(source: Source, here: Statement, edit: OfNetworks) -> list[Change]:
+    """Detach each use in `here` of `tensors`, and each output of `networks`."""
+    words = set(map(syntax.last_word, edit.tensors))
     outputs = syntax.calls(here, *map(syntax.last_word, edit.networks))
     return [
         Change(source, node, _detached)
@@ -37,16 +45,16 @@ def _detached(node: Expression) -> cst.Call:
     return syntax.with_method(node, "detach")
 
 
-def detach_uses(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Detach `names` where the line `at`, or the nearest of its callers, uses them."""
+def detach_uses(sources: Sources, edit: DetachUses) -> Iterator[list[Change]]:
+    """Detach `tensors` where the line `at`, or the nearest of its callers, uses them."""
     for line in edit.at.chain[::-1]:
         if changes := detaching(*sources.at(line), edit):
             yield changes
 
 
-def detach_result(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Detach `names[0]` where it is assigned, on the line `at` or on one of its callers."""
-    word = syntax.last_word(edit.names[0])
+def detach_result(sources: Sources, edit: DetachResult) -> Iterator[list[Change]]:
+    """Detach `tensor` where it is assigned, on the line `at` or on one of its callers."""
+    word = syntax.last_word(edit.tensor)
     for line in edit.at.chain[::-1]:
         source, here = sources.at(line)
         assign = sole(here)
@@ -66,8 +74,8 @@ def detach_result(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
                 yield [Change(source, here, after=[again])]
 
 
-def detach_state(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Detach the variables `names` at the end of the block in which the backward `at` stands."""
+def detach_state(sources: Sources, edit: DetachState) -> Iterator[list[Change]]:
+    """Detach the variables `tensors` at the end of the block in which the backward `at` stands."""
     source, here, variables = _variables(sources, edit)
     if any(_is_collection(source, each) for each in variables):
         return  # detached old terms would stay in the loss as constants
@@ -81,9 +89,9 @@ def detach_state(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         yield [_at_end_of_block(source, here, lines)]
 
 
-def detach_stored(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Detach what is appended to the collections `names`, in the function of the line `at`."""
-    words = set(map(syntax.last_word, edit.names))
+def detach_stored(sources: Sources, edit: DetachStored) -> Iterator[list[Change]]:
+    """Detach what is appended to the collections `tensors`, in the function of the line `at`."""
+    words = set(map(syntax.last_word, edit.tensors))
     for line in edit.at.chain:
         source, here = sources.at(line)
         for each in source.statements(source.scope(here)):
@@ -92,7 +100,7 @@ def detach_stored(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
                     yield from _detaching_kept(source, each)
 
 
-def detach_kept(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def detach_kept(sources: Sources, edit: DetachKept) -> Iterator[list[Change]]:
     """Detach what the line `at` adds to a running value or to a collection."""
     yield from _detaching_kept(*sources.at(edit.at))
 
@@ -118,13 +126,10 @@ def _detaching_kept(source: Source, here: Statement) -> Iterator[list[Change]]:
             yield [Change(source, node, _detached) for node in nodes]
 
 
-def reset(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Give `names` their first values again for each backward `at`.
-
-    `others` are the line that made the old value, and the line that built on it.
-    """
+def reset(sources: Sources, edit: Reset) -> Iterator[list[Change]]:
+    """Give `tensors` their first values again for each backward `at`."""
     source, here, variables = _variables(sources, edit)
-    maker, _ = sources.at(edit.others[0])
+    maker, _ = sources.at(edit.maker)
     # A list that is zipped with an emptied one would be out of step with it.
     partners = [
         code(arg.value)
@@ -137,7 +142,7 @@ def reset(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     statements = [
         _initialisation(each, source, here, maker) for each in dict.fromkeys(variables + partners)
     ]
-    for user in edit.others[1].chain:
+    for user in edit.user.chain:
         used_in, use = sources.at(user)
         loops = [each for each in used_in.outwards(use) if each in source.siblings(here)]
         if loops and isinstance(loops[0], cst.For | cst.While) and loops[0] is not here:
@@ -210,11 +215,13 @@ def _value_for(statement: Statement, name: str) -> Expression | None:
     return None if is_unpacked else line.value
 
 
-def _variables(sources: Sources, edit: Edit) -> tuple[Source, Statement, list[str]]:
-    """The innermost of the calls that lead to `at` in which `names` can be assigned to."""
+def _variables(sources: Sources, edit: DetachState | Reset) -> tuple[Source, Statement, list[str]]:
+    """The innermost of the calls that lead to `at` in which `tensors` can be assigned to."""
     for depth, line in enumerate(edit.at.chain):
         source, here = sources.at(line)
-        found = [scopes.expression_for(sources, name, edit.at.chain[depth:]) for name in edit.names]
+        found = [
+            scopes.expression_for(sources, name, edit.at.chain[depth:]) for name in edit.tensors
+        ]
         variables = [each for each in found if each and _outlasts_call(source, here, each)]
         if len(variables) == len(found):
             return source, here, variables

@@ -13,13 +13,20 @@ from graphlab.patches.edits.backward import stepped_by
 from graphlab.patches.edits.forward import wrap_in_parameter
 from graphlab.patches.source import Sources
 from graphlab.patches.syntax import Statement, code, is_read, sole
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import (
+    AddStep,
+    BuildLater,
+    CastInside,
+    RegisterContainer,
+    StepInstead,
+    WrapInParameter,
+)
 
 _CASTS = ("to", "cuda", "cpu", "type", "float", "double", "half", "bfloat16")
 _ITEM = re.compile(r"(\w+)\[([^\]]+)\](\.|$)")  # as in `model.layers[0].weight`
 
 
-def cast_inside(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def cast_inside(sources: Sources, edit: CastInside) -> Iterator[list[Change]]:
     """`nn.Parameter(a).to(device)` becomes `nn.Parameter(a.to(device))`.
 
     Arithmetic is left alone, since it may be meant to apply on each use.
@@ -29,12 +36,12 @@ def cast_inside(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     while isinstance(value, cst.Call) and syntax.last_name(value.func) in _CASTS:
         value = syntax.receiver(value)
         if isinstance(value, cst.Call) and syntax.last_name(value.func) == "Parameter":
-            yield from wrap_in_parameter(sources, edit)
+            yield from wrap_in_parameter(sources, WrapInParameter(edit.at))
 
 
-def register_container(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Let the module register the list or dict that holds `names[0]`, which `at` made."""
-    item = _ITEM.search(edit.names[0])
+def register_container(sources: Sources, edit: RegisterContainer) -> Iterator[list[Change]]:
+    """Let the module register the list or dict that holds `parameter`, which `at` made."""
+    item = _ITEM.search(edit.parameter)
     if item is None:
         return
     attribute, key, more = item.groups()
@@ -55,9 +62,9 @@ def register_container(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
             return
 
 
-def build_later(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Build the optimizer at `at` below `others[0]`, with its groups and its schedulers."""
-    source, built, goal = scopes.in_one_function(sources, edit.at.chain, edit.others[0].chain)
+def build_later(sources: Sources, edit: BuildLater) -> Iterator[list[Change]]:
+    """Build the optimizer at `at` below `layer`, with its groups and its schedulers."""
+    source, built, goal = scopes.in_one_function(sources, edit.at.chain, edit.layer.chain)
     block, goal = source.siblings(built), source.beside(goal, built)
     if goal not in block[block.index(built) :] or source.exits(built, goal):
         return
@@ -80,19 +87,19 @@ def _feeds(writers: list[Statement], readers: list[Statement]) -> bool:
     return any(is_read(code(name), *readers) for each in writers for name in syntax.targets(each))
 
 
-def step_instead(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Let the line `at` step the optimizer `networks[0]`."""
+def step_instead(sources: Sources, edit: StepInstead) -> Iterator[list[Change]]:
+    """Let the line `at` step `optimizer`."""
     source, here = sources.at(edit.at)
     old = stepped_by(source, here)
-    if new := scopes.expression_for(sources, edit.networks[0], edit.at.chain):
+    if new := scopes.expression_for(sources, edit.optimizer, edit.at.chain):
         named = (node for node in syntax.reads(here) if code(node) == old)
         yield [Change(source, node, constant(cst.parse_expression(new))) for node in named]
 
 
-def add_step(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Step the optimizer `networks[0]` after the backward `at`, and after any clipping."""
+def add_step(sources: Sources, edit: AddStep) -> Iterator[list[Change]]:
+    """Step `optimizer` after the backward `at`, and after any clipping."""
     source, here = sources.at(edit.at)
-    name = scopes.expression_for(sources, edit.networks[0], edit.at.chain)
+    name = scopes.expression_for(sources, edit.optimizer, edit.at.chain)
     # A scaled gradient needs its scaler, and a step that is written may only have been skipped.
     is_written = any(
         stepped_by(source, each) == name

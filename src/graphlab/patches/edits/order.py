@@ -11,15 +11,12 @@ from graphlab.patches.changes import Change, without_gap
 from graphlab.patches.edits.backward import stepped_by
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, sole
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import MoveAfter, MoveBefore, Remove
 
 
-def move_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Move the write or step at `at` to just after `others[0]`.
-
-    The rest of `others` are the other steps that move, and `networks` are what this one updates.
-    """
-    source, write, goal = scopes.in_one_function(sources, edit.at.chain, edit.others[0].chain)
+def move_after(sources: Sources, edit: MoveAfter) -> Iterator[list[Change]]:
+    """Move the write or step at `at` to just after `goal`."""
+    source, write, goal = scopes.in_one_function(sources, edit.at.chain, edit.goal.chain)
     block, goal = source.beside(write, goal), source.beside(goal, write)
     if goal not in source.siblings(block) or source.line_of(goal) < source.line_of(block):
         return
@@ -38,15 +35,15 @@ def move_after(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     yield [*removals, Change(source, goal, after=placed)]
 
 
-def _companions(source: Source, step: Statement, goal: Statement, edit: Edit) -> list[Statement]:
+def _companions(
+    source: Source, step: Statement, goal: Statement, edit: MoveAfter
+) -> list[Statement]:
     """What must go on following an optimizer's step: its `zero_grad`, and its schedulers' steps."""
     optimizer = stepped_by(source, step)
     if optimizer is None:
         return []
     cleared = set(map(syntax.last_word, (optimizer, *edit.networks)))
-    steps = [
-        line.line for each in edit.others[1:] for line in each.chain if line.file == source.file
-    ]
+    steps = [line.line for each in edit.steps for line in each.chain if line.file == source.file]
     optimizers = syntax.owners(source.tree, "zero_grad")
     found, is_ours = [], True
     for each in source.siblings(step):
@@ -90,9 +87,9 @@ def _condition(
     return block.test
 
 
-def move_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Move the line `at` up to just before `others[0]`, where no exit between them can skip it."""
-    source, line, goal = scopes.in_one_function(sources, edit.at.chain, edit.others[0].chain)
+def move_before(sources: Sources, edit: MoveBefore) -> Iterator[list[Change]]:
+    """Move the line `at` up to just before `goal`, where no exit between them can skip it."""
+    source, line, goal = scopes.in_one_function(sources, edit.at.chain, edit.goal.chain)
     moved, goal = source.beside(line, goal), source.beside(goal, line)
     yield [
         Change(source, moved, is_removed=True),
@@ -100,12 +97,12 @@ def move_before(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
     ]
 
 
-def remove(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
-    """Remove the call of `action` at `at`, unless an exit lies between the two `others`."""
-    if edit.others:
-        source, first, last = scopes.in_one_function(sources, *(each.chain for each in edit.others))
+def remove(sources: Sources, edit: Remove) -> Iterator[list[Change]]:
+    """Remove the call of `method` at `at`, unless an exit lies in `span`."""
+    if edit.span:
+        source, first, last = scopes.in_one_function(sources, *(each.chain for each in edit.span))
         if jumps := source.exits(first, last):
             raise Unfit(f"Line {source.line_of(jumps[0])} may skip that step on purpose.")
     source, here = sources.at(edit.at)
-    if sole(here) and syntax.calls(here, edit.action or ""):
+    if sole(here) and syntax.calls(here, edit.method):
         yield [Change(source, here, is_removed=True)]

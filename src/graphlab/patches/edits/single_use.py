@@ -1,7 +1,4 @@
-"""Edits after which a forward's graph serves one backward, and need not be retained.
-
-In each, `at` is the backward that retains the graph, and `others[0]` is the forward.
-"""
+"""Edits after which a forward's graph serves one backward, and need not be retained."""
 
 from __future__ import annotations
 
@@ -17,16 +14,16 @@ from graphlab.patches.edits.backward import backward_call
 from graphlab.patches.edits.forward import results_of
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, sole
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import Edit, FreeGraph, MergeBackwards, OfRetained, RepeatForward
 
 
-def free_graph(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def free_graph(sources: Sources, edit: FreeGraph) -> Iterator[list[Change]]:
     """Not if a later backward may use the graph, even one that a trial never comes to."""
     if not _later_backwards(sources, edit):
         yield [_not_retaining(sources, edit)]
 
 
-def merge_backwards(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def merge_backwards(sources: Sources, edit: MergeBackwards) -> Iterator[list[Change]]:
     """Add up the losses of the backward calls that stand in a row."""
     source, here, call = backward_call(sources, edit.at)
     row = list(takewhile(_loss_of, _from(source, here)))
@@ -47,9 +44,9 @@ def _loss_of(statement: Statement) -> str:
     return ""
 
 
-def repeat_forward(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def repeat_forward(sources: Sources, edit: RepeatForward) -> Iterator[list[Change]]:
     """After the backward, run again the lines from the forward on that later ones need."""
-    source, forward, here = scopes.in_one_function(sources, edit.others[0].chain, edit.at.chain)
+    source, forward, here = scopes.in_one_function(sources, edit.forward.chain, edit.at.chain)
     users = _later_backwards(sources, edit)
     if not users or any(user not in source.statements(source.scope(here)) for user in users):
         return
@@ -89,10 +86,10 @@ def _not_retaining(sources: Sources, edit: Edit) -> Change:
     return Change(source, call, partial(syntax.with_keyword, name="retain_graph", value=None))
 
 
-def _later_backwards(sources: Sources, edit: Edit) -> list[Statement]:
+def _later_backwards(sources: Sources, edit: OfRetained) -> list[Statement]:
     """The backward calls below `at`, or below one of its callers, that may use the same graph."""
     found: list[Statement] = []
-    made = {sources.at(line)[1] for line in edit.others[0].chain}
+    made = {sources.at(line)[1] for line in edit.forward.chain}
     for source, here in map(sources.at, edit.at.chain):
         statements = source.statements(source.scope(here))
         forward = next((each for each in statements if each in made), None)

@@ -13,10 +13,10 @@ from graphlab.patches.changes import Change, constant
 from graphlab.patches.edits.writes import written_in
 from graphlab.patches.source import Source, Sources
 from graphlab.patches.syntax import code, last_name
-from graphlab.trace.remedies import Edit
+from graphlab.trace.edits import SplitIntoSlices
 
 
-def split_into_slices(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def split_into_slices(sources: Sources, edit: SplitIntoSlices) -> Iterator[list[Change]]:
     """Make the piece that `at` writes to a plain slice, which passes a write on to its whole."""
     source, here = sources.at(edit.at)
     for target in map(syntax.viewed, written_in(source, here)):

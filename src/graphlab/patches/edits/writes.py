@@ -11,11 +11,11 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, without_gap
 from graphlab.patches.source import Source, Sources
 from graphlab.patches.syntax import Expression, Statement, code, last_name, parts, sole
+from graphlab.trace.edits import OutOfPlace, SwitchOffInplace, UnderNoGrad, WriteToClone
 from graphlab.trace.places import Line
-from graphlab.trace.remedies import Edit
 
 
-def out_of_place(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def out_of_place(sources: Sources, edit: OutOfPlace) -> Iterator[list[Change]]:
     """`a += b` becomes `a = a + b`, and `a.mul_(b)` becomes `a = a.mul(b)`."""
     source, here = sources.at(edit.at)
     if _caller_counts_on(sources, edit.at.chain, written_in(source, here)):
@@ -139,7 +139,7 @@ def _caller_counts_on(sources: Sources, chain: Sequence[Line], written: list[Exp
     return False
 
 
-def switch_off_inplace(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def switch_off_inplace(sources: Sources, edit: SwitchOffInplace) -> Iterator[list[Change]]:
     """In the call at `at`, or where `module` is built, or else on the finished module."""
     source, here = sources.at(edit.at)
     for call in parts(here, cst.Call):
@@ -200,7 +200,7 @@ def _flags_of_layer(source: Source, kind: str, path: str) -> list[cst.Arg]:
     return [flag for call in chosen if (flag := _inplace_flag(call))]
 
 
-def write_to_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def write_to_clone(sources: Sources, edit: WriteToClone) -> Iterator[list[Change]]:
     """Put `a = a.clone()` before a write to `a`, or before the call that hands `a` to it."""
     source, here = sources.at(edit.at)
     written = dict.fromkeys(code(syntax.viewed(each)) for each in written_in(source, here))
@@ -220,7 +220,7 @@ def write_to_clone(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
         source, here = sources.at(caller)
 
 
-def under_no_grad(sources: Sources, edit: Edit) -> Iterator[list[Change]]:
+def under_no_grad(sources: Sources, edit: UnderNoGrad) -> Iterator[list[Change]]:
     """Wrap the write, with the loop that does nothing else, or add it to the block just above."""
     source, here = sources.at(edit.at)
     loop = source.around(source.parent(here), cst.For, cst.FunctionDef)

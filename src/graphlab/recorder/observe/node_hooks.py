@@ -91,7 +91,7 @@ class NodeHooks:
         if not compiler.is_compiled_graph(function):
             return
         flag = compiler.donation_flag()
-        self._event.flags += (FlagReading(node.region, flag, caller),)
+        self._event.flags += (FlagReading(node.region, flag, caller, compiler.has_cache_tag()),)
         regions.compiled_graph(function, self._graph.sites).update(function)
         if self._event.retain_graph:
             # A kernel may overwrite them whatever the metadata says: only the bytes tell.

@@ -83,15 +83,22 @@ def graphs_compiled() -> int:
     return counters["stats"]["unique_graphs"] if "stats" in counters else 0
 
 
-def donation_flag() -> bool:
-    """`donated_buffer`, as a compiled backward would see it now.
+def has_cache_tag() -> bool:
+    config = importlib.import_module("torch.compiler.config")
+    return bool(_callers_context().run(getattr, config, "cache_key_tag", ""))
 
-    While a backward runs, torch reads it in the context of that call, also on an engine thread.
-    """
-    config, native = importlib.import_module(_AUTOGRAD_CONFIG), cast(Any, torch._C)
+
+def donation_flag() -> bool:
+    """`donated_buffer`, as a compiled backward would see it now."""
+    config = importlib.import_module(_AUTOGRAD_CONFIG)
+    return bool(_callers_context().run(getattr, config, DONATION[1], False))
+
+
+def _callers_context() -> Context:
+    """While a backward runs, torch reads settings in the context of that call, on any thread."""
+    native = cast(Any, torch._C)
     stashed = native._is_key_in_tls("context") and native._get_obj_in_tls("context")
-    context = stashed.copy() if isinstance(stashed, Context) else copy_context()
-    return bool(context.run(getattr, config, DONATION[1], False))
+    return stashed.copy() if isinstance(stashed, Context) else copy_context()
 
 
 def is_compiled_graph(function: type) -> bool:
