@@ -67,6 +67,11 @@ class Namer:
             names.setdefault(key, Name(network, own_name, frozenset(found)))
         return label, names
 
+    def modules(self, frames: list[FrameType]) -> list[tuple[str, nn.Module]]:
+        """Those that the program's variables hold."""
+        held = _holdings(list(_variables(frames)))
+        return [(name, value) for name, value in held if issubclass(type(value), nn.Module)]
+
     def _claim(self, name: str, owner: object) -> str:
         unique, count = name, 1
         while self.owners.setdefault(unique, owner) is not owner:

@@ -16,3 +16,12 @@ def nudged(weights: Tensor, step: int) -> Tensor:
     phases = torch.arange(weights.numel(), dtype=torch.float32, device=weights.device) * 2.4
     change = (_SIZE * torch.sin(phases + step + 1)).view(weights.shape).to(weights.dtype)
     return torch.where(weights == 0, change, weights * change.exp())
+
+
+def drawn_from(sample: bytes, like: Tensor) -> Tensor:
+    """Weights that are the same in two programs whose own differ."""
+    values = torch.frombuffer(bytearray(sample), dtype=torch.float32)
+    if len(values) != like.numel():
+        generator = torch.Generator().manual_seed(0)
+        values = values[torch.randint(len(values), like.shape, generator=generator, device="cpu")]
+    return values.view(like.shape).to(like)

@@ -35,6 +35,8 @@ class Settings:
     forgive: bool = False
     weights: Literal["trained", "nudged", "frozen"] = "trained"
     held: frozenset[bytes] = frozenset()  # first weights of the parameters that are never nudged
+    # The same for those that only a nudge may write to, each with a sample to start from, if any.
+    pinned: frozenset[tuple[bytes, bytes]] = frozenset()
     confined: bool = True
     is_exact: bool = False  # whole copies of all its steps, in place of sketches of some
     disturbance: tuple[int, int] | None = None  # units in the last place, and a seed
@@ -75,9 +77,10 @@ class Step:
     gradients: list[Values | None]  # one, or one for each call of its closure
     time: int
     random_state: int
-    # An exact run has the parameter's whole weights in place of these two.
-    weights: Vector | None = None  # a sample, from before the update
-    update: Vector | None = None  # what was added to that sample
+    # Outlines of the weights. An exact run has the parameter's whole weights in place of these.
+    weights: Vector | None = None  # before the update
+    updated: Vector | None = None  # straight after it
+    settled: Vector | None = None  # at the last backward before the next one, or at the run's end
     shares: Sequence[Share] = ()
 
     @property
@@ -95,6 +98,18 @@ class Buffers:
 
 
 @dataclass(eq=False)
+class Follower:
+    """A weight that no step updates: each sample that it showed, and after how many steps."""
+
+    network: str
+    path: str
+    shape: tuple[int, ...]
+    epsilon: float
+    steps: list[int] = field(default_factory=list)
+    samples: list[list[float]] = field(default_factory=list)
+
+
+@dataclass(eq=False)
 class Parameter:
     """A gradient that a reference returned has no optimizer and no weights."""
 
@@ -105,6 +120,7 @@ class Parameter:
     first_weights: bytes | None = None  # a sample
     steps: list[Step] = field(default_factory=list)
     weights_length: float = 0.0  # estimated from a sample
+    is_written: bool = False  # outside its steps; known only of a run that trains
     offered: list[Share] = field(default_factory=list)
     buffers: list[Buffers] = field(default_factory=list)  # The whole network shares this list.
     # Only an exact run has these.
@@ -174,6 +190,7 @@ class Run:
     """In a run that never `updates`, each finished gradient counts as a step of its tensor."""
 
     parameters: list[Parameter] = field(default_factory=list)
+    followers: list[Follower] = field(default_factory=list)
     updates: bool = False
     has_autocast: bool = False  # known only of a nudged or frozen run, which switches it off
     stopped_at: int | None = None  # the number of steps after which it was cut short

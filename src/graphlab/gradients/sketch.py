@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,6 +21,11 @@ Values: TypeAlias = "Tensor | Vector"
 _EARLY_STEPS = 12
 _EARLY_SLOTS, _LATE_SLOTS = 2**10, 2**8
 _SAMPLED_WEIGHTS = 32
+
+
+def can_be_trained(tensor: Tensor) -> bool:
+    is_inexact = tensor.is_floating_point() or tensor.is_complex()
+    return is_inexact and not (tensor.is_meta or nn.parameter.is_lazy(tensor))
 
 
 def local(tensor: Tensor) -> Tensor:
@@ -65,6 +70,14 @@ def sample(weights: Tensor, count: int = _SAMPLED_WEIGHTS) -> Tensor:
     while math.gcd(stride, len(flat)) > 1:  # or all could lie in one column
         stride -= 1
     return _real(flat[::stride]).clone()
+
+
+def outline(weights: Tensor) -> Vector:
+    """A sample, and the least and the greatest weight, which are the first to be clipped."""
+    values, whole = sample(weights), local(weights)
+    if 0 < len(values) < whole.numel() and not whole.is_complex():
+        values = torch.cat([values, _real(torch.stack(whole.to_dense().aminmax()))])
+    return values.numpy().copy()
 
 
 def _real(tensor: Tensor) -> Tensor:

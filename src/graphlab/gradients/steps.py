@@ -13,15 +13,26 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from graphlab.gradients.followers import Followers
 from graphlab.gradients.names import Name, Namer
-from graphlab.gradients.nudging import nudged
+from graphlab.gradients.nudging import drawn_from, nudged
 from graphlab.gradients.random_state import digest
 from graphlab.gradients.runs import BY_HAND, Buffers, Parameter, Settings, Step
 from graphlab.gradients.shares import Ledger, is_cleared
-from graphlab.gradients.sketch import Values, cpu_copy, local, sample, sketch
+from graphlab.gradients.sketch import (
+    Values,
+    Vector,
+    can_be_trained,
+    cpu_copy,
+    local,
+    outline,
+    sample,
+    sketch,
+)
 from graphlab.gradients.updates import Update
 from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.source import frames
+from graphlab.recorder.state.storages import memory_of
 from graphlab.recorder.torch_internals import autograd
 
 _SAMPLED_BUFFER = 4
@@ -41,8 +52,11 @@ class _Steps:
     def _name(
         self, optimizer: Optimizer | None, tensors: list[Tensor]
     ) -> tuple[str, dict[int, Name]]:
+        return self._namer.name(optimizer, tensors, self._frames())
+
+    def _frames(self) -> list[FrameType]:
         inner = takewhile(lambda frame: frame is not self._top, frames.outwards(sys._getframe(1)))
-        return self._namer.name(optimizer, tensors, list(inner)[::-1])
+        return list(inner)[::-1]
 
     def _describe(self, tensor: Tensor, name: Name, optimizer: str | None = None) -> Parameter:
         # In float32, so that a model and its `.double()` twin know each other.
@@ -71,7 +85,7 @@ class _Steps:
 class _UnderWay:
     random_state: int
     time: int
-    weights: Tensor  # a sample
+    weights: Vector | None
     replacement: Tensor | None
     step: Step | None = None
 
@@ -85,12 +99,15 @@ class Updates(_Steps):
         self._time = 0  # counts the updates of parameters that are not held
         self._under_way: dict[Tensor, _UnderWay] = {}
         self._firsts: dict[str, Tensor] = {}  # the first parameter of each network
+        self._pins = dict(self._settings.pinned)
+        self._next_search = 0  # for modules, which takes too long to do at every step
+        self.followers = Followers(self.parameters)
 
     def before(self, update: Update) -> None:
         by_hand, known = update.optimizer is None, self.parameters
         with autograd.functions_disabled():
             # A frozen one counts too, so that its steps are in line if it is trained later.
-            trained = list(filter(_can_be_trained, update.parameters))
+            trained = list(filter(can_be_trained, update.parameters))
             # What was written before an optimizer's first step, as by SAM, was no update after all.
             if new := [p for p in trained if p not in known or known[p].by_hand > by_hand]:
                 label, names = self._name(update.optimizer, trained)
@@ -100,12 +117,13 @@ class Updates(_Steps):
                     if not self._settings.is_exact:
                         first = self._firsts.setdefault(name.network, tensor)
                         known[tensor].buffers = known[first].buffers
-            self.note_buffers(set(trained))
+            self._note_buffers(set(trained))
             random_state = digest()
             for tensor in trained:
-                self._under_way[tensor] = _UnderWay(
-                    random_state, self._time, sample(tensor), self._replacement(tensor)
-                )
+                weights = None if self._settings.is_exact else outline(tensor)
+                self._note_writes(tensor, weights)
+                replacement = self._replacement(tensor)
+                self._under_way[tensor] = _UnderWay(random_state, self._time, weights, replacement)
 
     def after(self, update: Update) -> None:
         """A hand-written update may come here several times, once for each of its writes."""
@@ -119,22 +137,65 @@ class Updates(_Steps):
                 if self._settings.is_exact:
                     parameter.last_weights = cpu_copy(tensor)
                     continue
+                # A nudge spoils the later writes of a hand-written update, and a pin all of them.
+                is_spoiled = parameter.by_hand or parameter.first_weights in self._pins
+                if this.replacement is None or not is_spoiled:
+                    step.weights, step.updated = this.weights, outline(tensor)
                 if this.replacement is not None:
                     local(tensor.data).copy_(this.replacement)
-                # A nudge spoils the later writes of a hand-written update.
-                if this.replacement is None or not parameter.by_hand:
-                    step.weights = this.weights.numpy().copy()
-                    step.update = weights.numpy() - step.weights
 
-    def note_buffers(self, among: set[Tensor] | None = None) -> None:
+    def undo_pinned(self, targets: list[Tensor]) -> None:
+        """Take back what has just been written to a pinned parameter."""
+        memories = set(map(memory_of, targets))
+        for tensor, this in self._under_way.items():
+            is_pinned = self.parameters[tensor].first_weights in self._pins
+            if is_pinned and this.replacement is not None and memory_of(tensor) in memories:
+                local(tensor.data).copy_(this.replacement)
+
+    def at_backward(self) -> None:
+        with autograd.functions_disabled():
+            if self.count >= self._next_search:
+                self._next_search = 2 * self.count or 1
+                self.followers.add(self._namer.modules(self._frames()))
+            self._note_buffers()
+            self._settle()
+
+    def at_end(self, is_complete: bool) -> None:
+        """A run that was cut short may have been about to write to its weights."""
+        if is_complete:
+            with autograd.functions_disabled():
+                return self._settle()
+        for this in self._under_way.values():
+            if this.step is not None:
+                this.step.settled = None
+
+    def _settle(self) -> None:
+        if not self.is_past_limit:
+            self.followers.note(self.count)
+        for tensor, this in self._under_way.items():
+            is_as_it_was = tensor.dtype == self.parameters[tensor].dtype and not tensor.is_meta
+            if this.step is not None and this.replacement is None and is_as_it_was:
+                weights = outline(tensor)
+                is_new = self._note_writes(tensor, weights)
+                this.step.settled = weights if is_new else this.step.updated
+
+    def _note_writes(self, tensor: Tensor, weights: Vector | None) -> bool:
+        """Whether it has been written to since its last step."""
+        this = self._under_way.get(tensor)
+        updated = this.step.updated if this and this.step and this.replacement is None else None
+        if weights is None or updated is None or weights.tobytes() == updated.tobytes():
+            return False
+        self.parameters[tensor].is_written = True
+        return True
+
+    def _note_buffers(self, among: set[Tensor] | None = None) -> None:
         """Sample those of every network, or of the networks that these parameters begin."""
         for network, first in self._firsts.items():
             module = self._namer.owners.get(network)
             if self.is_past_limit or not isinstance(module, nn.Module):
                 continue
             if among is None or first in among:
-                with autograd.functions_disabled():
-                    _note_buffers(module, self.parameters[first])
+                _note_buffers(module, self.parameters[first])
 
     def _finish(self, tensor: Tensor, gradients: list[Tensor | None], this: _UnderWay) -> Step:
         parameter = self.parameters[tensor]
@@ -154,9 +215,15 @@ class Updates(_Steps):
         parameter, settings = self.parameters[tensor], self._settings
         if settings.weights == "trained":
             return None
+        weights = local(tensor)
+        if (start := self._pins.get(parameter.first_weights or b"")) is not None:
+            if (last := self._under_way.get(tensor)) and last.replacement is not None:
+                weights = last.replacement
+            elif start:
+                weights = drawn_from(start, weights)
         if settings.weights == "frozen" or parameter.first_weights in settings.held:
-            return local(tensor).clone()
-        return nudged(local(tensor), len(parameter.steps))
+            return weights.clone()
+        return nudged(weights, len(parameter.steps))
 
 
 class FinishedGradients(_Steps):
@@ -197,11 +264,6 @@ class FinishedGradients(_Steps):
         if self._ledger is not None:
             step.shares = self._ledger.take(tensor, step.has_gradient, is_step=not adds)
         self._keep(parameter, step)
-
-
-def _can_be_trained(tensor: Tensor) -> bool:
-    is_inexact = tensor.is_floating_point() or tensor.is_complex()
-    return is_inexact and not (tensor.is_meta or nn.parameter.is_lazy(tensor))
 
 
 def _note_buffers(module: nn.Module, first: Parameter) -> None:

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 from graphlab.gradients.sketch import cpu_copy
 from graphlab.recorder import lifecycle
 from graphlab.recorder.intercept import step_reading, steps
-from graphlab.recorder.intercept.hand_updates import AfterWrite, HandUpdates
+from graphlab.recorder.intercept.hand_updates import AfterWrite, HandUpdates, OnWrite
 from graphlab.recorder.torch_internals.autograd import functions_disabled
 
 
@@ -35,12 +35,14 @@ Listener = Callable[[Update], object]
 
 
 @contextmanager
-def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
+def watch_updates(
+    before: Listener, after: Listener, written: OnWrite | None = None
+) -> Iterator[None]:
     """Tell ``before`` of each update before it changes a weight, and ``after`` when it has.
 
     ``after`` does not hear of a step that raised, or that ``GradScaler`` had skipped. If one
     optimizer wraps another, the inner one's step counts. ``after`` hears of a hand-written update
-    after each of its writes. A recording sees neither listener.
+    after each of its writes, and ``written`` of any write at all. A recording sees no listener.
     """
     delegated: WeakKeyDictionary[steps.OptimizerCall, set[Tensor]] = WeakKeyDictionary()
 
@@ -49,7 +51,7 @@ def watch_updates(before: Listener, after: Listener) -> Iterator[None]:
         before(update)
         return partial(after, update)
 
-    by_hand = HandUpdates(on_hand_update)
+    by_hand = HandUpdates(on_hand_update, written)
 
     def on_step(step: steps.OptimizerCall) -> None:
         groups = step.optimizer.param_groups

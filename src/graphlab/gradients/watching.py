@@ -54,6 +54,7 @@ def watch(
     `names` gives modules and optimizers names that win over the function's own variables.
     """
     watcher = _Watcher(settings, recording, sys._getframe(), names or {})
+    updates, is_complete = watcher.updates, False
     started = time.monotonic()
     try:
         with ExitStack() as on_exit:
@@ -65,9 +66,10 @@ def watch(
                 on_exit.enter_context(disturbed(*settings.disturbance))
             if not settings.is_exact:
                 on_exit.callback(engine.watch(watcher.around))
-            on_exit.enter_context(watch_updates(watcher.updates.before, watcher.updates.after))
+            undo = updates.undo_pinned if settings.pinned else None
+            on_exit.enter_context(watch_updates(updates.before, updates.after, undo))
             try:
-                run.returned = function()
+                run.returned, is_complete = function(), True
             except _Enough:
                 return
             except (Exception, SystemExit) as error:
@@ -79,8 +81,10 @@ def watch(
         run.last_random_state = digest()
     finally:
         run.seconds = time.monotonic() - started
-        run.updates = bool(watcher.updates.parameters)
-        steps = watcher.updates if run.updates else watcher.finished
+        if not settings.is_exact:
+            updates.at_end(is_complete)
+        run.updates, run.followers = bool(updates.parameters), updates.followers.found()
+        steps = updates if run.updates else watcher.finished
         run.parameters = [each for each in steps.parameters.values() if each.steps]
         run.stopped_at = steps.limit if steps.is_past_limit else None
 
@@ -111,7 +115,7 @@ class _Watcher:
         if is_outermost and self._has_seen_enough():
             raise _Enough
         if is_outermost:
-            self.updates.note_buffers()
+            self.updates.at_backward()
         finish = None
         # A reentrant checkpoint gives its weights their gradients in a backward of its own.
         if (is_outermost or call.accumulate_grad) and not self.updates.parameters:

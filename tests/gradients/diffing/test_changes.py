@@ -206,7 +206,7 @@ def test_parameters_that_lose_their_gradient_are_named(diff):
     )
     result = diff(MODEL, cut)
     assert result.lost == ("model.0.weight", "model.0.bias")
-    assert result.networks[0].causes == ("No gradient now reaches 0.weight, 0.bias.",)
+    assert result.networks[0].causes == ("No gradient now reaches 0.weight and 0.bias.",)
 
 
 def test_renaming_and_reordering_change_nothing(diff):

@@ -1,5 +1,6 @@
 """`diff` says "same" only if all that a step leaves is the same, and then it does say so."""
 
+import copy
 import random
 from functools import partial
 
@@ -33,7 +34,7 @@ def train(make=Adam, momentum=0.1, decay=1.0, each_step=lambda model: None, scal
         ({"make": partial(Adam, weight_decay=0.01)}, 1, "another update"),
         ({"decay": 0.99}, 2, "another update"),
         ({"decay": 0.9, "scale": 3}, 2, "another update"),
-        ({"momentum": 0.2}, 1, "other values in 1.running_mean, 1.running_var."),
+        ({"momentum": 0.2}, 1, "other values in 1.running_mean and 1.running_var."),
         ({"each_step": lambda model: model(torch.ones(2, 3))}, 1, "1.num_batches_tracked"),
     ],
 )
@@ -197,3 +198,67 @@ def test_sharded_parameters_are_measured():
         assert (model.change, model.error) == ("other", pytest.approx(2))
     finally:
         dist.destroy_process_group()
+
+
+def by_hand(update, scale=1, steps=12):
+    model = nn.Sequential(nn.Linear(3, 40), nn.Tanh(), nn.Linear(40, 1))
+    for _ in range(steps):
+        model.zero_grad()
+        (model(torch.randn(8, 3)).square().mul(scale).mean() / scale).backward()
+        with torch.no_grad():
+            for p in model.parameters():
+                update(p)
+
+
+@pytest.mark.parametrize(
+    ("whole", "split"),
+    [
+        (
+            lambda p: p.copy_((p - 0.1 * p.grad).clamp(-0.1, 0.1)),
+            lambda p, k=1: p.sub_(0.1 * p.grad).clamp_(-0.1 * k, 0.1 * k),
+        ),
+        (
+            lambda p: p.sub_(0.1 * p.grad + 0.05 * p),
+            lambda p, k=1: p.data.mul_(0.95 * k).sub_(0.1 * p.grad),
+        ),
+    ],
+    ids=["clipped after", "decayed before"],
+)
+def test_an_update_may_be_split_into_several_writes(whole, split):
+    before = partial(by_hand, whole)
+    assert graphlab.diff(before, partial(by_hand, split, scale=3))
+    assert not graphlab.diff(before, partial(by_hand, partial(split, k=1.01), scale=3))
+
+
+def written(write, scale=1, steps=8):
+    model = nn.Sequential(nn.Linear(3, 200), nn.Tanh(), nn.Linear(200, 1))
+    ema = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        (model(torch.randn(8, 3)).square().mul(scale).mean() / scale).backward()
+        optimizer.step()
+        for p, average in zip(model.parameters(), ema.parameters(), strict=True):
+            write(p.data, average.data)
+
+
+@pytest.mark.parametrize("scale", [1, 3])
+def test_a_clip_after_the_last_step_that_touches_few_weights_is_a_change(scale):
+    before = partial(written, lambda p, _: None, steps=1)
+    after = partial(written, lambda p, _: p.clamp_(max=0.57), scale, steps=1)
+    (model,) = graphlab.diff(before, after).networks
+    assert model.causes == ("After step 1, other values are written to its weights.",)
+
+
+@pytest.mark.parametrize(
+    ("write", "is_same"),
+    [
+        (lambda p, average: average.mul_(0.999).add_(p, alpha=0.001), True),
+        (lambda p, average: average.lerp_(p, 0.002), False),
+        (lambda p, average: None, False),
+    ],
+)
+def test_an_average_that_no_step_updates_is_compared(write, is_same):
+    before = partial(written, lambda p, average: average.lerp_(p, 0.001))
+    diff = graphlab.diff(before, partial(written, write, scale=3))
+    assert diff.changes == {"model": "same"} | ({} if is_same else {"ema": "other"})

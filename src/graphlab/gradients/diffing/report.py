@@ -9,8 +9,14 @@ from typing import Any
 
 from graphlab.gradients.runs import Run
 from graphlab.trace.places import Place
+from graphlab.wording import counted
 
 _WIDTH = 100
+_EFFECTS = {
+    "update": "same gradient, but another update",
+    "writes": "other weights, which no step has given it",
+    "buffers": "same gradient, but other buffers",
+}
 
 
 @dataclass(frozen=True)
@@ -30,15 +36,14 @@ class NetworkChange:
     places: tuple[Place, ...] = ()
     causes: tuple[str, ...] = ()
     follows: tuple[str, ...] = ()  # for "newer-weights", the networks that step before it
-    effect: str | None = None  # for "other" with the same gradient: "update" or "buffers"
+    effect: str | None = None  # for "other" with no other gradient: "update", "writes", "buffers"
 
     @property
     def sentence(self) -> str:
         places = " and ".join(map(str, self.places)) or "an unknown line"
         stepped = f"the step of {' and '.join(self.follows)}" if self.follows else "its last step"
         if self.effect:
-            other = "another update" if self.effect == "update" else "other buffers"
-            return f"same gradient, but {other}"
+            return _EFFECTS[self.effect]
         return {
             "same": "same gradient",
             "newer-weights": f"the same losses, computed after {stepped}",
@@ -132,7 +137,7 @@ class Diff:
     def _headline(self) -> str:
         if self.reason is not None:
             return self.reason
-        steps = f"{self.steps} step{'s' * (self.steps != 1)}"
+        steps = counted(self.steps, "step")
         changed = [each.name for each in self.networks if each.change != "same"]
         if changed:
             what = "training" if any(each.effect for each in self.networks) else "gradient"

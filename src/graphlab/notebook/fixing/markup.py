@@ -17,10 +17,11 @@ from graphlab.trace.credentials import masked, masked_lines
 from graphlab.trace.timeline import Timeline
 from graphlab.view.bundle import STYLES, joined_script
 from graphlab.view.scene import build_scene, scene_json
+from graphlab.wording import counted
 
 _CONTEXT_LINES = 4
 _SAME, _CHANGED, _FAULT, _UNKNOWN = "#2a9d6f", "#1976d2", "#d1495b", "#c77700"
-_CHANGES = {None: "a gradient", "update": "an update", "buffers": "buffers"}
+_CHANGES = {None: "a gradient", "update": "an update", "writes": "weights", "buffers": "buffers"}
 _DIFF_TAGS = {" ": "span", "+": "ins", "-": "del"}
 
 
@@ -113,7 +114,7 @@ def _measurement(patch: Patch) -> str:
         " ".join((f"{each.name}: {each.sentence}.", each.figures, *each.causes))
         for each in diff.networks
     )
-    steps = f"{diff.steps} step{'s' * (diff.steps != 1)}"
+    steps = counted(diff.steps, "step")
     changed = dict.fromkeys(
         _CHANGES[each.effect] for each in diff.networks if each.change != "same"
     )

@@ -23,17 +23,21 @@ from graphlab.trace.graph import can_update
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
 AfterWrite = Callable[[], object]
+OnWrite = Callable[[list[Tensor]], object]
 
 
 class HandUpdates:
     """Calls `begin(leaf, gradient)` before an update, and what that returns after each write.
 
     Writes to one leaf with no backward between them are one update. A leaf in `stepped` belongs to
-    an optimizer, so neither a write to it nor a copy of it is an update.
+    an optimizer, so neither a write to it nor a copy of it is an update. `written` is given the
+    targets of every write, update or not, once it is made.
     """
 
-    def __init__(self, begin: Callable[[Tensor, Tensor], AfterWrite]) -> None:
-        self._begin = begin
+    def __init__(
+        self, begin: Callable[[Tensor, Tensor], AfterWrite], written: OnWrite | None
+    ) -> None:
+        self._begin, self._written = begin, written
         self.stepped: set[Tensor] = set()
         self._read: dict[Memory | None, dict[Tensor, Tensor]] = {}  # leaves and their gradients
         self._under_way: dict[Tensor, AfterWrite] = {}
@@ -51,6 +55,8 @@ class HandUpdates:
             for leaf, gradient in leaves.items():
                 self._note([leaf], [gradient])  # `leaf.data = ...` gives it other memory
                 self._under_way[leaf]()
+            if self._written and (targets := _targets(call)):
+                self._written(targets)
             if call.kind is Kind.BACKWARD:
                 self._after_backward(call, result)
             # Torch's own reads, as in `zero_grad`, lead to no update.
@@ -75,15 +81,11 @@ class HandUpdates:
                 self._read.setdefault(memory_of(tensor), {})[tensor] = gradient.detach()
 
     def _written_by(self, call: Call) -> dict[Tensor, Tensor]:
-        if call.action == "data =":
-            targets = [call.args[0]]
-        elif can_update(call.action, call.kwargs.get("out") is not None):
-            targets = declared_targets(call)[0]
-        else:
+        if not can_update(call.action, call.kwargs.get("out") is not None):
             return {}
         written = {
             leaf: gradient
-            for target in targets
+            for target in _targets(call)
             for leaf, gradient in self._read.get(memory_of(target), {}).items()
             if leaf not in self.stepped
         }
@@ -92,6 +94,10 @@ class HandUpdates:
             if any(memory_of(leaf) in sources for leaf in self.stepped):
                 return {}
         return written
+
+
+def _targets(call: Call) -> list[Tensor]:
+    return [call.args[0]] if call.action == "data =" else declared_targets(call)[0]
 
 
 def _is_torchs(call: Call) -> bool:
