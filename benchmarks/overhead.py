@@ -27,6 +27,7 @@ from graphlab.recorder.fast_path import policy
 SIZES = {
     "mlp": (10, 50),
     "logged_mlp": (10, 50),
+    "scaled_mlp": (10, 50),
     "gan": (10, 30),
     "varying_gru": (20, 5),
     "transformer": (50, 1),

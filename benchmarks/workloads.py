@@ -125,3 +125,23 @@ def lstm(device, length=200):
         return state[0].square().mean()
 
     return training(model, loss_of, torch.optim.Adam(model.parameters()))
+
+
+def scaled_mlp(device):
+    """With a gradient scaler, clipping and a fused optimizer, as a modern trainer has them."""
+    model, scaler = small_network(device), torch.amp.GradScaler(torch.device(device).type)
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
+    x, y = torch.randn(64, 64, device=device), torch.randn(64, 1, device=device)
+
+    def step(look=None):
+        optimizer.zero_grad()
+        loss = F.mse_loss(model(x), y)
+        if look is not None:
+            look(loss)
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        scaler.step(optimizer)
+        scaler.update()
+
+    return step

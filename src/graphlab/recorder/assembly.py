@@ -7,6 +7,7 @@ from graphlab.recorder.cuts.cutting import Cutting
 from graphlab.recorder.cuts.grad_mode import GradMode
 from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.fast_path.shortcut import Shortcut
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.sorting import classify
@@ -92,9 +93,13 @@ class Recorder:
             names, grad_mode, fast_path, writes, checkpoints, operations, self.compiled_calls
         )
 
-        self.mode = Mode(guard, operations, attributes, grad_mode, self.steps, self.errors)
+        shortcut = Shortcut(sites, names, cuts, fast_path)
+        self.mode = Mode(
+            guard, shortcut, operations, attributes, grad_mode, self.steps, self.errors
+        )
         guard.dispensable = (
             classify,
+            shortcut.take,
             operations.before,
             operations.after,
             grad_mode.note,

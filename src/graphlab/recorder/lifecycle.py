@@ -101,6 +101,8 @@ class Subscription:
     def review(self) -> None:
         """Send the light events that wait for the program's next backward or step."""
         self._recorder.guard.run(self._recorder.training.review)
+        with self._recorder.guard.lock:
+            self._recorder.listeners.tell_repeats()  # also of a recorder that has stood aside
 
     def stop(self) -> None:
         recorder, mode = self._recorder, self._recorder.mode

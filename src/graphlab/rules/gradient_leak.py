@@ -75,7 +75,7 @@ class GradientLeak(Rule):
             key = event.optimizer, frozenset([share.backward.paths for share in event.shares])
             if (mix := self._mixes.get(key)) is None:
                 remember(self._mixes, key, mix := _Mix(event))
-            mix.count += 1
+            mix.count += event.times
 
     def on_end(self, event: RunEnded) -> None:
         takers: dict[Paths | None, dict[Optimizer, Parameters]] = {}

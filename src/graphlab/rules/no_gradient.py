@@ -76,7 +76,7 @@ class NoGradient(Rule):
         if event.optimizer not in self._optimizers:
             remember(self._optimizers, event.optimizer, _Steps(event))
         steps = self._optimizers[event.optimizer]
-        steps.count += 1
+        steps.count += event.times
         for parameter in event.idle:
             idle = steps.idle.get(parameter)
             if idle is None:

@@ -18,6 +18,7 @@ from graphlab.trace.tables import Reader, Writer
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.values import BackwardValues, SavedValues, ValueLog
 from graphlab.trace.verdicts import Verdict
+from graphlab.trace.vitals import Layer
 
 FORMAT = "graphlab-trace"
 # Format 2 is format 1 with room for new fields and tables, which format 1's reader refused.
@@ -42,6 +43,8 @@ def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:
     }
     if timeline.flows:
         document["flows"] = [writer.write(flow) for flow in timeline.flows]
+    if timeline.vitals:
+        document["vitals"] = [writer.write(layer) for layer in timeline.vitals]
     if timeline.warnings:
         document["warnings"] = [writer.write(warning) for warning in timeline.warnings]
     if timeline.verdict:
@@ -106,6 +109,7 @@ def _timeline(document: dict[str, Any]) -> Timeline:
     for name in _ADDED.keys() & document.keys():
         setattr(timeline, name, reader.read(document[name], _ADDED[name]))
     timeline.flows = reader.read(document.get("flows", []), list[Flow])
+    timeline.vitals = reader.read(document.get("vitals", []), list[Layer])
     for position, event in document["events"]:
         if reader.knows(event):
             timeline.pin(reader.read(position, int), reader.read(event, Event))

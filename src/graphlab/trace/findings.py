@@ -46,6 +46,9 @@ class Finding:
     node: Node | None = field(default=None, repr=False)  # the node at fault
     uses: tuple[Use, ...] = field(default=(), repr=False)  # its tensor, then those spoiled with it
     remedies: tuple[Remedy, ...] = field(default=(), repr=False)  # the best first
+    # Where it is marked among the vitals: since which step, and in which layers if not in all.
+    step: int | None = field(default=None, repr=False)
+    layers: tuple[str, ...] = field(default=(), repr=False)
 
     @property
     def identity(self) -> tuple[object, ...]:

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from heapq import heappop, heappush
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -55,6 +56,7 @@ class Write(Moment):
     module: Module | None = None
 
 
+@cache
 def can_update(action: str | None, is_out: bool) -> bool:
     """Whether a write of this kind to a weight, once its gradient was read, is an update by hand.
 

@@ -1,7 +1,8 @@
 """The events of training that rules hear in every round, also in one that is only noted.
 
 They speak of parameters, losses and optimizers, which last for the whole run, rather than of one
-round's graph. No trace keeps them.
+round's graph. No trace keeps them. Where a healthy loop repeats itself, one event stands for
+`times` like it.
 """
 
 from __future__ import annotations
@@ -76,7 +77,7 @@ class Loss:
 
 @dataclass(slots=True, eq=False)
 class BackwardRan(Moment):
-    """A call of `backward` ended. The last four fields change as the program goes on."""
+    """A call of `backward` ended. From `waiting` on, its fields change as the program goes on."""
 
     loss: Loss
     paths: Paths | None  # None for a loss whose reach keeps changing
@@ -85,6 +86,8 @@ class BackwardRan(Moment):
     was_applied: bool = False  # to any parameter
     was_read: bool = False  # by the program's own code, or inside a step
     was_measured: bool = False  # by clipping, whose result may make the program skip the step
+    is_routine: bool = False  # all that it fed had been updated before
+    times: int = 1
 
 
 class Share(NamedTuple):
@@ -106,6 +109,7 @@ class StepTaken(Moment):
     wiped: tuple[GradientsCleared, ...] = ()  # what left the other ones without a gradient
     again: Parameters = frozenset()  # whose gradient a step had applied already
     earlier: Moment | None = None  # that step
+    times: int = 1
 
 
 @dataclass(slots=True, eq=False)
@@ -114,6 +118,7 @@ class GradientsCleared(Moment):
 
     parameters: Parameters
     shares: tuple[Share, ...]  # what no step had applied
+    times: int = 1
 
 
 class Extremes(NamedTuple):
@@ -168,4 +173,5 @@ class RunEnded:
     """The recording stopped, or a notebook's cell did. Reports replace those made at the last."""
 
 
-LightEvent = BackwardRan | StepTaken | GradientsCleared | FinitenessChanged | GraphsPiled | RunEnded
+Repeatable = BackwardRan | StepTaken | GradientsCleared
+LightEvent = Repeatable | FinitenessChanged | GraphsPiled | RunEnded

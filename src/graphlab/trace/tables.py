@@ -8,7 +8,18 @@ from functools import cache
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from graphlab.trace import edits, events, findings, flows, graph, places, remedies, values, verdicts
+from graphlab.trace import (
+    edits,
+    events,
+    findings,
+    flows,
+    graph,
+    places,
+    remedies,
+    values,
+    verdicts,
+    vitals,
+)
 from graphlab.trace.credentials import masked
 
 RECORDS: dict[str, type] = {
@@ -20,7 +31,7 @@ RECORDS: dict[str, type] = {
         *(events.Cut, events.Use, events.Failure, events.FlagReading, events.Gradient),
         *(events.Op, events.Backward, events.Step, events.Look, events.Optimizer),
         *(findings.NamedTensor, findings.Beat, findings.Finding),
-        *(flows.Flow, verdicts.Verdict),
+        *(flows.Flow, verdicts.Verdict, vitals.Sample, vitals.Layer),
         *(remedies.Edit, remedies.Remedy, *edits.KINDS),
         *(values.Values, values.SavedValues, values.NodeRun),
         *(values.GradChange, values.BackwardValues),

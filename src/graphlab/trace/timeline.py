@@ -12,6 +12,7 @@ from graphlab.trace.loops import name_the_call
 from graphlab.trace.value_text import change_text
 from graphlab.trace.values import ValueLog
 from graphlab.trace.verdicts import Verdict
+from graphlab.trace.vitals import Layer
 
 RECENT_BACKWARDS = 12
 RECENT_SIZE = 100_000  # events plus the nodes that they list
@@ -34,6 +35,7 @@ class Timeline:
         self.ruled_out: list[str] = []  # what an all-clear may say was checked for
         self.verdict: Verdict | None = None
         self.flows: list[Flow] = []
+        self.vitals: list[Layer] = []  # in the order in which the forward first used them
         self.sources: dict[str, list[str]] = {}  # the lines of each file that a place names
         self.notices: list[str] = []  # what graphlab could not see, in whole sentences
         self.values: ValueLog | None = None  # only where the user asked for them

@@ -14,6 +14,7 @@ _LINES_REMEMBERED = 4
 _ZEROS = {"zeros", "zeros_like", "new_zeros"}
 _FILLED = {"ones", "ones_like", "new_ones", "full", "full_like", "new_full"}
 _FROM_DATA = {"tensor", "new_tensor", "as_tensor", "asarray", "scalar_tensor"}
+MAKERS = _ZEROS | _FILLED | _FROM_DATA
 _TAKE_NUMBERS_IN = {"__setitem__", "fill_", "add", "add_", "__radd__", "__iadd__"}
 
 

@@ -61,7 +61,7 @@ class Cuts:
         found: tuple[Trail, ...] = ()
         for tensor in tensors:
             if trails := self.by_tensor.get(tensor):
-                found = _merged(found, trails) if found else trails
+                found = merged(found, trails)
         return found
 
     def trails_in(self, values: Sequence[Any]) -> tuple[Trail, ...]:
@@ -107,9 +107,9 @@ class Cuts:
         ]
 
 
-def _merged(first: tuple[Trail, ...], second: tuple[Trail, ...]) -> tuple[Trail, ...]:
-    if first is second:
-        return first
+def merged(first: tuple[Trail, ...], second: tuple[Trail, ...]) -> tuple[Trail, ...]:
+    if first is second or not first:
+        return second
     unique = {(_line(trail), trail.discrete, trail.is_mixed): trail for trail in first + second}
     return tuple(unique.values())
 

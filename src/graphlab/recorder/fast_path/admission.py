@@ -25,16 +25,16 @@ class Admission:
 
     def __init__(self) -> None:
         self.thread: int | None = None  # of the live graph; each thread numbers its nodes apart
-        self._familiar: dict[tuple[Site, str], bool] = {}  # False: it must always be copied
+        self.familiar: dict[tuple[Site, str], bool] = {}  # False: it must always be copied
         self._joining: set[tuple[Site, str]] = set()
 
     def admits(self, call: Call, results: Container[int] | None) -> bool:
         """`results` has the ids of this round's noted results, or is None if it is being copied."""
-        is_familiar = self._familiar.get((call.site, call.action))
+        is_familiar = self.familiar.get((call.site, call.action))
         if is_familiar is None:
-            if len(self._familiar) >= _MAX_FAMILIAR:
-                self._familiar, self._joining = {}, set()
-            self._familiar[call.site, call.action] = call.kind is not Kind.CUSTOM
+            if len(self.familiar) >= _MAX_FAMILIAR:
+                self.familiar, self._joining = {}, set()
+            self.familiar[call.site, call.action] = call.kind is not Kind.CUSTOM
         if (thread := get_ident()) != self.thread:
             if self.thread is not None:
                 return False
@@ -45,7 +45,7 @@ class Admission:
 
     def refuse(self, call: Call) -> None:
         """`call` made a node that hides what it saved, which must be presumed at once."""
-        self._familiar[call.site, call.action] = False
+        self.familiar[call.site, call.action] = False
 
     def allow_joining(self, call: Call) -> None:
         """`call` built on the graph of an earlier round, as logging after a backward does."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
+from graphlab.recorder.cuts.trails import merged
 from graphlab.recorder.fast_path.notes import Note
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.source.assignments import Assignments
@@ -90,7 +92,7 @@ class Backlog:
         for note in notes:
             origin = Origin(note.low, note.high, note.time, note.site.place, note.module)
             origin.outputs = [result for ref in note.results if (result := ref()) is not None]
-            origin.cuts = note.trails
+            origin.cuts = reduce(merged, filter(None, note.trails), ())
             origins.append(origin)
         self._graph.capture_late(origins)
         return {

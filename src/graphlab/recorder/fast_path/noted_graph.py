@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from operator import attrgetter
 
 from graphlab.recorder.fast_path.notes import Dropped, Note
 from graphlab.recorder.state.nodes import TAG, Round, held_edges, start_of
@@ -58,8 +60,9 @@ class NotedGraph:
                     alive.append(fn)
         if not alive:
             return 0
-        first = min(sequence_of(fn) for fn in NotedGraph(alive).nodes if TAG not in fn.metadata)
-        return sum(note.high > first for note in notes)
+        beside = NotedGraph(alive)
+        first = min(map(sequence_of, set(beside.nodes).difference(beside.older)))
+        return len(notes) - bisect_right(notes, first, key=attrgetter("high"))
 
 
 def _only_selects(fn: AutogradNode) -> bool:

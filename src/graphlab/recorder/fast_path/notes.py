@@ -5,30 +5,33 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import NamedTuple
+from weakref import ref
 
-from graphlab.recorder.call import Call
+from torch import Tensor
+
 from graphlab.recorder.cuts.trails import Trail
+from graphlab.recorder.source.sites import Site
 from graphlab.recorder.state.nodes import TAG, Round
-from graphlab.recorder.state.storages import tick
-from graphlab.recorder.torch_internals.autograd import AutogradNode, tensor_ref
-from graphlab.trace.graph import Node
+from graphlab.recorder.torch_internals.autograd import AutogradNode
+from graphlab.trace.graph import Module, Node
 from graphlab.trace.places import Moment
 
 _LOW = attrgetter("low")
 
 
-class Note:
-    __slots__ = ("action", "high", "low", "module", "results", "site", "time", "trails")
-
-    def __init__(self, call: Call, trails: tuple[Trail, ...]) -> None:
-        self.low, self.high = call.low, call.high
-        self.time = tick()
-        self.site, self.module, self.action = call.site, call.module, call.action
-        self.results = [*map(tensor_ref, call.outputs)]
-        self.trails = trails  # of its inputs
+class Note(NamedTuple):
+    low: int  # its nodes have the sequence numbers from this one up to `high`
+    high: int
+    time: int
+    site: Site
+    module: Module | None
+    action: str
+    results: Sequence[ref[Tensor]]
+    trails: Sequence[tuple[Trail, ...]]  # of each input that has some
 
     def is_alive(self) -> bool:
-        return any((result := ref()) is not None and result.requires_grad for ref in self.results)
+        return any((result := each()) is not None and result.requires_grad for each in self.results)
 
 
 class Dropped:

@@ -29,9 +29,9 @@ from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.source.sites import Site
 from graphlab.recorder.state.nodes import Graph, start_of
 from graphlab.recorder.state.running import RunningBackward
-from graphlab.recorder.state.storages import Watches
+from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import tensors_in
-from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED
+from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED, tensor_ref
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import Node
 from graphlab.trace.light_events import StepTaken
@@ -40,7 +40,7 @@ from graphlab.trace.places import Moment
 ROUNDS_IN_FULL = 8  # after the last one that held anything new
 _CALLS_OF_A_LARGE_ROUND = 40  # a quarter as many of those are copied
 _ROUNDS_A_NOTE_WAITS = 16
-_MAX_NOTES = 200_000
+MAX_NOTES = 200_000
 _MAX_HELD = 10_000
 
 
@@ -59,23 +59,19 @@ class FastPath:
         self._graph, self._watches, self._cuts = graph, watches, cuts
         self._running, self._listeners = running, listeners
         self.admission = Admission()
-        self._is_noting = False
+        self.is_noting = False
         self._streak = 0  # rounds since the last catch-up
-        self._calls = 0  # that made nodes in this round
+        self.calls = 0  # that made nodes in this round
         self._optimizers: set[int] = set()  # the ids of those that stepped in a noted round
-        self._backlog = Backlog(graph, assignments, listeners)
-        self._results: set[int] = set()  # the ids of what this round's noted calls returned
+        self.backlog = Backlog(graph, assignments, listeners)
+        self.results: set[int] = set()  # the ids of what this round's noted calls returned
         self._waited = 0  # the backward calls that the first note has outlived
         self._deferred_cuts = DeferredCuts()
 
     def emit(self, event: Event, error: BaseException | None = None) -> None:
-        if self._is_noting:
-            if (
-                error is None
-                and type(event) is not Backward
-                and len(self._backlog.held) < _MAX_HELD
-            ):
-                self._backlog.held.append(event)
+        if self.is_noting:
+            if error is None and type(event) is not Backward and len(self.backlog.held) < _MAX_HELD:
+                self.backlog.held.append(event)
                 return
             self.catch_up()
         self._listeners.take(event, error)
@@ -84,41 +80,44 @@ class FastPath:
 
     def catch_up(self) -> None:
         """Record in full whatever was only noted, and copy the next few rounds too."""
-        self._is_noting, self._streak, self._calls, self._waited = False, 0, 0, 0
+        self.is_noting, self._streak, self.calls, self._waited = False, 0, 0, 0
         self._optimizers.clear()
-        self._results.clear()
+        self.results.clear()
         self.admission.thread = None
-        self._deferred_cuts.resolve(self._backlog.tell())
+        self._deferred_cuts.resolve(self.backlog.tell())
         for backward in self._running:
             backward.read_graph()
 
     def wrap_up(self) -> None:
         """A recording begins or ends here, so the rounds that were dropped stay dropped."""
-        self._backlog.forget_dropped()
+        self.backlog.forget_dropped()
         self.catch_up()
 
     def interrupt(self) -> None:
         """Something needs the records of the live graph. Between two rounds there is none."""
-        if self._calls or self._backlog.notes:
+        if self.calls or self.backlog.notes:
             self.catch_up()
 
     # Operations
 
     def note(self, call: Call) -> bool:
         """Take a call that made nodes. False if its nodes must be copied now."""
-        outputs, results = call.outputs, self._results if self._is_noting else None
+        outputs, results = call.outputs, self.results if self.is_noting else None
         # A write was judged before it happened: afterwards, what it overwrote is gone.
         if results is None or not call.targets:
             has_graph = outputs[0].requires_grad if outputs else False
             if not (has_graph or any(output.requires_grad for output in outputs)):
                 self.catch_up()
-            elif not self.admission.admits(call, results) or len(self._backlog.notes) >= _MAX_NOTES:
+            elif not self.admission.admits(call, results) or len(self.backlog.notes) >= MAX_NOTES:
                 self._catch_up_for(call)
-        self._calls += 1
-        if not self._is_noting:
+        self.calls += 1
+        if not self.is_noting:
             return False
-        self._backlog.notes.append(Note(call, self._cuts.trails_in(call.values)))
-        self._results.update(map(id, outputs))
+        refs, trails = [*map(tensor_ref, outputs)], [self._cuts.trails_in(call.values)]
+        self.backlog.notes.append(
+            Note(call.low, call.high, tick(), call.site, call.module, call.action, refs, trails)
+        )
+        self.results.update(map(id, outputs))
         return True
 
     def before_write(self, call: Call, targets: list[Tensor]) -> bool:
@@ -127,14 +126,14 @@ class FastPath:
         if not is_safe:
             self.interrupt()
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(call.values)):
-            can_wait = is_safe and len(self._backlog.held) < _MAX_HELD
-            if not can_wait or (self._is_noting and not self.admission.admits(call, self._results)):
+            can_wait = is_safe and len(self.backlog.held) < _MAX_HELD
+            if not can_wait or (self.is_noting and not self.admission.admits(call, self.results)):
                 self._catch_up_for(call)
         return is_safe
 
     def _catch_up_for(self, call: Call) -> None:
         """Also copy the dropped graphs that `call` builds on, so that it is seen to join them."""
-        was_noting = self._is_noting
+        was_noting = self.is_noting
         self.catch_up()
         for fn in map(start_of, tensors_in(call.values) if was_noting else ()):
             if fn is not None and was_dropped(fn):
@@ -144,10 +143,10 @@ class FastPath:
         """Add the node of `tensor` to those that a cut at `site` leaves behind."""
         fn = start_of(tensor)
         if fn is not None and self._graph.tag_of(fn) is None:
-            notes = self._backlog.notes if self.admission.thread == threading.get_ident() else ()
+            notes = self.backlog.notes if self.admission.thread == threading.get_ident() else ()
             if self._deferred_cuts.defer(site, fn, notes, sources):
                 return
-            if self._is_noting and not was_dropped(fn):
+            if self.is_noting and not was_dropped(fn):
                 self.catch_up()
         if node := self._graph.node_of(tensor):
             sources.add(node)
@@ -162,25 +161,25 @@ class FastPath:
         """Whether a step can go unrecorded. With nothing saved anywhere, it can spoil nothing."""
         if is_mode_on or not bumps_versions or not SHOWS_RAW_SAVED:
             self.interrupt()
-        is_harmless = not (is_mode_on or self._backlog.notes) and self._watches.is_empty()
-        has_room = len(self._backlog.held) < _MAX_HELD
+        is_harmless = not (is_mode_on or self.backlog.notes) and self._watches.is_empty()
+        has_room = len(self.backlog.held) < _MAX_HELD
         if is_harmless and has_room and light and id(optimizer) in self._optimizers:
-            self._backlog.held.append(light)
+            self.backlog.held.append(light)
             return True
-        if self._is_noting:
+        if self.is_noting:
             self._optimizers.add(id(optimizer))
         return False
 
     def omits_zero_grad(self, optimizer: object) -> bool:
         is_omitted = id(optimizer) in self._optimizers
-        self._backlog.omitted += is_omitted
+        self.backlog.omitted += is_omitted
         return is_omitted
 
     # Backward
 
     def before_backward(self, outputs: Sequence[Any], is_plain: bool) -> NotedGraph | None:
         """The graph that a backward will run, if that can stay uncopied. Else catch up."""
-        if is_plain and not self._is_noting:
+        if is_plain and not self.is_noting:
             return None
         roots = [start_of(each) if isinstance(each, Tensor) else None for each in outputs]
         streak = 0
@@ -188,7 +187,7 @@ class FastPath:
             graph = NotedGraph(roots)
             if (
                 not graph.older
-                and self._backlog.notes
+                and self.backlog.notes
                 and self.admission.thread == threading.get_ident()
             ):
                 return graph
@@ -201,13 +200,13 @@ class FastPath:
 
     def drop_round(self, graph: NotedGraph, event: Backward, moment: Moment) -> None:
         """A backward through a noted graph has succeeded."""
-        backlog = self._backlog
+        backlog = self.backlog
         kept = graph.drop(backlog.notes, moment, self._graph.round)
         self._waited = self._waited + 1 if kept == len(backlog.notes) else 0
         backlog.drop_round(event, graph.roots, kept)
         self._deferred_cuts.end_round(moment, backlog.notes)
-        self._results.clear()
-        self._calls = 0
+        self.results.clear()
+        self.calls = 0
         if not kept:
             self.admission.thread = None
 
@@ -215,6 +214,6 @@ class FastPath:
         """A backward through a copied graph has ended."""
         # Only a copied round has values.
         self._streak = 0 if self._listeners.value_readers else self._streak + 1
-        needed = ROUNDS_IN_FULL / 4 if self._calls >= _CALLS_OF_A_LARGE_ROUND else ROUNDS_IN_FULL
-        self._is_noting, self._calls = self._streak > needed, 0
+        needed = ROUNDS_IN_FULL / 4 if self.calls >= _CALLS_OF_A_LARGE_ROUND else ROUNDS_IN_FULL
+        self.is_noting, self.calls = self._streak > needed, 0
         self.admission.thread = None

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from graphlab.recorder.call import Call, Kind
 from graphlab.recorder.cuts.grad_mode import GradMode
+from graphlab.recorder.fast_path.shortcut import Shortcut
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.hand_updates import HandUpdates
 from graphlab.recorder.intercept.sorting import classify
@@ -21,6 +22,7 @@ from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.operations import Operations
 from graphlab.recorder.observe.optimizers import Steps
 from graphlab.recorder.torch_internals import autograd, compiler
+from graphlab.recorder.torch_internals.autograd import next_sequence
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 _MAX_FUNCTIONS = 10_000
@@ -37,6 +39,7 @@ class Mode(TorchFunctionMode):
     def __init__(
         self,
         guard: Guard,
+        shortcut: Shortcut,
         operations: Operations,
         attributes: Attributes,
         grad_mode: GradMode,
@@ -45,7 +48,7 @@ class Mode(TorchFunctionMode):
     ) -> None:
         self.thread = _Thread()
         self.hand_updates: tuple[HandUpdates, ...] = ()  # only while gradients are being compared
-        self._guard = guard
+        self._guard, self._shortcut = guard, shortcut.take
         self._operations, self._attributes, self._grad_mode = operations, attributes, grad_mode
         self._steps, self._errors = steps, errors
         self._sorted: dict[object, tuple[str, Kind]] = {}
@@ -65,39 +68,54 @@ class Mode(TorchFunctionMode):
             action, kind = self._sort(func)
         if kind is _QUIET:
             return func(*args, **kwargs) if kwargs else func(*args)
-        guard, call = self._guard, Call(func, action, kind, args, kwargs, sys._getframe(1))
+        guard, frame, step = self._guard, sys._getframe(1), self._steps.thread.step
         writes = kwargs and (kwargs.get("inplace") or kwargs.get("out") is not None)
-        step = self._steps.thread.step
-        if kind is not _PLAIN or writes or step:
-            for each in self.hand_updates:
-                func = partial(each.run, call, func)
-            if kind is Kind.GRAD_READ:
-                if not step:
-                    guard.run(self._attributes.read_grad, call)
-                return func(*args)
-            if kind is Kind.BACKWARD:  # observed where it enters the engine
-                self.thread.following += 1  # so that the mode is put on again for hooks
-                try:
-                    return func(*args, **call.kwargs)
-                finally:
-                    self.thread.following -= 1
-            if step and step.is_own_call(call):
-                guard.run(self._steps.before_own_call, step, call)
-                result = func(*args, **call.kwargs)
-                if call.targets:
-                    guard.run(self._steps.after_own_call, step, call)
-                return result
-            if kind is Kind.GRAD_MODE:
-                guard.run(self._grad_mode.note, call)
+        if kind is _PLAIN and not (writes or step):
+            low = next_sequence()
+            try:
+                result = func(*args, **kwargs) if kwargs else func(*args)
+            except RuntimeError as error:
+                guard.run(
+                    self._errors.in_call, error, Call(func, action, kind, args, kwargs, frame)
+                )
+                raise
+            values = (*args, *kwargs.values()) if kwargs else args
+            if guard.run(self._shortcut, action, values, result, low, frame) is False:
+                call = Call(func, action, kind, args, kwargs, frame)
+                call.low, call.result = low, result
+                guard.run(self._operations.after, call)
+            return result
+
+        call = Call(func, action, kind, args, kwargs, frame)
+        for each in self.hand_updates:
+            func = partial(each.run, call, func)
+        if kind is Kind.GRAD_READ:
+            if not step:
+                guard.run(self._attributes.ledger.read, args[0], frame)
+            return func(*args)
+        if kind is Kind.BACKWARD:  # observed where it enters the engine
+            self.thread.following += 1  # so that the mode is put on again for hooks
+            try:
                 return func(*args, **call.kwargs)
-            if kind is Kind.ATTRIBUTE:
-                rest = guard.run(self._attributes.before, call)
-                result = func(*args, **call.kwargs)
-                if rest is not None:
-                    guard.run(rest)
-                return result
-            if kind is not _PLAIN or writes:
-                guard.run(self._operations.before, call)
+            finally:
+                self.thread.following -= 1
+        if step and step.is_own_call(call):
+            guard.run(self._steps.before_own_call, step, call)
+            result = func(*args, **call.kwargs)
+            if call.targets:
+                guard.run(self._steps.after_own_call, step, call)
+            return result
+        if kind is Kind.GRAD_MODE:
+            guard.run(self._grad_mode.note, call)
+            return func(*args, **call.kwargs)
+        if kind is Kind.ATTRIBUTE:
+            rest = guard.run(self._attributes.before, call)
+            result = func(*args, **call.kwargs)
+            if rest is not None:
+                guard.run(rest)
+            return result
+        if kind is not _PLAIN or writes:
+            guard.run(self._operations.before, call)
         try:
             call.result = func(*args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:

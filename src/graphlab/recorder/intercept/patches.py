@@ -13,7 +13,14 @@ import torch
 from graphlab.recorder.assembly import Recorder
 from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
-from graphlab.recorder.intercept import construction, cut_patches, engine, memory_patches, tracers
+from graphlab.recorder.intercept import (
+    construction,
+    cut_patches,
+    engine,
+    memory_patches,
+    torch_warnings,
+    tracers,
+)
 from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
@@ -39,6 +46,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     yield from memory_patches.install(recorder)
     yield from cut_patches.install(guard, recorder.cutting)
     yield from tracers.install(guard, mode)
+    yield torch_warnings.install()
     yield RecordedSteps(guard, mode, recorder.steps, compiled, recorder.training.ledger).install()
     yield from construction.install(guard, recorder.training.registry, recorder.cutting)
 

@@ -40,7 +40,7 @@ class RecordedSteps:
         optimizer, thread = call.optimizer, self.observer.thread
         arguments = (*call.variables["args"][1:], *call.variables["kwargs"].values())
         runs_users_code = (
-            any(argument is not None for argument in arguments)
+            (bool(arguments) and any(argument is not None for argument in arguments))
             or not is_torchs(optimizer)
             or autograd.has_step_hooks(optimizer)
             or bool(optimizer.defaults.get("differentiable"))

@@ -32,9 +32,6 @@ class Attributes:
     cutting: Cutting
     ledger: Ledger
 
-    def read_grad(self, call: Call) -> None:
-        self.ledger.read(call.args[0], call.frame)
-
     def before(self, call: Call) -> Callable[[], None] | None:
         """Observe what must be seen first, and return what is left to do if the call succeeds."""
         tensor, action = call.values[0], call.action

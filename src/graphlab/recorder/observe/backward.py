@@ -38,37 +38,29 @@ from graphlab.trace.messages import kind_of
 from graphlab.trace.places import Moment
 
 
-@dataclass(eq=False)
+@dataclass(slots=True, eq=False)
 class Pass:
     """One backward, from just before the engine starts until just after it ends."""
 
     graph: Graph
     hooks: NodeHooks
     outputs: Sequence[Any]
-    inputs: Sequence[Any]
     event: Backward
     moment: Moment  # stands for it in the nodes that it frees
     source: Moment  # the call that the user knows it by: under a reentrant checkpoint, the outer
     feeds: Feeds
     frame: FrameType | None  # that called the engine
     noted: NotedGraph | None  # its graph, for as long as that is not copied
+    inputs: Sequence[Any]
+    wanted: Container[Node]  # the nodes whose gradients are
     compiled: Sequence[Node] = ()
-    wanted: Container[Node] = frozenset()
     training: Running | None = None
-
-    def plan(self) -> None:
-        """Work out from the records which nodes the engine will run."""
-        graph, event = self.graph, self.event
-        event.roots = tuple(filter(None, map(graph.node_of, self.outputs)))
-        targets = set(filter(None, map(graph.node_of, self.inputs))) if self.inputs else None
-        self.wanted, running = _nodes_to_run(event.roots, targets, event.action)
-        event.nodes = tuple(running)
-        self.compiled = [node for node in running if node.region] if graph.has_regions else []
 
     def read_graph(self) -> None:
         if self.noted is not None:
             self.noted = None
-            self.plan()
+            self.wanted = _plan(self.graph, self.event, self.outputs, self.inputs)
+            self.compiled = [node for node in self.event.nodes if node.region]
             for node in self.event.nodes:
                 node.freed = None  # if it is, this backward did it
 
@@ -107,14 +99,19 @@ class Backwards:
         graph, leaves = self.graph, self.graph.leaves
         hooks = NodeHooks(self.guard, graph, self.watches, outputs, event)
         source = outer.source if outer else moment
-        this = Pass(graph, hooks, outputs, inputs, event, moment, source, Feeds(), frame, noted)
+        wanted: Container[Node] = ()
         if noted is not None:
-            this.feeds.begin(leaves, [leaves.of(each.variable) for each in noted.accumulators])
-            return this
-        this.plan()
-        if action == "backward":
-            reached = (leaves.by_node.get(node) for node in event.nodes if not node.parents)
-            this.feeds.begin(leaves, filter(None, reached))
+            reached = leaves.of_accumulators(noted.accumulators)
+        else:
+            wanted = _plan(graph, event, outputs, inputs)
+            ends = (node for node in event.nodes if not node.parents and action == "backward")
+            reached = [*filter(None, map(leaves.by_node.get, ends))]
+        feeds = Feeds(leaves, reached)
+        this = Pass(
+            graph, hooks, outputs, event, moment, source, feeds, frame, noted, inputs, wanted
+        )
+        if graph.has_regions:
+            this.compiled = [node for node in event.nodes if node.region]
         if create:  # so that afterwards, each unknown node is one that this backward made
             for older in (*tensors_in(call.gradients), *this.feeds.gradients()):
                 if older.grad_fn is not None:
@@ -127,7 +124,7 @@ class Backwards:
         if event.action == "grad":
             this.training = training.before_grad(event, this.outputs, this.inputs)
         else:
-            this.training = training.before_backward(event, this.outputs, this.feeds.reached)
+            this.training = training.before_backward(event, this.outputs, this.feeds)
             if event.nested:
                 this.training = self.running[-1].training
         frames.backward_calls.append((this.frame, this.event.nested))
@@ -136,7 +133,7 @@ class Backwards:
             this.guard_reads()
         for node in this.compiled:
             this.hooks.watch_region(node)
-        for reader in list(self.listeners.value_readers.values()):
+        for reader in [*self.listeners.value_readers.values()]:
             reader.begin_backward(this.event, this.hooks)
 
     @partial(compiler.never_compile, nor_callees=True)
@@ -222,6 +219,17 @@ class Backwards:
         for gradient in (*results, *this.feeds.gradients()):
             if gradient.grad_fn is not None:
                 self.graph.capture(gradient.grad_fn, origin)
+
+
+def _plan(
+    graph: Graph, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]
+) -> set[Node]:
+    """Work out from the records which nodes the engine will run, and return the wanted ones."""
+    event.roots = tuple(filter(None, map(graph.node_of, outputs)))
+    targets = set(filter(None, map(graph.node_of, inputs))) if inputs else None
+    wanted, running = _nodes_to_run(event.roots, targets, event.action)
+    event.nodes = tuple(running)
+    return wanted
 
 
 def _nodes_to_run(

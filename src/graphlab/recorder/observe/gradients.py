@@ -17,19 +17,22 @@ from graphlab.trace.places import Moment
 class Feeds:
     """Notes the leaves' gradients before a backward, to tell afterwards which it changed."""
 
-    def __init__(self) -> None:
-        self.reached: list[Leaf] = []
+    def __init__(self, leaves: Leaves, reached: Iterable[Leaf]) -> None:
+        self.reached: list[Leaf] = []  # those whose `.grad` it may add to
+        self.filled: list[Leaf] = []  # of those, the ones that have a gradient already
         self.fed: dict[Leaf, Tensor] = {}  # with their gradients
         self._before: list[tuple[Leaf, Tensor, int, int]] = []
-
-    def begin(self, leaves: Leaves, reached: Iterable[Leaf]) -> None:
         for leaf in reached:
-            tensor = leaf.ref()
-            if tensor is not None:
-                grad = tensor.grad
+            if (tensor := leaf.ref()) is None:
+                continue
+            self.reached.append(leaf)
+            if (grad := tensor.grad) is None:
+                leaf.feeds = ()
+                self._before.append((leaf, tensor, 0, -1))
+            else:
                 leaves.settle(leaf, grad)
-                self.reached.append(leaf)
-                self._before.append((leaf, tensor, id(grad), -1 if grad is None else grad._version))
+                self.filled.append(leaf)
+                self._before.append((leaf, tensor, id(grad), grad._version))
 
     def gradients(self) -> list[Tensor]:
         return [tensor.grad for _, tensor, _, _ in self._before if tensor.grad is not None]
@@ -41,10 +44,15 @@ class Feeds:
             grad = tensor.grad
             if grad is None or (id(grad) == identity and grad._version == version):
                 continue
-            leaf.feed(source)
+            if leaf.feeds:
+                leaf.feed(source)
+            else:
+                leaf.feeds = (source,)
             fed.append(leaf.node)
             self.fed[leaf] = grad
-            if id(grad) == identity and (memory := memory_of(grad)):
+            # A noted graph can have saved it only if the program has had it in hand.
+            may_be_saved = event.roots or (leaf.parameter and leaf.parameter.was_read)
+            if id(grad) == identity and may_be_saved and (memory := memory_of(grad)):
                 # It was added to in place, and another graph may have saved it.
                 versions = version, grad._version
                 write = Write(event.time, event.place, event.action, memory.buffer, *versions)

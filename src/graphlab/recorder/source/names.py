@@ -37,7 +37,7 @@ class Names:
     def __init__(self, sites: Sites, leaves: Leaves) -> None:
         self._sites = sites
         self._leaves = leaves
-        self._modules: WeakTable[Module] = WeakTable()
+        self.modules: WeakTable[Module] = WeakTable()
         self.optimizers: WeakTable[str] = WeakTable()
 
     def locate(self, frame: FrameType) -> tuple[Site, Module | None]:
@@ -46,7 +46,7 @@ class Names:
         if call is None:
             return site, None
         module = call.f_locals["self"]
-        record = self._modules.get(module)
+        record = self.modules.get(module)
         if record is None:
             record = self._record(module)
             self.search_from(call, site)
@@ -79,7 +79,7 @@ class Names:
         return found
 
     def modules_in_eval_mode(self) -> set[Module]:
-        return {record for module, record in self._modules.items() if not is_training(module)}
+        return {record for module, record in self.modules.items() if not is_training(module)}
 
     def name_subject(self, failure: Failure, tensor: Tensor, found: list[Found]) -> None:
         """Say which tensor an error is about."""
@@ -89,10 +89,10 @@ class Names:
         failure.shape = shape_of(tensor)
 
     def _record(self, module: torch.nn.Module) -> Module:
-        record = self._modules.get(module)
+        record = self.modules.get(module)
         if record is None:
             record = Module(None, type(module).__name__)
-            self._modules.put(module, record)
+            self.modules.put(module, record)
         return record
 
     def _name_modules(self, found: list[Found]) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from torch import Tensor
 
 from graphlab.recorder.state.storages import memory_of, tick
 from graphlab.recorder.state.tensors import label, shape_of
 from graphlab.recorder.state.weak_table import WeakTable
-from graphlab.recorder.torch_internals.autograd import tensor_ref
+from graphlab.recorder.torch_internals.autograd import AutogradNode, tensor_ref
 from graphlab.trace.graph import LEAF, Node
 from graphlab.trace.light_events import Parameter
 from graphlab.trace.places import UNOBSERVED, Moment
@@ -59,6 +61,13 @@ class Leaves:
                 alive = (entry.value for entry in self._by_tensor.entries.values())
                 self.by_node = {each.node: each for each in alive}
         return leaf
+
+    def of_accumulators(self, nodes: Iterable[AutogradNode]) -> list[Leaf]:
+        found, entries = [], self._by_tensor.entries
+        for node in nodes:
+            entry = entries.get(id(tensor := node.variable))
+            found.append(entry.value if entry and entry() is tensor else self.of(tensor))
+        return found
 
     def settle(self, leaf: Leaf, grad: Tensor | None) -> None:
         """Bring `leaf.feeds` up to date with its `.grad` having been dropped or zeroed."""

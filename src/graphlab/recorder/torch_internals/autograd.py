@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable
+from operator import methodcaller
 from types import CodeType, FrameType
 from typing import Any
 
@@ -33,8 +34,9 @@ next_sequence = private("torch._C._autograd._get_sequence_nr")
 running_node = private("torch._C._current_autograd_node")
 in_transform = private("torch._C._are_functorch_transforms_active")
 _storage_users = private("torch._C._storage_Use_Count")
-_top_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
+top_saved_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
 is_batched = private("torch._C._functorch.is_legacy_batchedtensor")  # by `is_grads_batched=True`
+has_storage = private("torch._C._has_storage")
 dispatch_mode_count = private("torch._C._len_torch_dispatch_stack")
 
 # Custom functions. From torch 2.16 `Function.apply` is the C method itself.
@@ -44,6 +46,8 @@ APPLY_OWNER = (
     if vars(torch.autograd.Function).get("apply") is C_APPLY
     else private("torch.autograd.function._SingleLevelFunction")
 )
+CLIPPING, SCALING = "torch.nn.utils.clip_grad", "torch.amp.grad_scaler"
+GRADIENT_TOOLS = (CLIPPING, SCALING)  # modules whose own arithmetic no loss is computed from
 DECORATORS = "torch.utils._contextlib"  # the module in which `@torch.no_grad()` runs
 MODULE_CALL: CodeType = private_code("torch.nn.Module._wrapped_call_impl")
 OPTIMIZER_STEP: CodeType = private_code("torch.optim.Optimizer.profile_hook_step", "wrapper")
@@ -95,7 +99,7 @@ def dispatches_in_python(tensor: torch.Tensor) -> bool:
 
 
 def saved_hooks_active() -> bool:
-    return _top_hooks(False) is not None
+    return top_saved_hooks(False) is not None
 
 
 def has_storage_to_itself(tensor: torch.Tensor) -> bool:
@@ -104,8 +108,7 @@ def has_storage_to_itself(tensor: torch.Tensor) -> bool:
     return _storage_users(torch.Tensor.untyped_storage(tensor)._cdata) <= 2
 
 
-def sequence_of(node: AutogradNode) -> int:
-    return node._sequence_nr()
+sequence_of: Callable[[AutogradNode], int] = methodcaller("_sequence_nr")
 
 
 def output_of(node: AutogradNode) -> Any:

@@ -16,7 +16,7 @@ class Counts:
     def on_backward(self, event: BackwardRan) -> None:
         if event.loss not in self.calls_of:
             remember(self.calls_of, event.loss, 0)
-        self.calls_of[event.loss] += 1
+        self.calls_of[event.loss] += event.times
 
     def on_step(self, event: StepTaken) -> None:
         optimizer = event.optimizer
@@ -24,5 +24,5 @@ class Counts:
             remember(self.steps_of, optimizer, 0)
             if self.earlier_steps is None:
                 self.earlier_steps = optimizer.steps - 1 if optimizer else 0
-        self.steps_of[optimizer] += 1
-        self.steps += 1
+        self.steps_of[optimizer] += event.times
+        self.steps += event.times

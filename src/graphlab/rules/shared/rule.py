@@ -46,7 +46,7 @@ class Rule:
         """Torch raised this kind's error. The finding that it raised on comes first."""
         return []
 
-    # Light events: a rule hears every one of them, however long the run.
+    # Light events: a rule hears of every one, however long the run. Count by `event.times`.
 
     def on_backward(self, event: BackwardRan) -> None: ...
 

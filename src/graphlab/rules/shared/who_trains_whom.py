@@ -50,20 +50,20 @@ class WhoTrainsWhom:
             if len(self._tallies) >= _MAX_LOSSES:
                 return
             tally = self._tallies[event.loss] = _Tally()
-        tally.by_set[_REACHED, event.fed] += 1
+        tally.by_set[_REACHED, event.fed] += event.times
         if len(tally.by_set) > _MAX_SETS:
             tally.spread()
 
     def on_step(self, event: StepTaken) -> None:
         for backward, parameters, calls in event.shares:
             if tally := self._tallies.get(backward.loss):
-                tally.by_set[event.optimizer, parameters] += calls
+                tally.by_set[event.optimizer, parameters] += calls * event.times
 
     def on_zero_grad(self, event: GradientsCleared) -> None:
         for backward, parameters, calls in event.shares:
             if tally := self._tallies.get(backward.loss):
                 is_read = backward.was_read and any(each.was_read for each in parameters)
-                tally.by_set[_READ if is_read else _THROWN_AWAY, parameters] += calls
+                tally.by_set[_READ if is_read else _THROWN_AWAY, parameters] += calls * event.times
 
     def flows(self) -> list[Flow]:
         """Losses whose rows would read alike, as when a step has two callers, are added up."""

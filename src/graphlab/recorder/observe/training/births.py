@@ -49,7 +49,7 @@ _UNBOUNDED = {
     *("cross_entropy", "nll_loss", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
     *("binary_cross_entropy_with_logits", "ctc_loss", "poisson_nll_loss", "gaussian_nll_loss"),
 }
-_STEEP_CALLS = frozenset(name + end for name in _STEEP for end in ("", "_"))
+STEEP = frozenset(name + end for name in _STEEP for end in ("", "_"))
 WATCHED = frozenset(name + end for name in _STEEP | _UNBOUNDED for end in ("", "_"))
 _MAX_UNREAD = 4096
 _MAX_LINES = 256
@@ -91,7 +91,7 @@ class Births:
         if not may_compute(result):
             return
         has_graph = call.high != call.low
-        is_steep = has_graph and (call.action in _STEEP_CALLS or call.kind is Kind.CUSTOM)
+        is_steep = has_graph and (call.action in STEEP or call.kind is Kind.CUSTOM)
         if is_steep and is_readable(result) and not _is_gentle_power(call):
             self._hook(call, result)
         if is_surely_finite(result) or not is_readable(result):

@@ -16,6 +16,7 @@ from graphlab.recorder.source.frames import takes_values
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import Memory, memory_of, tick
+from graphlab.recorder.torch_internals.autograd import CLIPPING, SCALING
 from graphlab.trace.light_events import (
     BackwardRan,
     GradientsCleared,
@@ -29,7 +30,6 @@ from graphlab.trace.places import Moment, Place
 
 _MERGE_ABOVE = 16  # waiting backward calls
 _MAX_WAITING = 256
-_CLIPPING, _SCALING = "torch.nn.utils.clip_grad", "torch.amp.grad_scaler"
 _NOT_THE_PROGRAM = ("torch.", "graphlab.gradients.", "graphlab.recorder.")
 _NONE: Parameters = frozenset()
 
@@ -57,10 +57,10 @@ class Ledger:
         self._assigning: tuple[object, Place | None] = (None, None)
         self._looked_at = 0
 
-    def before_backward(self, reached: Parameters) -> None:
+    def before_backward(self, reached: Parameters, without_gradient: Parameters) -> None:
         self.catch_up()
         if filled := reached & self._filled:
-            emptied = [each for each in filled if not self._has_gradient(each)]
+            emptied = [*filled & without_gradient]
             # Before a gradient can be called stale, its values must show that it is still there.
             kept = (filled & self._spent).difference(emptied)
             if kept and all(map(self._is_all_zeros, kept)):
@@ -79,7 +79,10 @@ class Ledger:
             for table in (self._filled, self._spent, self._zeroed):
                 table -= {each for each in table if self._registry.tensor(each) is None}
         self._looked_at = event.time
-        self._listeners.take_light(event)
+        if event.is_routine:
+            self._listeners.take_routine(event, (event.loss, event.paths, event.fed))
+        else:
+            self._listeners.take_light(event)
 
     def zero_grad(self, optimizer: torch.optim.Optimizer, to_none: bool, frame: FrameType) -> None:
         parameters = self._registry.record_of(optimizer).parameters
@@ -114,11 +117,11 @@ class Ledger:
         """`frame` has asked for `tensor.grad`."""
         module = frame.f_globals.get("__name__", "")
         if module.startswith(_NOT_THE_PROGRAM):
-            if module == _CLIPPING:  # its write would hide the one that zeroed a gradient
-                self.catch_up()
+            if module == CLIPPING:
+                self.catch_up()  # its write would hide the one that zeroed a gradient
             for backward in self._waiting:
-                backward.was_measured |= module == _CLIPPING
-                backward.was_read |= module == _SCALING  # it skips a step that would overflow
+                backward.was_measured |= module == CLIPPING
+                backward.was_read |= module == SCALING  # it skips a step that would overflow
             return
         leaf = self._leaves.known(tensor)
         parameter = leaf.parameter if leaf else None
@@ -232,7 +235,10 @@ class Ledger:
         if record.steps > self.longest:
             self.longest = record.steps
         self._looked_at = event.time
-        self._listeners.take_light(event)
+        if missing or again:
+            self._listeners.take_light(event)
+        else:
+            self._tell(event, (record, id(place), applied))
         return event
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:
@@ -242,7 +248,15 @@ class Ledger:
         self._spent -= parameters
         if event.shares:
             self._discards.append(event)
-        self._listeners.take_light(event)
+        self._tell(event, (id(place), parameters))
+
+    def _tell(self, event: StepTaken | GradientsCleared, likeness: tuple[object, ...]) -> None:
+        """It is routine if each gradient that it meets trains weights that have been trained."""
+        for backward, parameters, calls in event.shares:
+            if not (backward.is_routine and backward.was_applied):
+                return self._listeners.take_light(event)
+            likeness += backward.loss, backward.paths, backward.was_read, parameters, calls
+        self._listeners.take_routine(event, likeness)
 
     def _take(self, parameters: Parameters) -> tuple[Share, ...]:
         shares = []
@@ -272,16 +286,15 @@ class Ledger:
         tensor = self._registry.tensor(parameter)
         return None if tensor is None else tensor.grad
 
-    def _has_gradient(self, parameter: Parameter) -> bool:
-        return self._gradient(parameter) is not None
-
     def _memory_of_gradient(self, parameter: Parameter) -> Memory | None:
         gradient = self._gradient(parameter)
         return None if gradient is None else memory_of(gradient)
 
     def _is_all_zeros(self, parameter: Parameter) -> bool:
         gradient = self._gradient(parameter)
-        return is_readable(gradient) and gradient.is_cpu and not gradient.any()
+        if not (is_readable(gradient) and gradient.is_cpu):
+            return False
+        return not (gradient.detach().sum() or gradient.any())  # a sum is the quicker
 
     def _is_zeroed(self, parameter: Parameter) -> bool:
         memory = self._memory_of_gradient(parameter)

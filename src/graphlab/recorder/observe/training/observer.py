@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.listeners import Listeners
+from graphlab.recorder.observe.gradients import Feeds
 from graphlab.recorder.observe.training.births import Births, may_compute
 from graphlab.recorder.observe.training.finiteness import Finiteness
 from graphlab.recorder.observe.training.ledger import Ledger
@@ -34,6 +36,7 @@ from graphlab.trace.light_events import (
     Paths,
 )
 
+_PARAMETER = attrgetter("parameter")
 _MAX_LINES = 1000
 _MAX_REACHES = 32  # of one line; a mixture of experts may have a new one in every round
 
@@ -47,6 +50,7 @@ class _Reach:
     paths: Paths | None = None
     is_ordinary: bool = False  # plain tensors on the CPU, whose gradients have no history
     were_all_fed: bool = False
+    were_all_updated: bool = False
 
 
 @dataclass(slots=True)
@@ -90,17 +94,21 @@ class Training:
         self._lines: dict[int, _Line] = {}
 
     def before_backward(
-        self, event: Backward, outputs: Sequence[Any], leaves: Sequence[Leaf]
+        self, event: Backward, outputs: Sequence[Any], feeds: Feeds
     ) -> Running | None:
-        """`leaves` are those whose `.grad` it may add to."""
+        leaves, parameter = feeds.reached, self.registry.parameter
         if event.nested:
-            self.ledger.before_backward(frozenset(map(self.registry.parameter, leaves)))
+            reached = frozenset(map(parameter, leaves))
+            self.ledger.before_backward(reached, reached.difference(map(parameter, feeds.filled)))
             return None
         line = self._lines.get(id(event.place)) or self._new_line(event)
         reach = line.latest
         if reach is None or reach.leaves != leaves:
             reach = line.latest = self._reach(line, event, outputs, leaves)
-        self.ledger.before_backward(reach.parameters)
+        reached = empty = reach.parameters
+        if feeds.filled:
+            empty = reached.difference(map(_PARAMETER, feeds.filled))
+        self.ledger.before_backward(reached, empty)
         return self._begin(line.loss, outputs, reach)
 
     def after_backward(
@@ -122,6 +130,9 @@ class Training:
         ran = BackwardRan(event.time, event.place, "backward", loss, paths, parameters, parameters)
         # To drop a gradient that is not finite is no mistake.
         ran.was_read = not self._end(running, reach.is_ordinary and is_as_reached) or is_in_a_step
+        if not reach.were_all_updated:
+            reach.were_all_updated = all(each.was_updated for each in reach.parameters)
+        ran.is_routine = reach.were_all_updated and is_as_reached
         self.ledger.after_backward(ran)
         self.piles.after_backward(loss, self.ledger.steps)
 

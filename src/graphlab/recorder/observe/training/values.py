@@ -14,14 +14,14 @@ from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.torch_internals.autograd import is_batched
 from graphlab.trace.light_events import Extremes
 
-_ORDINARY = (Tensor, torch.nn.Parameter)
+ORDINARY = (Tensor, torch.nn.Parameter)
 _REAL = {torch.float32, torch.float64, torch.float16, torch.bfloat16}
 
 
 def is_readable(tensor: object) -> TypeGuard[Tensor]:
     """An ordinary tensor of real numbers. A subclass could run the program's code when asked."""
     return (
-        type(tensor) in _ORDINARY
+        type(tensor) in ORDINARY
         and isinstance(tensor, Tensor)
         and tensor.dtype in _REAL
         and tensor.layout is torch.strided
