@@ -44,7 +44,17 @@ def test_every_module_is_reached_by_its_dotted_name():
 def test_a_trace_shows_only_what_is_for_users():
     public = {name for name in dir(graphlab.Trace()) if not name.startswith("_")}
     assert public == {
-        *("findings", "warnings", "flows", "notices", "events", "sources", "torch_version"),
+        *(
+            "findings",
+            "warnings",
+            "flows",
+            "checks",
+            "stopped_by",
+            "notices",
+            "events",
+            "sources",
+            "torch_version",
+        ),
         *("dropped", "event_count", "backward_count"),
         *("save", "to_html", "to_svg", "to_dot"),
     }

@@ -107,7 +107,27 @@ def test_another_error_passes_through_and_the_report_is_empty(write_program, tmp
     script = write_program("\nF.mse_loss(torch.ones(2), torch.ones(2), reduction='typo')")
     plain, done = python(script), graphlab_run("--json", tmp_path / "r.json", script)
     assert (done.returncode, findings(tmp_path / "r.json")) == (1, [])
-    assert done.stderr.startswith(plain.stderr)
+    said = "The program raised ValueError, which graphlab cannot explain. It saw no backward call."
+    assert done.stderr == f"{plain.stderr}{said}\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "stopped_by"),
+    [
+        ("sys.exit(0)", None),
+        ("sys.exit('no data')", "SystemExit"),
+        ("threading.Thread(target=lambda: 1 / 0).start()", "ZeroDivisionError"),
+    ],
+)
+def test_only_a_script_that_succeeds_gets_an_all_clear(write_program, tmp_path, ending, stopped_by):
+    script = write_program(
+        f"\nimport sys, threading\ntorch.ones(1, requires_grad=True).exp().backward()\n{ending}"
+    )
+    done = graphlab_run("--checks", "--json", tmp_path / "r.json", script)
+    report, is_clear = json.loads((tmp_path / "r.json").read_text("utf-8")), stopped_by is None
+    assert (report["stopped_by"], bool(report["checks"])) == (stopped_by, is_clear)
+    assert ("found no" in done.stderr) == ("  NaN and infinity" in done.stderr) == is_clear
+    assert ("Traceback" in done.stderr) == ("Thread" in ending)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
@@ -128,7 +148,7 @@ def test_a_signal_still_writes_the_report(write_program, tmp_path, number):
         _, said = process.communicate(timeout=120)
     assert process.returncode == -number
     assert reported_lines(findings(tmp_path / "r.json")[0]) == marked_lines(script)
-    assert b"fault of its own" not in said
+    assert b"fault of its own" not in said and b"The program was interrupted." in said
 
 
 def test_the_script_imports_torch_itself(tmp_path):
@@ -188,7 +208,7 @@ IN_A_CHILD = """
 @pytest.mark.parametrize(
     ("source", "code", "said"),
     [
-        (BLINDED.format(None), 0, "spoiled in 40 backward calls. Over 40 steps"),
+        (BLINDED.format(None), 0, "fault in 40 backward calls and 40 steps."),
         (BLINDED.format(30), 1, "because the recording stopped after 30 backward calls and 30 st"),
         (IN_A_CHILD, 1, "because it saw no backward call"),
     ],

@@ -167,7 +167,7 @@ def test_a_fault_of_its_own_stays_its_own_and_gives_no_all_clear(on_signal, faul
         train(3)
     seen = "the recording stopped after 3 backward calls and 3 steps"
     assert " ".join(str(trace).split()).startswith(f"Not all of the run was checked: {seen}.")
-    assert build_scene(recording.timeline)["blind"]
+    assert build_scene(recording.timeline)["summary"]["tone"] == "neutral" and not trace.checks
     for kind in ("any", "stale-gradient"):
         verdict = verdict_on_mend(kind, recording.timeline)
         assert not verdict.passed and seen in verdict.text

@@ -48,7 +48,8 @@ def test_a_healthy_gan_shows_who_trains_whom(run, tmp_path):
         ("loss_g", "net", 30, 0, 29),
     ]
     assert "→ net        thrown away (29), left in .grad (1)" in str(trace)
-    assert "Over 60 steps, graphlab also checked for leaked losses" in " ".join(str(trace).split())
+    clear = "graphlab found no autograd fault in 60 backward calls and 60 steps.\n\n"
+    assert str(trace).startswith(clear) and "leaked losses" in trace.checks
     trace.save(tmp_path / "trace.json")
     loaded = graphlab.load(tmp_path / "trace.json")
     assert str(loaded) == str(trace)
@@ -57,9 +58,50 @@ def test_a_healthy_gan_shows_who_trains_whom(run, tmp_path):
 
 
 def test_with_no_step_the_all_clear_claims_less(run):
-    said = " ".join(str(run(program_of("net(x).mean().backward()")).trace).split())
-    assert "the only other check was for NaN and infinity" in said
-    assert "stale" not in said
+    checks = run(program_of("net(x).mean().backward()")).trace.checks
+    assert "NaN and infinity" in checks
+    assert not any("gradients" in check or "parameters" in check for check in checks)
+
+
+def test_the_all_clear_claims_nothing_of_optimizers_that_the_program_lacks(run):
+    loop = """
+        for step in range(6):
+            net.zero_grad()
+            net(x).mean().backward()
+            {}
+    """
+    by_hand = "for p in net.parameters(): p.data -= 0.1 * p.grad"
+    none = run(program_of(loop.format(by_hand))).trace.checks
+    one = run(program_of("\n        opt = sgd(net)" + loop.format("opt.step()"))).trace.checks
+    assert "stale gradients" in none and not any("parameters" in check for check in none)
+    assert "parameters with no gradient" in one and "leaked losses" not in one
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (ValueError("secret"), "The program raised ValueError, which graphlab cannot explain."),
+        (KeyboardInterrupt(), "The program was interrupted. graphlab saw 1 backward call."),
+        (SystemExit(2), "The program exited with an error code."),
+        (SystemExit(0), "graphlab found no autograd fault in 1 backward call."),
+    ],
+)
+def test_no_all_clear_follows_an_uncaught_exception(tmp_path, error, said):
+    with pytest.raises(type(error)), graphlab.record() as trace:
+        nn.Linear(2, 1)(torch.ones(2)).backward()
+        raise error
+    trace.save(tmp_path / "trace.json")
+    loaded, is_clear = graphlab.load(tmp_path / "trace.json"), "found no" in said
+    summary = build_scene(timeline_of(loaded))["summary"]
+    for view in (str(trace), str(loaded), explanation_html(timeline_of(loaded)), summary["text"]):
+        assert said in view and ("found no" in view) == is_clear
+    assert (summary["tone"] == "fine") == bool(summary["checks"]) == is_clear
+
+
+def test_warnings_are_still_given_after_an_uncaught_exception(write_program):
+    with pytest.raises(KeyError), graphlab.record() as trace:
+        runpy.run_path(str(write_program(STALE + "{}[0]")))
+    assert "Warning (stale-gradient)" in str(trace) and "raised KeyError." in str(trace)
 
 
 @pytest.mark.parametrize(
@@ -83,8 +125,8 @@ def test_a_run_too_short_to_show_a_fault_does_not_rule_it_out(run, claim, steps_
         """)
         return run(program).trace
 
-    said = " ".join(str(trace_of(steps_to_show - 1)).split())
-    assert "also checked for" in said and claim not in said
+    said = ", ".join(trace_of(steps_to_show - 1).checks)
+    assert "lost gradients" in said and claim not in said
     assert len(trace_of(steps_to_show).warnings) == 1
 
 
@@ -110,8 +152,8 @@ def test_one_step_of_each_of_two_optimizers_does_not_rule_out_stale_gradients(ru
             each(x).mean().backward()
             sgd(each).step()
     """)
-    said = " ".join(str(run(program).trace).split())
-    assert "Over 2 steps, graphlab also checked for" in said and "stale" not in said
+    checks = run(program).trace.checks
+    assert "lost gradients" in checks and "stale gradients" not in checks
 
 
 def test_a_warning_replaces_the_all_clear(run):
@@ -130,7 +172,7 @@ def test_a_comment_silences_a_line(run, comment, is_silenced):
     trace = run(STALE.replace("COMMENT", comment)).trace
     assert (trace.warnings == []) == is_silenced
     assert ("Silenced: stale-gradient." in str(trace)) == is_silenced
-    assert "stale gradients" not in str(trace)
+    assert "stale gradients" not in trace.checks
 
 
 def test_a_kind_can_be_silenced_for_a_block_or_a_cell(write_program):

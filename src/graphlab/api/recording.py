@@ -62,7 +62,9 @@ class Recording:
         self.timeline.skip(events, rounds)
 
     def finding_for(self, error: BaseException | None) -> Finding | None:
-        """The finding that explains `error`, which then leads the trace's findings."""
+        """Note an uncaught `error`. The finding that explains it then leads the findings."""
+        if error is not None:
+            self.timeline.note_uncaught(error)
         seen = set()
         while error is not None and id(error) not in seen:
             seen.add(id(error))

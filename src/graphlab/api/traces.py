@@ -43,6 +43,16 @@ class Trace:
         return self._timeline.flows
 
     @property
+    def checks(self) -> list[str]:
+        """The faults that this program could have shown, and did not."""
+        return text.checks(self._timeline)
+
+    @property
+    def stopped_by(self) -> str | None:
+        """The class of the exception that the program did not catch, or "SIGTERM"."""
+        return self._timeline.stopped_by
+
+    @property
     def notices(self) -> list[str]:
         """Sentences on what graphlab could not see."""
         return self._timeline.notices

@@ -41,6 +41,8 @@ class Outputs:
             "flows": [flow.to_dict() for flow in trace.flows],
             "backward_count": timeline.backward_count,
             "step_count": timeline.step_count,
+            "stopped_by": trace.stopped_by,
+            "checks": trace.checks,
             "notices": trace.notices,
         }
         writers = (

@@ -21,7 +21,7 @@ from graphlab.programs import interpreter
 from graphlab.programs.imports import after_import
 from graphlab.recorder.source.tracebacks import hide_recorder
 from graphlab.trace.timeline import Timeline
-from graphlab.view.text import went_blind
+from graphlab.view.text import checks_text, went_blind
 
 if TYPE_CHECKING:
     from graphlab.api.recording import Recording
@@ -42,6 +42,7 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.add_argument(
         "--values", action="store_true", help="also keep the numbers of saved tensors and gradients"
     )
+    parser.add_argument("--checks", action="store_true", help="list what an all-clear rules out")
     parser.add_argument(
         "--fail-on",
         metavar="KINDS",
@@ -72,7 +73,9 @@ def _prepare(options: argparse.Namespace) -> Callable[[], int]:
     outputs = Outputs.checked(words[0], json=options.json, html=options.html, trace=options.trace)
     interpreter.prepare(words[0], words[1:], is_module)
     # An error from the program itself, even a GraphlabError, is the program's to report.
-    return partial(run, words[0], is_module, outputs, fail_on, ignore, options.values)
+    return partial(
+        run, words[0], is_module, outputs, fail_on, ignore, options.values, options.checks
+    )
 
 
 def run(
@@ -82,29 +85,34 @@ def run(
     fail_on: set[str],
     ignore: set[str],
     values: bool,
+    lists_checks: bool,
 ) -> int:
     recording: Recording | None = None
+    timeline = Timeline()  # the recording's, once the program imports torch
     process = os.getpid()
     reported = threading.Lock()
 
     def start() -> None:
-        nonlocal recording
+        nonlocal recording, timeline
         from graphlab.api.recording import Recording
 
         if os.getpid() == process:
             recording = Recording(ignore, announces=True, values=values)
+            timeline = recording.timeline
             recording.start(follow_threads=True)
 
     def report() -> None:
         if os.getpid() == process and reported.acquire(blocking=False):
             if recording:
                 recording.stop()
-            trace = recording.trace if recording else Trace()
+            trace = Trace(timeline)
             outputs.write(trace)
             prefix = "\ngraphlab: " if trace.findings or trace.warnings else ""
-            print(f"{prefix}{trace}", file=sys.stderr, flush=True)
+            checks = f"\n\n{checks_text(timeline)}" if lists_checks else ""
+            print(f"{prefix}{trace}{checks}", file=sys.stderr, flush=True)
 
     def terminate(number: int, _: FrameType | None) -> None:
+        timeline.stopped_by = "SIGTERM"
         report()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
@@ -112,6 +120,12 @@ def run(
     def show_error(kind: type[BaseException], error: BaseException, _: object) -> None:
         programs_hook(kind, error.with_traceback(traceback), traceback)
 
+    def show_threads_error(uncaught: threading.ExceptHookArgs) -> None:
+        if uncaught.exc_value and not isinstance(uncaught.exc_value, SystemExit):
+            timeline.note_uncaught(uncaught.exc_value)
+        threads_hook(uncaught)
+
+    threads_hook, threading.excepthook = threading.excepthook, show_threads_error
     # At exit the traceback has been printed, and the program's threads have ended.
     atexit.register(report)
     if signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
@@ -124,8 +138,10 @@ def run(
         interpreter.execute(target, is_module)
     except SystemExit as ending:
         if ending.code not in (None, 0):
+            timeline.note_uncaught(ending)
             raise
     except BaseException as error:
+        timeline.note_uncaught(error)
         if recording:
             recording.finding_for(error)
         hide_recorder(error)
@@ -138,7 +154,7 @@ def run(
     if not fail_on or os.getpid() != process:
         return 0
     interpreter.finish()  # which reports: an exit handler cannot change the exit code
-    reason = _why_it_fails(recording.timeline if recording else Timeline(), fail_on)
+    reason = _why_it_fails(timeline, fail_on)
     if reason:
         print(f"\ngraphlab: Failing, as --fail-on asks, {reason}.", file=sys.stderr)
     return 1 if reason else 0

@@ -96,11 +96,10 @@ class Rules:
         self.hear(RunEnded())
         self._summed_up = timeline.warnings[lasting:]
         timeline.flows, timeline.step_count = self._flows.flows(), self._counts.steps
-        rounds = max(self._counts.steps_of.values(), default=0)
         timeline.ruled_out = [
             rule.rules_out
             for kind, rule in self._rules.items()
-            if rule.rules_out and rounds >= rule.needs_steps
+            if rule.rules_out and rule.could_report()
             if kind not in self._silenced and kind not in timeline.silenced
         ]
 

@@ -65,6 +65,7 @@ class GradientLeak(Rule):
     blames = "The backward that leaked"
     rules_out = "leaked losses"
     needs_steps = 1
+    needs_optimizers = 2
 
     def __init__(self) -> None:
         self._mixes: dict[tuple[Optimizer, frozenset[Paths | None]], _Mix] = {}

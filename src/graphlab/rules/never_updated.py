@@ -64,6 +64,7 @@ class NeverUpdated(Rule):
     blames = "The line that made it, or that built the optimizer without it"
     rules_out = "parameters that are never updated"
     needs_steps = 3
+    needs_optimizers = 1
 
     def __init__(self) -> None:
         self._unapplied: dict[Parameter, _Gradients] = {}

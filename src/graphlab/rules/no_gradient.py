@@ -58,6 +58,7 @@ class NoGradient(Rule):
     blames = "The line that cut the graph; if nothing used the parameter, the line that made it"
     rules_out = "parameters with no gradient"
     needs_steps = 1
+    needs_optimizers = 1
 
     def __init__(self) -> None:
         self._optimizers: dict[Optimizer, _Steps] = {}

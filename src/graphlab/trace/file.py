@@ -25,7 +25,8 @@ FORMAT = "graphlab-trace"
 VERSION = 2
 MAX_BYTES = 256 * 2**20
 _HEADER = {"torch_version": str, "event_count": int, "backward_count": int, "notices": list[str]}
-_ADDED = {"step_count": int, "ruled_out": list[str], "silenced": list[str]}  # since format 1
+# These came after format 1.
+_ADDED = {"step_count": int, "ruled_out": list[str], "silenced": list[str], "stopped_by": str}
 
 
 def save(timeline: Timeline, path: str | os.PathLike[str]) -> None:

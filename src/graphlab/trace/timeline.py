@@ -33,6 +33,7 @@ class Timeline:
         self.warnings: list[Finding] = []  # training that runs, but likely not as meant
         self.silenced: list[str] = []  # the kinds of the warnings that the user has silenced
         self.ruled_out: list[str] = []  # what an all-clear may say was checked for
+        self.stopped_by: str | None = None  # the class of an uncaught exception, or "SIGTERM"
         self.verdict: Verdict | None = None
         self.flows: list[Flow] = []
         self.vitals: list[Layer] = []  # in the order in which the forward first used them
@@ -139,6 +140,12 @@ class Timeline:
     def lead_with(self, finding: Finding) -> None:
         """Put first the finding whose error ended the run."""
         self.findings[:] = [finding, *(known for known in self.findings if known is not finding)]
+
+    def note_uncaught(self, error: BaseException) -> None:
+        """Only its class is kept, since its message may hold the program's data."""
+        is_success = isinstance(error, SystemExit) and error.code in (None, 0)
+        if not (is_success or isinstance(error, GeneratorExit)):
+            self.stopped_by = type(error).__name__
 
     def notice(self, sentence: str) -> None:
         if sentence not in self.notices:

@@ -18,8 +18,10 @@ def explanation_html(timeline: Timeline) -> str:
     """`tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths."""
     parts = [_finding(finding, "#d0453c") for finding in timeline.findings]
     parts += [_finding(warning, "#c98a00") for warning in timeline.warnings]
-    if not parts:
-        parts = [f'<div style="{_BOX.format("#888")}">{escape(text.summary(timeline))}</div>']
+    if summary := text.summary(timeline):
+        parts.append(f'<div style="{_BOX.format("#888")}">{escape(summary)}</div>')
+    if checks := "".join(f"<li>{escape(check)}</li>" for check in text.checks(timeline)):
+        parts.append(f"<details><summary>What was checked for</summary><ul>{checks}</ul></details>")
     if verdict := timeline.verdict:
         box = _BOX.format("#2a9d6f" if verdict.passed else "#c98a00")
         parts.insert(0, f'<div style="{box}"><strong>{escape(verdict.text)}</strong></div>')

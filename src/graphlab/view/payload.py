@@ -162,6 +162,14 @@ class VerdictEntry(TypedDict):
     text: str
 
 
+class SummaryEntry(TypedDict):
+    """What is said of the run as a whole."""
+
+    tone: Literal["fine", "neutral", "warning"]
+    text: str
+    checks: list[str]  # what the all-clear claims
+
+
 class PlaceEntry(TypedDict, total=False):
     file: int
     line: int
@@ -189,10 +197,7 @@ class Scene(TypedDict):
     findings: list[FindingEntry]
     forecast: ForecastEntry | None
     verdict: VerdictEntry | None
-    backwards: int
-    checked: str  # what the all-clear claims
-    silenced: list[str]  # kinds of warning
-    blind: bool  # the recording did not last the whole run
+    summary: SummaryEntry
     flows: list[tuple[str, str, str, str]]  # who trains whom: loss, line, network, fate
     notices: list[str]
     places: list[PlaceEntry]

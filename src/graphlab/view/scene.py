@@ -6,21 +6,28 @@ import gc
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 from graphlab.trace.events import Backward, Event, Look, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.graph import LEAF, Buffer, Node, ancestry, in_engine_order
 from graphlab.trace.timeline import Timeline
-from graphlab.view import flows
+from graphlab.view import flows, text
 from graphlab.view.captions import caption
 from graphlab.view.dot import scene_dot
 from graphlab.view.items import Items
 from graphlab.view.lanes import Tensors, bytes_held, gradient_lanes
-from graphlab.view.payload import FindingEntry, LessonPage, Scene, StepEntry, without_none
+from graphlab.view.payload import (
+    FindingEntry,
+    LessonPage,
+    Scene,
+    StepEntry,
+    SummaryEntry,
+    without_none,
+)
 from graphlab.view.sheets import choose_sheets, split_into_sheets
 from graphlab.view.sources import Places
 from graphlab.view.steps import Steps, Stop
-from graphlab.view.text import what_was_checked
 from graphlab.view.values import ValueTable
 from graphlab.wording import counted
 
@@ -80,10 +87,7 @@ class _SceneBuilder:
             "findings": findings,
             "forecast": {"text": look.forecast, "raises": look.retain_raises} if look else None,
             "verdict": {"passed": verdict.passed, "text": verdict.text} if verdict else None,
-            "backwards": timeline.backward_count,
-            "checked": what_was_checked(timeline),
-            "silenced": timeline.silenced,
-            "blind": timeline.blind_notice is not None,
+            "summary": self._summary(),
             "flows": flows.rows(timeline) if flows.is_worth_showing(timeline) else [],
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,
@@ -91,6 +95,16 @@ class _SceneBuilder:
             "values": self.values.table if self.values else [],
             "dot": "",
         }
+
+    def _summary(self) -> SummaryEntry:
+        timeline = self.timeline
+        said, checks = text.summary(timeline), text.checks(timeline)
+        if text.failure(timeline):
+            return {"tone": "warning", "text": said, "checks": checks}
+        if self.look and not timeline.faults:
+            said = "" if self.look.forecast else "The graph as it stands now."
+        tone: Literal["fine", "neutral"] = "fine" if checks and not timeline.silenced else "neutral"
+        return {"tone": tone, "text": said, "checks": checks}
 
     def _steps(self) -> list[StepEntry]:
         held = bytes_held((node for sheet in self.all_sheets for node in sheet.nodes), self.steps)

@@ -19,24 +19,47 @@ def explain(timeline: Timeline) -> str:
     if len(findings) > 1:
         findings = [f"Finding {n} of {len(findings)}: {part}" for n, part in enumerate(findings, 1)]
     warnings = [explain_finding(each, f"Warning ({each.kind}): ") for each in timeline.warnings]
-    parts = findings + warnings or [_wrapped(summary(timeline))]
-    if timeline.blind_notice and (findings or warnings):
-        parts.append(what_was_checked(timeline))
+    parts = [*findings, *warnings, _wrapped(summary(timeline))]
     if timeline.verdict:
         parts.insert(0, _wrapped(timeline.verdict.text))
     return "\n\n".join(filter(None, (*parts, flows.as_text(timeline), *timeline.notices)))
 
 
 def summary(timeline: Timeline) -> str:
-    """What to say of a trace with no finding and no warning."""
+    """What to say of the run as a whole. Beside a fault, that is only what cut it short."""
+    blind = f"Not all of the run was checked: {went_blind(timeline)}."
+    cut_short = " ".join(filter(None, (failure(timeline), timeline.blind_notice and blind)))
+    if cut_short or timeline.faults:
+        return cut_short
     if forecast := "".join(getattr(event, "forecast", "") for event in timeline.events[-1:]):
         return forecast
     if not timeline.backward_count:
         return "graphlab saw no backward call."
-    if timeline.verdict or timeline.blind_notice:
-        return what_was_checked(timeline)
-    verdict = f"graphlab found no autograd fault{' in what it saw' if timeline.notices else ''}."
-    return f"{verdict} {what_was_checked(timeline)}"
+    if timeline.verdict:
+        return f"graphlab saw {_seen(timeline)}."
+    silenced = f" Silenced: {', '.join(timeline.silenced)}." if timeline.silenced else ""
+    part = "what it saw of " if timeline.notices else ""
+    return f"graphlab found no autograd fault in {part}{_seen(timeline)}.{silenced}"
+
+
+def failure(timeline: Timeline) -> str:
+    """The error or the interruption that no finding tells of, if there was one."""
+    cause, seen = timeline.stopped_by, _seen(timeline)
+    if any(finding.raised for finding in timeline.findings):
+        return ""
+    if cause in ("KeyboardInterrupt", "SIGTERM"):
+        return f"The program was interrupted. graphlab saw {seen}."
+    if cause == "SystemExit":
+        return f"The program exited with an error code. graphlab saw {seen}."
+    if cause and timeline.faults:
+        return f"The program raised {cause}. graphlab saw {seen}."
+    if cause:
+        return f"The program raised {cause}, which graphlab cannot explain. It saw {seen}."
+    # The program caught it, or the trace is older than `stopped_by`.
+    errors = (getattr(e, "failure", None) or getattr(e, "error", None) for e in timeline.events)
+    if not timeline.faults and any(errors):
+        return "An error was raised, and graphlab found no cause that it knows."
+    return ""
 
 
 def went_blind(timeline: Timeline) -> str:
@@ -45,22 +68,23 @@ def went_blind(timeline: Timeline) -> str:
     return f"the recording stopped after {calls} and {counted(timeline.step_count, 'step')}"
 
 
-def what_was_checked(timeline: Timeline) -> str:
-    if timeline.blind_notice:
-        return f"Not all of the run was checked: {went_blind(timeline)}."
-    calls, steps = counted(timeline.backward_count, "backward call"), timeline.step_count
-    sentences = [f"No saved tensor was spoiled in {calls}."]
-    if timeline.ruled_out:
-        *first, last = timeline.ruled_out
-        kinds = f"{', '.join(first)}, and {last}" if first else last
-        sentences.append(
-            f"Over {counted(steps, 'step')}, graphlab also checked for {kinds}."
-            if steps
-            else f"No step was taken, so the only other check was for {kinds}."
-        )
-    if timeline.silenced:
-        sentences.append(f"Silenced: {', '.join(timeline.silenced)}.")
-    return " ".join(sentences)
+def checks(timeline: Timeline) -> list[str]:
+    """What stands behind the all-clear. A run that has none claims nothing."""
+    if timeline.faults or timeline.blind_notice or failure(timeline) or not timeline.backward_count:
+        return []
+    return ["saved tensors that were changed or freed", *timeline.ruled_out]
+
+
+def checks_text(timeline: Timeline) -> str:
+    """What `--checks` adds to a report."""
+    lines = [f"  {check}" for check in checks(timeline)]
+    return "\n".join(("Checked for:", *lines)) if lines else "This run rules nothing out."
+
+
+def _seen(timeline: Timeline) -> str:
+    calls, steps = timeline.backward_count, timeline.step_count
+    seen = counted(calls, "backward call") if calls else "no backward call"
+    return f"{seen} and {counted(steps, 'step')}" if steps else seen
 
 
 def announcement(warning: Finding) -> str:

@@ -311,3 +311,14 @@ def test_values_are_shown_only_when_asked_for(cell):
     assert cell("%graphlab on --values").ok
     assert sentence in cell(SILENT).text
     assert cell("%graphlab off").ok
+
+
+def test_no_all_clear_follows_a_cell_that_raised(cell):
+    healthy = "nn.Linear(2, 1)(torch.ones(2)).backward()"
+    assert "Checked for:\n  saved tensors" in cell(f"%%graphlab --checks\n{healthy}").text
+    assert not cell(f"%%graphlab broken\n{healthy}\n1 / 0").ok
+    assert cell("print(broken)").text.startswith("The program raised ZeroDivisionError")
+    for failing, is_clear in (("1 / 0", False), ("%graphlab typo", True)):
+        assert cell(f"%graphlab on --checks\n{healthy}").ok and not cell(failing).ok
+        said = cell("%graphlab off").text
+        assert ("found no autograd fault" in said) == ("Checked for:" in said) == is_clear

@@ -12,8 +12,8 @@ from graphlab.trace.timeline import Timeline
 
 
 class AcrossCells:
-    def __init__(self, recording: Recording) -> None:
-        self.recording = recording
+    def __init__(self, recording: Recording, lists_checks: bool = False) -> None:
+        self.recording, self.lists_checks = recording, lists_checks
         self._shown: dict[object, int] = {}  # each fault's count when it was last shown
 
     def news(self, error: BaseException | None = None) -> Trace | None:
@@ -22,6 +22,7 @@ class AcrossCells:
         if explained := self.recording.finding_for(error):
             self._shown.pop(explained.identity, None)
         part = self._copy()
+        part.stopped_by = None  # it may be an earlier cell's, and this one's has its traceback
         part.findings = [each for each in part.findings if self._is_new(each)]
         part.warnings = [each for each in part.warnings if self._is_new(each)]
         self._shown |= {each.identity: each.count for each in part.faults}

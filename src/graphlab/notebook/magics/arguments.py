@@ -16,6 +16,7 @@ ANY_KIND = "any"  # for `--mend`, in a cell whose code the user will replace
 class Options(NamedTuple):
     name: str | None  # of the variable that takes the trace
     values: bool
+    lists_checks: bool
     ignore: set[str]
     expected: str | None = None
     to_mend: str | None = None
@@ -39,17 +40,19 @@ def cell_options(line: str) -> Options:
         raise GraphlabError("--expect insists on a fault and --mend welcomes its end; choose one.")
     if to_mend in ignore:
         raise GraphlabError(f"--ignore would hide the {to_mend} that --mend looks for.")
-    usage = "%%graphlab [--values] [--ignore KINDS] [--expect KIND | --mend KIND]"
+    usage = "%%graphlab [--values] [--checks] [--ignore KINDS] [--expect KIND | --mend KIND]"
     name = _trace_name(words, f"{usage} [--diff NAME [--unconfined]] [NAME]")
     if before and before == name:
         raise GraphlabError(f"This cell is compared with {name}, so it needs another name or none.")
-    return Options(name, "--values" in words, ignore, expected, to_mend, before, confined)
+    values, checks = "--values" in words, "--checks" in words
+    return Options(name, values, checks, ignore, expected, to_mend, before, confined)
 
 
 def on_options(line: str) -> Options:
     words = _words(line)
-    ignore, usage = _take_ignored(words), "%graphlab on [--values] [--ignore KINDS] [NAME]"
-    return Options(_trace_name(words, usage), "--values" in words, ignore)
+    ignore = _take_ignored(words)
+    name = _trace_name(words, "%graphlab on [--values] [--checks] [--ignore KINDS] [NAME]")
+    return Options(name, "--values" in words, "--checks" in words, ignore)
 
 
 def _take_value(words: list[str], flag: str) -> str | None:
@@ -113,7 +116,7 @@ def lesson_options(line: str) -> tuple[str, bool, str | None]:
 
 
 def _trace_name(words: list[str], usage: str) -> str | None:
-    words = [word for word in words if word != "--values"]
+    words = [word for word in words if word not in ("--values", "--checks")]
     for word in words:
         if word.startswith("-"):
             raise GraphlabError(f"There is no option {word}; the form is {usage}.")

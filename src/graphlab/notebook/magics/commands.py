@@ -20,6 +20,7 @@ from graphlab.notebook.magics.failures import Failures, RanCell
 from graphlab.notebook.magics.mending import verdict_on_mend
 from graphlab.recorder.lifecycle import set_aside
 from graphlab.recorder.source.tracebacks import hide_recorder
+from graphlab.view.text import checks_text
 
 _COMMANDS = "on, off, fix, show or lesson"
 _UNRECORDED = (
@@ -69,6 +70,8 @@ class Commands:
                 yield
             except BaseException as error:
                 finding = recording.finding_for(error)
+                if self._ambient:
+                    self._ambient.recording.timeline.note_uncaught(error)
                 raise
             finally:
                 recording.stop()
@@ -89,6 +92,8 @@ class Commands:
         if to_mend:
             recording.timeline.verdict = verdict_on_mend(to_mend, recording.timeline)
         output.show_explorer(trace)
+        if options.lists_checks:
+            print(checks_text(recording.timeline))
         if expected and expected not in kinds_found(trace):
             found = ", ".join(kinds_found(trace))
             raise GraphlabError(
@@ -119,7 +124,10 @@ class Commands:
             return  # this cell ran inside another, which may be capturing its output
         error = result.error_in_exec if result else None
         recorded, self._under_traceback = self._under_traceback, None
-        news = self._ambient.news(None if recorded else error) if self._ambient else None
+        news = None
+        if self._ambient:
+            is_told = recorded or isinstance(error, GraphlabError)  # as for a mistyped magic
+            news = self._ambient.news(None if is_told else error)
         for trace in (recorded, news):
             if trace is not None:
                 output.show_explorer(trace)
@@ -147,7 +155,7 @@ class Commands:
             raise GraphlabError("graphlab is already on; %graphlab off ends that recording.")
         recording = Recording(options.ignore, announces=True, values=options.values)
         recording.start()
-        self._ambient = AcrossCells(recording)
+        self._ambient = AcrossCells(recording, options.lists_checks)
         self._bind(options.name, recording.trace)
 
     def _off(self, rest: str) -> None:
@@ -158,6 +166,8 @@ class Commands:
             raise GraphlabError("graphlab is not on; %graphlab on starts a recording.")
         ambient.recording.stop()
         output.show_explorer(ambient.whole())
+        if ambient.lists_checks:
+            print(checks_text(ambient.recording.timeline))
 
     def _fix(self, name: str | None, number: int | None, confined: bool) -> None:
         from graphlab.notebook.fixing.showing import show_fixes

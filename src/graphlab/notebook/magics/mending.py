@@ -10,6 +10,7 @@ from graphlab.trace.events import Op
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.verdicts import Verdict
 from graphlab.view.text import went_blind
+from graphlab.wording import counted
 
 
 def verdict_on_mend(kind: str, timeline: Timeline) -> Verdict | None:
@@ -53,8 +54,8 @@ def _why_it_could_not_show(kind: str, timeline: Timeline) -> str | None:
         return "no backward ran"
     if not rule.needs_steps or rule.rules_out in timeline.ruled_out:
         return None
-    return (
-        f"no optimizer takes {rule.needs_steps} steps"
-        if timeline.step_count
-        else "no step was taken"
-    )
+    if not timeline.step_count:
+        return "no step was taken"
+    if rule.needs_optimizers > 1:
+        return f"fewer than {rule.needs_optimizers} optimizers step"
+    return f"no optimizer takes {counted(rule.needs_steps, 'step')}"

@@ -36,11 +36,20 @@ class Rule:
     rules_out: ClassVar[str] = ""
     needs_backward: ClassVar[bool] = True  # False if torch raises it in the forward
     needs_steps: ClassVar[int] = 0  # of one optimizer, before the fault can be ruled out
+    needs_optimizers: ClassVar[int] = 0  # that step; an update by hand is none
     is_urgent: ClassVar[bool] = False  # its reports are printed at once
 
     report: Callable[[Finding], Finding]  # returns the report that stands for it
     counts: Counts  # they include the light event that is being heard
     timeline: Timeline  # what has happened so far; rounds that were only noted are not in it
+
+    def could_report(self) -> bool:
+        """Whether this program gave the fault a chance to show. If not, no all-clear claims it."""
+        steps_of = self.counts.steps_of
+        return (
+            max(steps_of.values(), default=0) >= self.needs_steps
+            and len(steps_of.keys() - {None}) >= self.needs_optimizers
+        )
 
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
         """Torch raised this kind's error. The finding that it raised on comes first."""

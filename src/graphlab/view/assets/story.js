@@ -9,7 +9,8 @@ import { clipped, counted, placeLabel } from "./words.js";
 export function storyPane(store) {
   const { scene } = store;
   const body = html("div");
-  const element = html("header", { class: "story" }, verdictOf(scene), findingChooser(store), body, forecastOf(scene));
+  const element = html("header", { class: "story" }, verdictOf(scene), findingChooser(store), body,
+    summaryOf(scene), forecastOf(scene));
   /** @type {HTMLElement[]} */
   let jumps = [];
   store.subscribe((change) => {
@@ -17,7 +18,7 @@ export function storyPane(store) {
     if (change.finding) {
       jumps = finding?.story.map((beat) => jumpButton(store, beat)) ?? [];
       const values = finding && scene.values.length > 0 && sideBySide(scene, finding);
-      setChildren(body, finding ? findingWords(finding, jumps) : !scene.forecast?.text && allClear(scene), values);
+      setChildren(body, finding && findingWords(finding, jumps), values);
     }
     finding?.story.forEach((beat, index) => {
       const here = beat.step == null ? line != null && line === beat.place : beat.step === step;
@@ -77,18 +78,19 @@ function jumpButton(store, beat) {
   html("small", {}, beat.note));
 }
 
-/** @param {Scene} scene */
-function allClear({ backwards, steps, checked, silenced, blind, verdict }) {
-  if (verdict) return backwards > 0 && html("p", { class: "notes" }, checked);
-  if (steps.some((step) => step.error != null)) {
-    return banner("warning", "?", "An error was raised, and graphlab found no cause that it knows.");
-  }
-  if (backwards) {
-    // Only a comparison can say that a gradient is the intended one.
-    return silenced.length || blind ? banner("neutral", "●", checked) : banner("fine", "✓", checked);
-  }
-  const looked = steps.some((step) => step.kind === "look");
-  return banner("neutral", "●", looked ? "The graph as it stands now." : "No backward ran.");
+/**
+ * The all-clear, or what stands in its place. Under a verdict or a finding it is only a note.
+ * @param {Scene} scene
+ */
+function summaryOf({ summary: { tone, text, checks }, verdict, findings }) {
+  if (!text) return null;
+  const sign = { fine: "✓", neutral: "●", warning: "?" }[tone];
+  return [
+    verdict || findings.length ? html("p", { class: "notes" }, text) : banner(tone, sign, text),
+    checks.length > 0 && html("details", { class: "checks" }, html("summary", {}, "What was checked for"),
+      html("ul", {}, checks.map((check) => html("li", {}, check))),
+      html("p", {}, "No check can tell whether the loss is the one that you meant.")),
+  ];
 }
 
 /** @param {Scene} scene */
