@@ -6,11 +6,14 @@ a whole script with no fault.
 """
 
 import io
+import os
 import re
+import socket
 import tempfile
 from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -48,6 +51,7 @@ class Example:
             graphlab.clean_slate() if "torch.compile" in self.source else nullcontext(),
             suppress(RuntimeError) if self.is_broken else nullcontext(),
             torch.random.fork_rng(devices=[]),
+            patch.dict(os.environ, GLOO_SOCKET_IFNAME=socket.if_indextoname(1)),  # the loopback
             graphlab.record() as trace,
         ):
             torch.manual_seed(0)
@@ -98,8 +102,8 @@ def readme_with_fresh_transcripts():
             main(block["command"].split())
         return f"```console\n$ graphlab {block['command']}\n{printed.getvalue().lstrip()}```"
 
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as changes:
+        changes.chdir(folder)
         Path("train.py").write_text(script, encoding="utf-8")
         Path("steps_last.py").write_text(script.replace(step, "") + step, encoding="utf-8")
         return _TRANSCRIPT.sub(transcript, README.read_text("utf-8"))

@@ -1,5 +1,7 @@
 """Finished graphs that pile up, and graphs that are kept for a reason."""
 
+import textwrap
+
 from training_programs import each, program_of
 
 BROKEN = {
@@ -220,3 +222,86 @@ def test_a_pile_that_no_variable_leads_to(run):
             loss.backward(); opt.step(); opt.zero_grad(); keep(loss)
     """
     assert run(program_of(source)).warning("graph-kept").count == 321
+
+
+TRAINING = """
+opt = sgd(net)
+for step in range(12):
+    opt.zero_grad(); net(x).mean().backward(); opt.step()
+"""
+VALIDATIONS = {
+    "a sum": """
+total = 0
+for batch in range(40):
+    total += F.mse_loss(net(x), y)  # culprit
+""",
+    "a list in a function": """
+def validate():
+    outputs = []
+    for batch in range(40):
+        outputs.append(net(x))  # culprit
+    return torch.cat(outputs).mean().item()
+validate()
+""",
+    "a meter": """
+class Meter:
+    def __init__(self): self.sums = {"loss": 0.0}
+    def update(self, loss):
+        self.sums["loss"] = self.sums["loss"] + loss * 16  # culprit
+meter = Meter()
+for batch in range(40):
+    meter.update(F.mse_loss(net(x), y))
+""",
+    "a tensor that grows": """
+scores = torch.empty(0, 1)
+for batch in range(40):
+    scores = torch.cat([scores, net(x)])  # culprit
+""",
+    "a recurrent network": """
+cell, total = nn.GRUCell(4, 4), 0
+for batch in range(40):
+    state = cell(x, cell(x, cell(x)))
+    total = total + net(state).mean()  # culprit
+""",
+}
+
+
+@each({name: TRAINING + source for name, source in VALIDATIONS.items()})
+def test_graphs_that_pile_up_in_validation(run, program):
+    warning = run(program).warning("graph-kept")
+    assert "with torch.no_grad():" in warning.message
+    before, validation = program.split(TRAINING)
+    followed = textwrap.indent(validation, "    ")
+    run(f"{before}{TRAINING}with torch.no_grad():{followed}").assert_no_warning()
+
+
+@each(
+    {
+        "only numbers are kept": TRAINING
+        + "total = sum([net(x).mean().item() for batch in range(40)])",
+        "one long recurrence": TRAINING
+        + """
+cell, state, outputs = nn.GRUCell(4, 4), None, []
+for time in range(60):
+    state = cell(x, state)
+    outputs.append(net(state))
+""",
+        "episodes that grow": TRAINING
+        + """
+for length in (20, 60, 150):
+    terms = []
+    for time in range(length):
+        terms.append(net(x).mean())
+    opt.zero_grad(); sum(terms).backward(); opt.step()
+""",
+        "a sum whose slope is taken": TRAINING
+        + """
+total = 0
+for batch in range(40):
+    total = total + net(x).mean()
+torch.autograd.grad(total, net[2].weight)
+""",
+    }
+)
+def test_forwards_that_are_no_pile(run, program):
+    run(program).assert_no_warning()

@@ -71,6 +71,7 @@ class Recorder:
             cutting,
             self.steps,
             training.finiteness.births,
+            training.unused_graphs,
         )
         attributes = Attributes(names, leaves, watches, fast_path, writes, cutting, training.ledger)
         self.backwards = Backwards(
@@ -93,7 +94,7 @@ class Recorder:
             names, grad_mode, fast_path, writes, checkpoints, operations, self.compiled_calls
         )
 
-        shortcut = Shortcut(sites, names, cuts, fast_path)
+        shortcut = Shortcut(sites, names, cuts, fast_path, training.unused_graphs)
         self.mode = Mode(
             guard, shortcut, operations, attributes, grad_mode, self.steps, self.errors
         )

@@ -19,9 +19,11 @@ from graphlab.trace.light_events import (
     FinitenessChanged,
     GradientsCleared,
     GraphsPiled,
+    LeftInEval,
     LightEvent,
     RunEnded,
     StepTaken,
+    WentRoundWrapper,
 )
 from graphlab.trace.messages import kind_of
 from graphlab.trace.timeline import Timeline
@@ -32,6 +34,8 @@ _METHODS: dict[type, str] = {
     GradientsCleared: "on_zero_grad",
     FinitenessChanged: "on_finiteness",
     GraphsPiled: "on_pile",
+    LeftInEval: "on_left_in_eval",
+    WentRoundWrapper: "on_went_round",
     RunEnded: "on_end",
     Op: "on_recorded_op",
     Backward: "on_recorded_backward",

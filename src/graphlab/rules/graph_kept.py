@@ -60,6 +60,8 @@ class GraphKept(Rule):
         else:
             note = f"puts a tensor with its graph into {pile.holder}"
             advice = "Store only the value: .item() for a number, and .detach() for a tensor."
+        if pile.loss is None:
+            return self._never_used(pile, note, advice)
         edits = (DetachKept(pile.keeping),) if pile.keeping else ()
         return warning(
             self.kind,
@@ -73,6 +75,21 @@ class GraphKept(Rule):
             [advice],
             count=pile.most,
             remedies=[Remedy("Keep the value without its graph", advice, edits)],
+        )
+
+    def _never_used(self, pile: GraphsPiled, note: str, advice: str) -> Finding:
+        return warning(
+            self.kind,
+            pile.keeping,
+            f"{pile.holder} kept the graphs of at least {counted(pile.most, 'forward')} alive at"
+            " once, and no backward used them.",
+            ["A forward with gradients on saves its activations for a backward."],
+            [
+                Beat("built", pile.place, pile.time, "runs with gradients on"),
+                Beat("kept", pile.keeping, None, note.replace("this step's", "each")),
+            ],
+            ["Run a loop that only evaluates under `with torch.no_grad():`.", advice],
+            count=pile.most,
         )
 
 

@@ -158,7 +158,7 @@ class FinitenessChanged(Moment):
 class GraphsPiled(Moment):
     """Graphs of one loss have outlived several steps. The last two fields change later."""
 
-    loss: Loss
+    loss: Loss | None  # None if they had no backward. The place is then where each one begins
     holder: str | None  # the variable that leads to them
     keeping: Place | None  # the line that adds each one to it
     is_chain: bool  # one tensor's history has them all, rather than a container's items
@@ -169,9 +169,29 @@ class GraphsPiled(Moment):
 
 
 @dataclass(slots=True, eq=False)
+class LeftInEval(Moment):
+    """A backward reached a model that this call had left in eval mode. Its counts change later."""
+
+    backward: BackwardRan
+    parameters: Parameters
+    layers: tuple[str, ...]  # the classes of those that behave otherwise in eval mode
+    steps: int = 0
+    is_deliberate: bool = False  # it may be meant to be trained in eval mode from the start
+
+
+@dataclass(slots=True, eq=False)
+class WentRoundWrapper(Moment):
+    """A step trained a DDP replica that this line called directly. `steps` changes later."""
+
+    wrapper: str
+    step: StepTaken
+    steps: int = 0
+
+
+@dataclass(slots=True, eq=False)
 class RunEnded:
     """The recording stopped, or a notebook's cell did. Reports replace those made at the last."""
 
 
 Repeatable = BackwardRan | StepTaken | GradientsCleared
-LightEvent = Repeatable | FinitenessChanged | GraphsPiled | RunEnded
+LightEvent = Repeatable | FinitenessChanged | GraphsPiled | LeftInEval | WentRoundWrapper | RunEnded

@@ -34,6 +34,12 @@ class Place(Line):
     def chain(self) -> tuple[Line, ...]:
         return self, *self.callers
 
+    def from_caller(self, depth: int) -> Place:
+        """The place of `chain[depth]`."""
+        line, *callers = self.chain[depth:]
+        outer = Place(line.file, line.line, line.function, line.label, line.text, tuple(callers))
+        return outer if depth else self
+
 
 @dataclass(slots=True, eq=False)
 class Moment:

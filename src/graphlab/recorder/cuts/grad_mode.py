@@ -74,9 +74,5 @@ def line_in_scope(place: Place | None, switch: Switch) -> Place | None:
         return switch.place
     if place is None or switch.place is None:
         return place
-    chain = (place, *place.callers)
     depth = len(switch.place.callers) + 1 + (switch.form == "decorator")
-    if depth >= len(chain):
-        return place
-    line, *callers = chain[-depth:]
-    return Place(line.file, line.line, line.function, line.label, line.text, tuple(callers))
+    return place.from_caller(max(len(place.chain) - depth, 0))

@@ -47,14 +47,14 @@ class Cuts:
         self.constants: WeakTable[tuple[Cut, ...]] = WeakTable()  # computed from nothing else
         self.deep_copies: WeakTable[tuple[Trail, ...]] = WeakTable()  # of parameters
         self.escapes: deque[Escape] = deque(maxlen=_ESCAPES_REMEMBERED)
-        self._recent: deque[Trail] = deque()
+        self.recent: deque[Trail] = deque()
 
     def start(self, cut: Cut, sources: Iterable[Node]) -> Trail:
         trail = Trail(cut, set(sources), cut.how == "discrete")
         # A replay buffer keeps its trails for good, but must not keep their graphs.
-        self._recent.append(trail)
-        if len(self._recent) > _SOURCES_REMEMBERED:
-            self._recent.popleft().sources.clear()
+        self.recent.append(trail)
+        if len(self.recent) > _SOURCES_REMEMBERED:
+            self.recent.popleft().sources.clear()
         return trail
 
     def trails(self, tensors: Iterable[Tensor]) -> tuple[Trail, ...]:

@@ -18,6 +18,7 @@ from graphlab.recorder.cuts.trails import Cuts
 from graphlab.recorder.fast_path.notes import Note
 from graphlab.recorder.fast_path.policy import MAX_NOTES, FastPath
 from graphlab.recorder.observe.training.births import STEEP, WATCHED
+from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
 from graphlab.recorder.observe.training.values import ORDINARY, is_surely_finite
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
@@ -42,6 +43,7 @@ class Shortcut:
     names: Names
     cuts: Cuts
     fast_path: FastPath
+    unused_graphs: UnusedGraphs
 
     def take(
         self, action: str, values: tuple[Any, ...], result: Any, low: int, frame: FrameType
@@ -75,6 +77,8 @@ class Shortcut:
         path = self.fast_path
         admission, results, notes = path.admission, path.results, path.backlog.notes
         if not (path.is_noting and result.requires_grad) or len(notes) >= MAX_NOTES:
+            return False
+        if high >= self.unused_graphs.look_at:
             return False
         if admission.thread not in (thread := get_ident(), None) or top_saved_hooks(False):
             return False

@@ -18,6 +18,7 @@ from graphlab.recorder.intercept import (
     cut_patches,
     engine,
     memory_patches,
+    module_patches,
     torch_warnings,
     tracers,
 )
@@ -46,6 +47,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     yield from memory_patches.install(recorder)
     yield from cut_patches.install(guard, recorder.cutting)
     yield from tracers.install(guard, mode)
+    yield from module_patches.install(guard, recorder.training)
     yield torch_warnings.install()
     yield RecordedSteps(guard, mode, recorder.steps, compiled, recorder.training.ledger).install()
     yield from construction.install(guard, recorder.training.registry, recorder.cutting)

@@ -148,7 +148,10 @@ class Backwards:
             frames.backward_calls.remove(call)
 
     def finish(self, this: Pass, results: Any, error: BaseException | None) -> None:
+        noted = this.noted
         self._record(this, results, error)
+        if not this.event.nested:
+            self.training.unused_graphs.after_backward(len((noted or this.event).nodes))
         if this.training is None or error is not None:
             return
         if this.event.action == "grad":

@@ -13,6 +13,7 @@ from graphlab.recorder.intercept.sorting import declared_targets, is_mere_lookup
 from graphlab.recorder.observe.new_nodes import NewNodes
 from graphlab.recorder.observe.optimizers import Steps
 from graphlab.recorder.observe.training.births import WATCHED, Births
+from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.state.nodes import Graph, Origin
@@ -32,6 +33,7 @@ class Operations:
     cutting: Cutting
     steps: Steps
     births: Births
+    unused_graphs: UnusedGraphs
 
     def before(self, call: Call) -> None:
         """Fill in what `call` is about to write to, and get ready to tell what that changed."""
@@ -88,6 +90,8 @@ class Operations:
             if op.nodes or op.writes:
                 self.fast_path.emit(op)
 
+        if made_nodes and call.high >= self.unused_graphs.look_at:
+            self.unused_graphs.look()
         if made_nodes and (type(result) is Tensor or result is None):
             return  # its result has a graph, so nothing was cut
         if made_nodes and len(call.outputs) > 1 and not call.targets:

@@ -52,6 +52,8 @@ class Writes:
         for target in call.targets:
             via = "optimizer" if id(base_of(target[0])) in stepped else call.via or "tensor"
             made += self.record([target], op, via, call.site, call.frame)
+            if via == "collective":
+                self.leaves.most_exchanged = max(self.leaves.most_exchanged, target[0].numel())
             if zeroes and (memory := memory_of(target[0])):
                 self.leaves.zeroed_at = memory.zeroed_at = op.time
         for write in made:

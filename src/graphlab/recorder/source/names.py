@@ -28,7 +28,8 @@ from graphlab.trace.events import Failure
 from graphlab.trace.graph import Buffer, Module
 
 _SEARCHES_WITHOUT_PAUSE = 8
-_PARALLEL = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
+_DDP = torch.nn.parallel.DistributedDataParallel
+_PARALLEL = (torch.nn.DataParallel, _DDP)
 
 
 class Names:
@@ -39,6 +40,7 @@ class Names:
         self._leaves = leaves
         self.modules: WeakTable[Module] = WeakTable()
         self.optimizers: WeakTable[str] = WeakTable()
+        self.ddp_wrappers: WeakTable[str] = WeakTable()
 
     def locate(self, frame: FrameType) -> tuple[Site, Module | None]:
         """The site of a running frame, and the innermost module that is being called."""
@@ -102,6 +104,8 @@ class Names:
         for item in sorted(found, key=lambda each: (each.weak, _is_wrapper(each.value))):
             name, module = item.name, item.value
             while _is_wrapper(module):
+                if issubclass(type(module), _DDP) and not self.ddp_wrappers.get(module):
+                    self.ddp_wrappers.put(module, name)
                 key, module = next(iter(members(module).children.items()))
                 name = name if key == COMPILED_INNER else joined(name, key)
             best.setdefault(id(module), (name, module))

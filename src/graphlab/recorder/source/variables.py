@@ -129,6 +129,25 @@ def named_parameters(root: nn.Module, name: str = "") -> list[tuple[str, Tensor]
     return list(named.values())
 
 
+def methods_of(root: nn.Module) -> set[tuple[str, str]]:
+    """The file and name of each function that the classes of `root` and its parts define."""
+    kinds = {kind for _, module in named_modules(root) for kind in _mro(type(module))}
+    functions = (each for kind in kinds for each in _namespace(kind).values())
+    codes = (each.__code__ for each in functions if type(each) is FunctionType)
+    return {(code.co_filename, code.co_name) for code in codes}
+
+
+def minds_mode(module: nn.Module) -> bool:
+    """Whether eval mode changes what the module itself computes."""
+    kind, attributes = type(module), _attributes(module)
+    if kind.__module__.startswith("torch."):
+        rate = attributes.get("p" if "Dropout" in kind.__name__ else "dropout")
+        return attributes.get("track_running_stats") is True or (type(rate) is float and rate > 0)
+    forward = next(filter(None, (_namespace(each).get("forward") for each in _mro(kind))))
+    names = forward.__code__.co_names if type(forward) is FunctionType else ()
+    return "training" in names and any("dropout" in name for name in names)
+
+
 def joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix and name else prefix or name
 

@@ -45,6 +45,7 @@ class Leaves:
         self.by_node: dict[Node, Leaf] = {}
         self.unnamed = False  # a leaf has appeared since names were last looked for
         self.zeroed_at = 0  # when anything was last filled with zeros
+        self.most_exchanged = 0  # numbers, in one of the program's own collectives
         self._by_tensor: WeakTable[Leaf] = WeakTable()
 
     def known(self, tensor: Tensor) -> Leaf | None:

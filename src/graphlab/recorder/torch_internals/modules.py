@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 COMPILED_INNER = "_orig_mod"  # the child that `torch.compile` wraps
 TRACED_INNER = "_actual_script_module"  # holds the members of what `torch.jit.trace` returns
+AFTER_DDP_FORWARD = "_post_forward"  # the method in which DDP gets ready to average
 BOOKKEEPING = {TRACED_INNER, *(key for key in vars(nn.Module()) if key.startswith("_"))}
 
 
@@ -35,6 +36,11 @@ def _filled(table: Any) -> dict[str, Any]:
 def scripted_attributes(compiled: Any) -> dict[str, Any]:
     """All that the C++ side of a TorchScript module holds, with its children and parameters."""
     return dict(torch._C._jit_debug_module_iterators(compiled)["named_attributes"])  # type: ignore[attr-defined]
+
+
+def averages_in_python(wrapper: nn.Module) -> bool:
+    """For compiled autograd, DDP averages in hooks of the parameters, whoever calls them."""
+    return bool(vars(wrapper).get("_use_python_reducer"))
 
 
 def tensor_hooks(tensor: Tensor) -> list[Any]:

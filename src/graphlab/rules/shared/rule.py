@@ -13,8 +13,10 @@ from graphlab.trace.light_events import (
     FinitenessChanged,
     GradientsCleared,
     GraphsPiled,
+    LeftInEval,
     RunEnded,
     StepTaken,
+    WentRoundWrapper,
 )
 from graphlab.trace.timeline import Timeline
 
@@ -66,6 +68,10 @@ class Rule:
     def on_finiteness(self, event: FinitenessChanged) -> None: ...
 
     def on_pile(self, event: GraphsPiled) -> None: ...
+
+    def on_left_in_eval(self, event: LeftInEval) -> None: ...
+
+    def on_went_round(self, event: WentRoundWrapper) -> None: ...
 
     def on_end(self, event: RunEnded) -> None: ...
 

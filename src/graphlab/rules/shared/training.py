@@ -106,10 +106,7 @@ def made_at(parameters: Collection[Parameter], others: Iterable[Parameter]) -> P
     at = next((index for index, line in enumerate(chain) if line.key not in shared), 0)
     while at + 1 < len(chain) and chain[at + 1].key not in shared and _hands_on(chain[at]):
         at += 1
-    line, callers = chain[at], tuple(chain[at + 1 :])
-    return (
-        Place(line.file, line.line, line.function, line.label, line.text, callers) if at else place
-    )
+    return place.from_caller(at)
 
 
 def were_replaced(idle: Iterable[Parameter], strays: Collection[Parameter]) -> list[Parameter]:

@@ -15,13 +15,16 @@ from graphlab.recorder.guard import Guard
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.gradients import Feeds
 from graphlab.recorder.observe.training.births import Births, may_compute
+from graphlab.recorder.observe.training.eval_mode import EvalMode
 from graphlab.recorder.observe.training.finiteness import Finiteness
 from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.paths import PathFinder, Survey, roots_of
 from graphlab.recorder.observe.training.piles import Piles
 from graphlab.recorder.observe.training.post_mortem import PostMortem
+from graphlab.recorder.observe.training.replicas import Replicas
 from graphlab.recorder.observe.training.rivals import Rivals
+from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
@@ -89,7 +92,11 @@ class Training:
         births = Births(guard, sites)
         post_mortem = PostMortem(names, graph, fast_path, registry, births)
         self.finiteness = Finiteness(births, Rivals(guard), post_mortem, listeners)
-        self.piles = Piles(sites, graph, fast_path, listeners)
+        self.piles = Piles(graph, fast_path, listeners)
+        self.unused_graphs = UnusedGraphs(names, graph, fast_path, listeners)
+        self.eval_mode = EvalMode(sites, names, cuts, registry, listeners)
+        self.replicas = Replicas(names, graph.leaves, registry, listeners)
+        self._ddp_wrappers = names.ddp_wrappers.entries
         self._leaves = graph.leaves
         self._lines: dict[int, _Line] = {}
 
@@ -135,6 +142,10 @@ class Training:
         ran.is_routine = reach.were_all_updated and is_as_reached
         self.ledger.after_backward(ran)
         self.piles.after_backward(loss, self.ledger.steps)
+        if self.eval_mode.switches.entries:
+            self.eval_mode.after_backward(ran)
+        if self._ddp_wrappers:
+            self.replicas.after_backward(event)
 
     def before_grad(
         self, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]
@@ -164,6 +175,8 @@ class Training:
         self.ledger.catch_up()
         self.finiteness.catch_up()
         self.registry.review()
+        self.replicas.review()
+        self.unused_graphs.review()
 
     def _begin(self, loss: Loss, outputs: Sequence[Any], reach: _Reach) -> Running:
         finiteness = self.finiteness

@@ -12,6 +12,7 @@ from torch import Tensor
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
+from graphlab.recorder.source.variables import named_parameters
 from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.leaves import Leaf, Leaves
 from graphlab.recorder.state.storages import Memory, memory_of, tick
@@ -57,6 +58,11 @@ class Registry:
     def tensor(self, parameter: Parameter) -> Tensor | None:
         leaf = self._leaves.by_node.get(parameter.node)
         return None if leaf is None else leaf.ref()
+
+    def parameters_of(self, module: torch.nn.Module) -> frozenset[Parameter]:
+        """Those that are not frozen."""
+        tensors = (each for _, each in named_parameters(module) if each.requires_grad)
+        return frozenset(self.parameter(leaf) for leaf in map(self._leaves.known, tensors) if leaf)
 
     def made(self, parameter: Tensor, is_wrapped: bool, frame: FrameType) -> None:
         self._origins.put(parameter, (self._sites.here(frame)[0].place, is_wrapped))

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import gc
-import re
-import sys
 import weakref
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-
-import torch
-from torch import Tensor
 
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.listeners import Listeners
+from graphlab.recorder.observe.training.holders import by_holder, fullest, held_nodes, keeping_line
 from graphlab.recorder.observe.training.live_graph import behind, parents_of, saved_by
-from graphlab.recorder.source import frames, variables
-from graphlab.recorder.source.sites import Sites
-from graphlab.recorder.source.storing import line_that_stores
-from graphlab.recorder.state.nodes import TAG, Graph, Round, start_of
+from graphlab.recorder.state.nodes import TAG, Graph, Round
 from graphlab.recorder.state.storages import memory_of, tick
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode
 from graphlab.recorder.torch_internals.compiler import never_compile
@@ -27,7 +19,6 @@ from graphlab.trace.light_events import GraphsPiled, Loss
 _A_PILE = 5  # graphs of one loss, each from another step
 _A_PILE_ANYWHERE = 320  # if no variable leads to them
 _LARGEST_WINDOW = 100
-_DEPTH = 6  # `trainer.agent.memory.items[3][0]`
 _MAX_LOSSES = 1000
 
 
@@ -42,10 +33,8 @@ class _Pile:
 
 
 class Piles:
-    def __init__(
-        self, sites: Sites, graph: Graph, fast_path: FastPath, listeners: Listeners
-    ) -> None:
-        self._sites, self._graph, self._fast_path = sites, graph, fast_path
+    def __init__(self, graph: Graph, fast_path: FastPath, listeners: Listeners) -> None:
+        self._graph, self._fast_path = graph, fast_path
         self._listeners = listeners
         self._piles: dict[Loss, _Pile] = {}
         self._needed: set[str] = set()  # the holders whose graphs some later backward ran
@@ -78,16 +67,12 @@ class Piles:
 
     def _look(self, loss: Loss, pile: _Pile) -> None:
         rounds = {each for ref in list(pile.rounds) if (each := ref()) is not None}
-        held = _rounds_behind(dict(self._tensors()), rounds)
-        # `history[0]` and `history[1]` are both in `history`.
-        holders: dict[str, list[str]] = {}
-        for name in held:
-            for end in (*(match.start() for match in re.finditer(r"\[", name)), len(name)):
-                holders.setdefault(name[:end], []).append(name)
+        held = _rounds_behind(dict(held_nodes(self._graph.sites)), rounds)
+        holders = by_holder(held)
         counts = {
             key: len({r for n in names for r in held[n][1]}) for key, names in holders.items()
         }
-        holder = max(counts, key=lambda key: (counts[key], key.count("["), -len(key)), default=None)
+        holder = fullest(counts)
         if holder is None or counts[holder] < _A_PILE - 2:
             del rounds, held
             self._look_without_holder(loss, pile)
@@ -98,12 +83,7 @@ class Piles:
         roots = [held[name][0] for name in holders[holder]]
         nodes = [node for node in behind(roots) if type(node) is not AccumulateGrad]
         is_chain = holder in held
-        if is_chain:
-            joins = (node for node in reversed(nodes) if _joins_graphs(node))
-            keeping = self._graph.capture(next(joins, roots[0])).place
-        else:
-            kept = self._graph.capture(roots[0])
-            keeping = line_that_stores(self._sites, holder, kept.name, (kept.place, loss.place))
+        keeping = keeping_line(self._graph, holder, roots, is_chain, loss.place)
         sizes = *_growth(nodes, rounds), len(rounds)
         event = GraphsPiled(tick(), loss.place, None, loss, holder, keeping, is_chain, *sizes)
         oldest = min(held[holders[holder][0]][1], key=lambda each: each.began)
@@ -126,19 +106,6 @@ class Piles:
         if (size := len(pile.rounds)) >= _A_PILE_ANYWHERE:
             pile.event = GraphsPiled(tick(), loss.place, None, loss, None, None, False, 0, 0, size)
             self._listeners.take_light(pile.event)
-
-    def _tensors(self) -> Iterator[tuple[str, AutogradNode]]:
-        """The node of each tensor with a history that the program's variables lead to."""
-        stack = [frame for frame in frames.outwards(sys._getframe()) if self._sites.is_users(frame)]
-        for item in sorted(variables.survey(stack, _DEPTH), key=lambda each: each.weak):
-            tensors = [(item.name, item.value)] if item.is_a(Tensor) else []
-            if item.is_a(torch.nn.Module) and not item.is_child:
-                for path, module in variables.named_modules(item.value, item.name):
-                    buffers = variables.members(module).buffers.items()
-                    tensors += [(variables.joined(path, key), each) for key, each in buffers]
-            for name, tensor in tensors:
-                if name and (node := start_of(tensor)) is not None:
-                    yield name, node
 
 
 def _rounds_behind(
@@ -172,9 +139,3 @@ def _growth(nodes: list[AutogradNode], rounds: set[Round]) -> tuple[int, int]:
     )
     nbytes = sum(each.buffer.nbytes for each in ours - theirs if each and not each.buffer.role)
     return len(added), nbytes
-
-
-def _joins_graphs(node: AutogradNode) -> bool:
-    return (
-        sum(each is not None and type(each) is not AccumulateGrad for each in parents_of(node)) > 1
-    )
