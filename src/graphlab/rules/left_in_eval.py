@@ -38,10 +38,7 @@ def _warning(event: LeftInEval) -> Finding:
         event.place,
         f"{network} stayed in eval mode after an evaluation, and was trained like that for at"
         f" least {counted(event.steps, 'step')}.",
-        [
-            f"That changes what its {listed(event.layers)} layers do: dropout drops nothing, and"
-            " batch statistics stay as they are."
-        ],
+        [f"So its {listed(event.layers)} layers went on behaving as they do in an evaluation."],
         [
             beat("switched", event, "put it in eval mode"),
             beat("trained", event.backward, "ran with it still in eval mode"),

@@ -25,6 +25,7 @@ from graphlab.trace.places import Place
 
 @dataclass(slots=True)
 class _Replica:
+    name: str = "the wrapper"
     weight: Parameter | None = None  # its largest that has had a gradient, which stands for all
     step: StepTaken | None = None  # that weight's latest
     was_called: bool = False  # since that step
@@ -38,55 +39,60 @@ class Replicas:
     ) -> None:
         self._names, self._leaves = names, leaves
         self._registry, self._listeners = registry, listeners
-        self._replicas: WeakTable[_Replica] = WeakTable()
+        self._by_wrapper: WeakTable[_Replica] = WeakTable()
+        self._at_fault: list[_Replica] = []  # which may outlive their wrappers
 
     def called(self, wrapper: nn.Module) -> None:
         """Its forward ran with gradients on."""
-        self._look(wrapper).was_called = True
+        self._up_to_date(wrapper).was_called = True
 
     def after_backward(self, event: Backward) -> None:
-        for wrapper, _ in self._names.ddp_wrappers.items():
-            replica = self._look(wrapper)
-            if not (replica.was_called or replica.forward or averages_in_python(wrapper)):
+        for wrapper, name in self._names.ddp_wrappers.items():
+            replica = self._up_to_date(wrapper)
+            replica.name = name or replica.name
+            is_known = replica.weight and (replica.was_called or replica.forward)
+            # A graph that was not copied has no roots, and no line that is new.
+            if event.roots and not (is_known or averages_in_python(wrapper)):
                 self._meet(replica, wrapper, event)
 
     def review(self) -> None:
-        for wrapper, _ in self._names.ddp_wrappers.items():
-            self._look(wrapper)
+        for replica in self._at_fault:
+            self._judge_step(replica)
+
+    def _up_to_date(self, wrapper: nn.Module) -> _Replica:
+        if (replica := self._by_wrapper.get(wrapper)) is None:
+            self._by_wrapper.put(wrapper, replica := _Replica())
+        self._judge_step(replica)
+        return replica
 
     def _meet(self, replica: _Replica, wrapper: nn.Module, event: Backward) -> None:
-        if not event.roots:
-            return  # its graph was not copied
         own = {each.node: each for each in self._registry.parameters_of(wrapper)}
         if not (fed := [own[node] for node in event.fed if node in own]):
             return
         replica.weight = max(fed, key=_size)
         uses = (node for node in event.nodes if replica.weight.node in node.parents)
-        if place := next((node.place for node in uses if node.place), None):
+        if not replica.was_called and (place := next((n.place for n in uses if n.place), None)):
             inside = methods_of(members(wrapper).children["module"])
             outside = (
                 n for n, at in enumerate(place.chain) if (at.file, at.function) not in inside
             )
             replica.forward = place.from_caller(next(outside, 0))
 
-    def _look(self, wrapper: nn.Module) -> _Replica:
-        """Judge the step that it has taken since the last look."""
-        if (replica := self._replicas.get(wrapper)) is None:
-            self._replicas.put(wrapper, replica := _Replica())
+    def _judge_step(self, replica: _Replica) -> None:
+        """The one that it has taken since the last look, if any."""
         weight = replica.weight
         step = next((each.last_step for each in weight.optimizers[::-1]), None) if weight else None
         if weight is None or step is None or step is replica.step:
-            return replica
+            return
         is_trained = any(weight in share.parameters for share in step.shares)
         # A program that exchanges as many numbers itself may be doing its own averaging.
         if is_trained and not replica.was_called and self._leaves.most_exchanged < _size(weight):
             if replica.event is None:
-                name = self._names.ddp_wrappers.get(wrapper) or "the wrapper"
-                replica.event = WentRoundWrapper(tick(), replica.forward, None, name, step)
+                self._at_fault.append(replica)
+                replica.event = WentRoundWrapper(tick(), replica.forward, None, replica.name, step)
                 self._listeners.take_light(replica.event)
             replica.event.steps += 1
         replica.step, replica.was_called = step, False
-        return replica
 
 
 def _size(parameter: Parameter) -> int:
