@@ -115,3 +115,4 @@ class Recorder:
             self.guard.active = False
             for table in (self.graph, self.watches, self.leaves, self.cuts, self.training.registry):
                 table.clear()
+            self.training.sampler.clear()

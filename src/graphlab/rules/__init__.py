@@ -11,6 +11,7 @@ from typing import Any
 from graphlab.rules.shared.counts import Counts
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.silencing import is_silenced_at_its_line
+from graphlab.rules.shared.vitals_log import VitalsLog
 from graphlab.rules.shared.who_trains_whom import WhoTrainsWhom
 from graphlab.trace.events import Backward, Event, Failure, Op, Step
 from graphlab.trace.findings import Finding
@@ -22,6 +23,7 @@ from graphlab.trace.light_events import (
     LeftInEval,
     LightEvent,
     RunEnded,
+    StepMeasured,
     StepTaken,
     WentRoundWrapper,
 )
@@ -32,6 +34,7 @@ _METHODS: dict[type, str] = {
     BackwardRan: "on_backward",
     StepTaken: "on_step",
     GradientsCleared: "on_zero_grad",
+    StepMeasured: "on_measured",
     FinitenessChanged: "on_finiteness",
     GraphsPiled: "on_pile",
     LeftInEval: "on_left_in_eval",
@@ -67,7 +70,7 @@ class Rules:
         """`silenced` are kinds of warning. `announce` hears of each urgent one as it happens."""
         self._timeline, self._silenced, self._announce = timeline, silenced, announce
         self._rules = {kind: rule() for kind, rule in all_rules().items()}
-        self._counts, self._flows = Counts(), WhoTrainsWhom()
+        self._counts, self._flows, self._vitals = Counts(), WhoTrainsWhom(), VitalsLog()
         self._summed_up: list[Finding] = []  # the warnings that the latest `sum_up` added
         for rule in self._rules.values():
             rule.report = self._warn if rule.is_warning else timeline.report
@@ -75,7 +78,7 @@ class Rules:
         self._listening: dict[type, list[Callable[[Any], None]]] = {
             event: [
                 getattr(listener, method)
-                for listener in (self._counts, self._flows, *self._rules.values())
+                for listener in (self._counts, self._flows, self._vitals, *self._rules.values())
                 if getattr(type(listener), method, None) not in (None, getattr(Rule, method))
             ]
             for event, method in _METHODS.items()
@@ -99,6 +102,7 @@ class Rules:
         lasting = len(timeline.warnings)
         self.hear(RunEnded())
         self._summed_up = timeline.warnings[lasting:]
+        timeline.vitals = self._vitals.layers()
         timeline.flows, timeline.step_count = self._flows.flows(), self._counts.steps
         timeline.ruled_out = [
             rule.rules_out

@@ -7,6 +7,7 @@ round's graph. No trace keeps them. Where a healthy loop repeats itself, one eve
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -27,9 +28,20 @@ class Parameter:
     was_fed: bool = False  # some backward has added to its `.grad`
     was_read: bool = False  # the program has taken its gradient, from `.grad` or from `grad()`
     was_updated: bool = False  # by any means. Up to date when the run ends
+    initialised: Place | None = None  # the last line to write to it before its first step
+    first_use: float = math.inf  # the sequence number of the first node that took it
 
 
 Parameters = frozenset[Parameter]
+
+
+@dataclass(slots=True, eq=False)
+class Schedule:
+    """A learning rate scheduler."""
+
+    name: str | None
+    built: Place | None
+    was_stepped: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +53,8 @@ class Optimizer:
     is_in_use: bool = True  # it was built, stepped or zeroed while the recording ran
     steps: int = 0  # in any recording; a rule has its own recording's in `counts`
     last_step: StepTaken | None = None
+    schedule: Schedule | None = None
+    has_rate: bool = True  # some learning rate was above 0, when they were last looked at
 
 
 class Term(NamedTuple):
@@ -121,6 +135,52 @@ class GradientsCleared(Moment):
     times: int = 1
 
 
+@dataclass(slots=True, eq=False)
+class Figures:
+    """What one step did to one parameter. The sizes are norms; what was not measured is None."""
+
+    parameter: Parameter
+    size: int
+    rate: float | None  # its group's learning rate
+    gradient: float | None = None
+    nonzero: int = 0  # of the gradient's elements
+    weights: float = 0.0  # before the step, and measured if `change` is
+    change: float | None = None
+    drift: float = 0.0  # its change between the last measured step and this one, by any means
+    survived: float | None = None  # in 16 bits, the share of weights with a gradient that changed
+
+
+class Choke(NamedTuple):
+    """A node that passed on little or nothing of the gradient that it was given."""
+
+    kind: str  # "Relu"
+    node: Node | None
+    passed: float  # the greatest element that left it, over the greatest that came in
+    starved: Parameters  # those of the starved parameters that lie behind it
+    is_term: bool  # its result is a term of the loss, as a hinge's is
+
+
+class Descent(NamedTuple):
+    """How the gradient fared in one backward, on its way to parameters that get next to none."""
+
+    loss: float | None  # without its sign
+    chokes: tuple[Choke, ...]  # from the loss backwards
+
+
+@dataclass(slots=True, eq=False)
+class StepMeasured(Moment):
+    """One of the steps that are sampled. From a device it is told a little late."""
+
+    optimizer: Optimizer | None
+    is_plain: bool  # torch's own, or by hand: it keeps no finer copy of the weights
+    step: int = 0  # of its optimizer, from 1 in the recording that is being told
+    figures: tuple[Figures, ...] = ()  # of the parameters that are not frozen
+    starved: Parameters = frozenset()
+    descent: Descent | None = None
+    is_skipped: bool = False  # by GradScaler
+    scale: float | None = None  # GradScaler's, where it is known
+
+
 class Extremes(NamedTuple):
     """The least and the greatest value of a tensor. Both are NaN if any value is."""
 
@@ -194,4 +254,12 @@ class RunEnded:
 
 
 Repeatable = BackwardRan | StepTaken | GradientsCleared
-LightEvent = Repeatable | FinitenessChanged | GraphsPiled | LeftInEval | WentRoundWrapper | RunEnded
+LightEvent = (
+    Repeatable
+    | StepMeasured
+    | FinitenessChanged
+    | GraphsPiled
+    | LeftInEval
+    | WentRoundWrapper
+    | RunEnded
+)

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from graphlab.trace.light_events import Figures, Parameter, Parameters
+
+FAINT = 1e-4  # a gradient's root mean square
+BARELY = 1e-6  # an update
 
 
 @dataclass(slots=True, eq=False)
@@ -23,3 +30,49 @@ class Layer:
     optimizer: str
     size: int  # how many numbers it trains
     samples: tuple[Sample, ...] = ()  # in order: every step at first, and then ever fewer
+
+
+def layer_name(parameter: Parameter) -> str:
+    node = parameter.node
+    return (node.module.path or node.module.kind) if node.module else node.name or "a tensor"
+
+
+def by_layer(figures: Iterable[Figures]) -> dict[object, list[Figures]]:
+    layers: dict[object, list[Figures]] = {}
+    for each in figures:
+        layers.setdefault(each.parameter.node.module or each.parameter, []).append(each)
+    return layers
+
+
+def sample_of(figures: Iterable[Figures], step: int = 0) -> Sample:
+    """The figures of several parameters, taken together."""
+    gradient = weights = change = 0.0
+    size = nonzero = 0
+    is_measured = False
+    for each in figures:
+        if each.gradient is not None:
+            gradient = math.hypot(gradient, each.gradient)
+            size, nonzero = size + each.size, nonzero + each.nonzero
+        if each.change is not None:
+            weights, change = math.hypot(weights, each.weights), math.hypot(change, each.change)
+            is_measured = True
+    sample = Sample(step)
+    if size:
+        sample.gradient, sample.zeros = gradient / math.sqrt(size), 1 - nonzero / size
+    if is_measured:
+        sample.update = change and change / (weights or change)  # from all zeros it is 1
+    return sample
+
+
+def starved_layers(figures: Iterable[Figures]) -> Parameters:
+    """The parameters whose gradient is all zeros, or so faint that their layer stays as it is."""
+    starved: list[Parameter] = []
+    for layer in by_layer(figures).values():
+        sample = sample_of(layer)
+        if sample.gradient is None:
+            continue
+        if sample.gradient < FAINT and sample.update is not None and sample.update < BARELY:
+            starved += [each.parameter for each in layer if each.gradient is not None]
+        else:
+            starved += [each.parameter for each in layer if each.gradient == each.nonzero == 0]
+    return frozenset(starved)

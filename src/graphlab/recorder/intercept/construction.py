@@ -1,4 +1,4 @@
-"""Seeing where the program makes its parameters and builds its optimizers."""
+"""Seeing where the program makes its parameters and builds its optimizers and schedules."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn import Parameter
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from graphlab.recorder.cuts.cutting import Cutting
 from graphlab.recorder.guard import Guard
@@ -23,6 +24,7 @@ __tracebackhide__ = True  # IPython and pytest leave these frames out
 
 def install(guard: Guard, registry: Registry, cutting: Cutting) -> Iterator[Undo]:
     new, add_param_group = Parameter.__new__, Optimizer.add_param_group
+    schedule = LRScheduler.__init__
 
     def made(parameter: Tensor, data: object, frame: FrameType) -> None:
         if autograd.in_transform() or compiler.tracing():
@@ -44,5 +46,12 @@ def install(guard: Guard, registry: Registry, cutting: Cutting) -> Iterator[Undo
         add_param_group(self, param_group)
         guard.run(registry.built, self, sys._getframe(1))
 
+    @compiler.never_compile
+    @wraps(schedule)
+    def watched_schedule(self: LRScheduler, *args: Any, **kwargs: Any) -> None:
+        schedule(self, *args, **kwargs)
+        guard.run(registry.scheduled, self, sys._getframe(1))
+
+    yield replace(LRScheduler, "__init__", watched_schedule)
     yield replace(Parameter, "__new__", staticmethod(watched_new))
     yield replace(Optimizer, "add_param_group", watched_add)

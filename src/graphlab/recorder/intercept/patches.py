@@ -49,7 +49,8 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     yield from tracers.install(guard, mode)
     yield from module_patches.install(guard, recorder.training)
     yield torch_warnings.install()
-    yield RecordedSteps(guard, mode, recorder.steps, compiled, recorder.training.ledger).install()
+    ledger, sampler = recorder.training.ledger, recorder.training.sampler
+    yield from RecordedSteps(guard, mode, recorder.steps, compiled, ledger, sampler).install()
     yield from construction.install(guard, recorder.training.registry, recorder.cutting)
 
     # Any function mode turns off these modules' inference kernels, whose results differ.

@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, wraps
+from typing import Any
+
+from torch.amp import GradScaler
+from torch.optim import Optimizer
 
 from graphlab.recorder.compiled.compiled_calls import CompiledCalls
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept import steps
 from graphlab.recorder.intercept.mode import Mode
-from graphlab.recorder.intercept.patching import Undo
+from graphlab.recorder.intercept.patching import Undo, replace
 from graphlab.recorder.observe.optimizers import Steps, is_torchs
 from graphlab.recorder.observe.training.ledger import Ledger
+from graphlab.recorder.observe.training.sampler import Measuring, Sampler
 from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.autograd import SCALER_STEP, scale_of
+from graphlab.recorder.torch_internals.compiler import never_compile
+
+__tracebackhide__ = True  # IPython and pytest leave these frames out
 
 
 @dataclass
@@ -22,9 +33,22 @@ class RecordedSteps:
     observer: Steps
     compiled: CompiledCalls
     ledger: Ledger
+    sampler: Sampler
 
-    def install(self) -> Undo:
-        return steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
+    def install(self) -> Iterator[Undo]:
+        yield steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
+        guard, sampler, maybe_step = self.guard, self.sampler, getattr(GradScaler, SCALER_STEP)
+
+        @never_compile
+        @wraps(maybe_step)
+        def watched(scaler: GradScaler, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+            before = sampler.steps
+            result = maybe_step(scaler, optimizer, *args, **kwargs)
+            if sampler.steps == before and isinstance(optimizer, Optimizer):
+                guard.run(sampler.skipped, optimizer, scale_of(scaler), sys._getframe(1))
+            return result
+
+        yield replace(GradScaler, SCALER_STEP, watched)
 
     def _zero_grad(self, call: steps.OptimizerCall) -> None:
         if self.compiled.thread.entry:
@@ -54,7 +78,12 @@ class RecordedSteps:
         is_mode_on = runs_users_code and above is not None
         light = None
         if call.outer is None:  # else it is part of a wrapper's step
-            if any(map(callable, arguments)):  # a closure has yet to compute the gradients
+            has_closure = any(map(callable, arguments))
+            if measuring := self.sampler.begin(optimizer, call.frame):
+                call.on_end.append(
+                    partial(self.guard.run, self._measured, call, measuring, has_closure)
+                )
+            if has_closure:  # it has yet to compute the gradients
                 call.on_end.append(partial(self.guard.run, self._after_closure, call))
             else:
                 light = self.ledger.step(optimizer, call.frame)
@@ -62,6 +91,10 @@ class RecordedSteps:
             call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
             call.on_end.append(partial(setattr, thread, "step", thread.step))
             thread.step = step
+
+    def _measured(self, call: steps.OptimizerCall, measuring: Measuring, has_closure: bool) -> None:
+        if not call.failed:
+            self.sampler.finish(measuring, has_closure)
 
     def _after_closure(self, call: steps.OptimizerCall) -> None:
         if not call.failed:

@@ -15,6 +15,7 @@ from graphlab.trace.light_events import (
     GraphsPiled,
     LeftInEval,
     RunEnded,
+    StepMeasured,
     StepTaken,
     WentRoundWrapper,
 )
@@ -64,6 +65,8 @@ class Rule:
     def on_step(self, event: StepTaken) -> None: ...
 
     def on_zero_grad(self, event: GradientsCleared) -> None: ...
+
+    def on_measured(self, event: StepMeasured) -> None: ...
 
     def on_finiteness(self, event: FinitenessChanged) -> None: ...
 

@@ -10,15 +10,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.births import Births
 from graphlab.recorder.observe.training.post_mortem import PostMortem
 from graphlab.recorder.observe.training.rivals import Rivals
+from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.observe.training.values import (
     Reading,
+    dense,
     fetch,
     is_finite,
     is_readable,
@@ -36,10 +37,15 @@ class _Unread:
 
 class Finiteness:
     def __init__(
-        self, births: Births, rivals: Rivals, post_mortem: PostMortem, listeners: Listeners
+        self,
+        births: Births,
+        rivals: Rivals,
+        post_mortem: PostMortem,
+        sampler: Sampler,
+        listeners: Listeners,
     ) -> None:
         self.births, self.rivals, self._post_mortem = births, rivals, post_mortem
-        self._listeners = listeners
+        self._sampler, self._listeners = sampler, listeners
         self._unread: _Unread | None = None
         self._streaks: dict[Loss, int] = {}  # how many calls in a row were not finite
 
@@ -88,7 +94,7 @@ class Finiteness:
         """The closer look. False if something is known not to be finite."""
         event.time = tick()
         event.may_be_scaled = self._post_mortem.may_be_scaled(outputs)
-        pairs = zip(gradients, map(_dense, gradients.values()), strict=True)
+        pairs = zip(gradients, map(dense, gradients.values()), strict=True)
         self._unread = _Unread(
             event, [(p, Reading(each)) for p, each in pairs if is_readable(each)]
         )
@@ -102,7 +108,8 @@ class Finiteness:
         unread, self._unread = self._unread, None
         gradients = [reading for _, reading in unread.gradients] if unread else []
         questions = [reading for _, _, reading in self.rivals.questions]
-        fetch([*readings, *gradients, *questions, *self.births.readings()])
+        fetch([*readings, *gradients, *questions, *self.births.readings()], self._sampler.numbers())
+        self._sampler.tell()
         self.rivals.answer()
         self.births.sort()
         if unread is None:
@@ -117,6 +124,8 @@ class Finiteness:
         self.births.judge(event.time, is_clean)
         loss.checked_at = event.time
         if not is_clean:
+            if self._deserves_a_look(loss):
+                self._sampler.measure_next()
             self._streaks[loss] = self._streaks.get(loss, 0) + 1
         if not is_clean or self._streaks.pop(loss, 0):
             self._listeners.take_light(event)
@@ -124,12 +133,3 @@ class Finiteness:
     def _deserves_a_look(self, loss: Loss) -> bool:
         """Once the weights are NaN every round is, and says nothing new."""
         return self._streaks.get(loss, 0).bit_count() <= 1
-
-
-def _dense(gradient: Tensor) -> Tensor:
-    """The numbers that a sparse or a complex gradient holds."""
-    if type(gradient) is Tensor and gradient.is_sparse:
-        gradient = gradient.detach().coalesce().values()
-    return (
-        torch.view_as_real(gradient.detach().resolve_conj()) if gradient.is_complex() else gradient
-    )

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.parameters import Registry
+from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.frames import takes_values
 from graphlab.recorder.source.sites import Sites
@@ -38,10 +39,15 @@ class Ledger:
     """What a program does by hand to one `.grad` after another is told as one event, afterwards."""
 
     def __init__(
-        self, sites: Sites, leaves: Leaves, registry: Registry, listeners: Listeners
+        self,
+        sites: Sites,
+        leaves: Leaves,
+        registry: Registry,
+        sampler: Sampler,
+        listeners: Listeners,
     ) -> None:
         self._sites, self._leaves, self._registry = sites, leaves, registry
-        self._listeners = listeners
+        self._sampler, self._listeners = sampler, listeners
         self.steps = 0  # of every kind
         self.longest = 0  # the most steps that any one optimizer has taken
         self.latest: BackwardRan | None = None
@@ -127,6 +133,8 @@ class Ledger:
         parameter = leaf.parameter if leaf else None
         if parameter is not None and parameter not in self._read:
             self._read[parameter] = memory_of(tensor), tick()
+            if parameter in self._filled and not _is_stepped(parameter):
+                self._sampler.gradient_read(parameter, tensor)
         if not takes_values(frame.f_code, frame.f_lasti):
             return
         if parameter is not None and parameter in self._filled:
@@ -198,7 +206,8 @@ class Ledger:
         applied = parameters - self._zeroed
         is_new = any(not applied.isdisjoint(each.waiting) for each in self._waiting)
         if is_new or not applied & self._spent:
-            self._step(self._by_hand, place, applied, parameters - applied)
+            step = self._step(self._by_hand, place, applied, parameters - applied)
+            self._sampler.updated_by_hand(step, self.latest)
 
     def _step(
         self, record: Optimizer, place: Place | None, applied: Parameters, missing: Parameters

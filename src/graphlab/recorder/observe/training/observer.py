@@ -15,6 +15,7 @@ from graphlab.recorder.guard import Guard
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.gradients import Feeds
 from graphlab.recorder.observe.training.births import Births, may_compute
+from graphlab.recorder.observe.training.chokes import Chokes
 from graphlab.recorder.observe.training.eval_mode import EvalMode
 from graphlab.recorder.observe.training.finiteness import Finiteness
 from graphlab.recorder.observe.training.ledger import Ledger
@@ -24,8 +25,9 @@ from graphlab.recorder.observe.training.piles import Piles
 from graphlab.recorder.observe.training.post_mortem import PostMortem
 from graphlab.recorder.observe.training.replicas import Replicas
 from graphlab.recorder.observe.training.rivals import Rivals
+from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
-from graphlab.recorder.observe.training.values import is_readable
+from graphlab.recorder.observe.training.values import fetch_now, is_readable
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaf
@@ -87,11 +89,12 @@ class Training:
         listeners: Listeners,
     ) -> None:
         self.registry = registry = Registry(sites, names, graph.leaves)
-        self.ledger = Ledger(sites, graph.leaves, registry, listeners)
+        self.sampler = Sampler(sites, registry, Chokes(guard, graph, fast_path), listeners)
+        self.ledger = Ledger(sites, graph.leaves, registry, self.sampler, listeners)
         self.path_finder = PathFinder(names, graph, cuts, registry)
         births = Births(guard, sites)
         post_mortem = PostMortem(names, graph, fast_path, registry, births)
-        self.finiteness = Finiteness(births, Rivals(guard), post_mortem, listeners)
+        self.finiteness = Finiteness(births, Rivals(guard), post_mortem, self.sampler, listeners)
         self.piles = Piles(graph, fast_path, listeners)
         self.unused_graphs = UnusedGraphs(names, graph, fast_path, listeners)
         self.eval_mode = EvalMode(sites, names, cuts, registry, listeners)
@@ -169,11 +172,16 @@ class Training:
     def close(self) -> None:
         """The outermost backward has ended, perhaps with an error."""
         self.finiteness.births.is_training, self.finiteness.rivals.running = False, None
+        if self.sampler.looking:
+            self.sampler.after_backward()
 
     def review(self) -> None:
         """Tell whatever is still untold, before the rules sum up."""
         self.ledger.catch_up()
         self.finiteness.catch_up()
+        fetch_now(self.sampler.numbers())
+        self.sampler.tell()
+        self.sampler.measure_next(is_afresh=True)  # another cell may train in another way
         self.registry.review()
         self.replicas.review()
         self.unused_graphs.review()
@@ -184,6 +192,8 @@ class Training:
         if running.is_checked:
             finiteness.births.is_training, finiteness.rivals.running = True, reach.paths
             running.bad_loss = finiteness.before_backward(loss, self.ledger.longest + 1, outputs)
+            if self.sampler.wanted:
+                self.sampler.before_backward(reach.parameters, outputs)
         return running
 
     def _end(self, running: Running, are_ordinary: bool) -> bool:
@@ -217,6 +227,7 @@ class Training:
         if reach.paths is None and len(line.paths) < _MAX_REACHES:
             self.registry.find_optimizers()
             survey = Survey(roots_of(outputs), self.path_finder.graph, self.registry)
+            self.registry.note_uses(survey.nodes)
             losses = [each for each in outputs if isinstance(each, Tensor)]
             paths = self.path_finder.paths(survey, event, losses, reach.parameters)
             reach.paths = line.paths[weights] = paths

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import FrameType
+from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor
+from torch.optim.lr_scheduler import LRScheduler
 
+from graphlab.recorder.observe.training.live_graph import parents_of
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
@@ -17,7 +21,8 @@ from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.leaves import Leaf, Leaves
 from graphlab.recorder.state.storages import Memory, memory_of, tick
 from graphlab.recorder.state.weak_table import WeakTable
-from graphlab.trace.light_events import Optimizer, Parameter
+from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
+from graphlab.trace.light_events import Optimizer, Parameter, Schedule
 from graphlab.trace.places import Place
 
 
@@ -28,6 +33,7 @@ class Held:
     record: Optimizer
     parameters: list[Parameter] = field(default_factory=list)
     identities: list[int] = field(default_factory=list)
+    scheduler: ref[LRScheduler] | None = None
 
 
 @dataclass(slots=True)
@@ -70,6 +76,29 @@ class Registry:
     def built(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         record = self.held_by(optimizer)[0].record
         record.built = record.built or self._sites.here(frame)[0].place
+
+    def scheduled(self, scheduler: LRScheduler, frame: FrameType) -> None:
+        """Of several schedulers, the one to remember is the first that set the rate to 0."""
+        optimizer = scheduler.optimizer
+        held, site = self.held_by(optimizer)[0], self._sites.here(frame)[0]
+        if held.record.has_rate or held.record.schedule is None:
+            held.record.schedule = Schedule(site.variable, site.place)
+            held.scheduler = ref(scheduler)
+        self.read_schedule(optimizer)
+
+    def read_schedule(self, optimizer: torch.optim.Optimizer) -> None:
+        if (held := self._optimizers.get(optimizer)) is None:
+            return
+        held.record.has_rate = any(rate_of(group) != 0 for group in optimizer.param_groups)
+        if held.record.schedule and held.scheduler and (scheduler := held.scheduler()):
+            held.record.schedule.was_stepped |= vars(scheduler).get("last_epoch", 0) > 0
+
+    def note_uses(self, nodes: Iterable[AutogradNode]) -> None:
+        for node in nodes:
+            for parent in parents_of(node):
+                if type(parent) is AccumulateGrad:
+                    parameter = self.parameter(self._leaves.of(parent.variable))
+                    parameter.first_use = min(parameter.first_use, sequence_of(node))
 
     def record_of(self, optimizer: torch.optim.Optimizer) -> Optimizer:
         """Like `held_by`, but trusting that it holds what it held at its last step."""
@@ -124,6 +153,8 @@ class Registry:
     def review(self) -> None:
         self._find_updates()
         self.find_optimizers()
+        for optimizer, _ in self._optimizers.items():
+            self.read_schedule(optimizer)
 
     def find_optimizers(self) -> None:
         """Name them, and take in those that exist but that this recording has not seen used."""
@@ -148,3 +179,11 @@ class Registry:
             if parameter.was_updated or tensor is None:
                 del self._unchanged[parameter]
         self._next_review = 2 * len(self._unchanged) + 256
+
+
+def rate_of(group: dict[str, Any]) -> float | None:
+    """None where to read it would be to wait for a device."""
+    rate = group.get("lr")
+    if isinstance(rate, int | float):
+        return float(rate)
+    return rate.item() if is_readable(rate) and rate.is_cpu and rate.numel() == 1 else None

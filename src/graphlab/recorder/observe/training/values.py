@@ -61,18 +61,58 @@ class Reading:
         self.extremes = Extremes(0.0, 0.0, size)
 
 
-def fetch(readings: Sequence[Reading]) -> None:
+class Numbers:
+    """The values of one-element tensors. Those on a device stay there until `fetch`."""
+
+    def __init__(self, scalars: Sequence[Tensor]) -> None:
+        self.values = [each.item() if each.is_cpu else math.nan for each in scalars]
+        positions: dict[torch.device, list[int]] = {}
+        for position, each in enumerate(scalars):
+            if not each.is_cpu:
+                positions.setdefault(each.device, []).append(position)
+        self.on_devices = {
+            device: (some, torch.stack([scalars[each].reshape(()).float() for each in some]))
+            for device, some in positions.items()
+        }
+
+
+def fetch(readings: Sequence[Reading], riders: Sequence[Numbers] = ()) -> None:
+    """`riders` come along from the devices that the readings wait for anyway."""
     by_device: dict[torch.device, list[Reading]] = {}
     for reading in readings:
         if reading.ends:
             by_device.setdefault(reading.ends[0].device, []).append(reading)
-    for group in by_device.values():
-        numbers = torch.stack([end for reading in group for end in reading.ends]).tolist()
-        for reading, low, high in zip(group, numbers[::2], numbers[1::2], strict=True):
-            reading.ends, reading.extremes = (), Extremes(low, high, reading.extremes.size)
+    for device, group in by_device.items():
+        ends = torch.stack([end for reading in group for end in reading.ends])
+        aboard = [(each, *each.on_devices[device]) for each in riders if device in each.on_devices]
+        if aboard:
+            ends = ends if ends.dtype is torch.float64 else ends.float()
+            ends = torch.cat([ends, *(part for _, _, part in aboard)])
+        numbers = iter(ends.tolist())
+        for reading in group:
+            extremes = Extremes(next(numbers), next(numbers), reading.extremes.size)
+            reading.ends, reading.extremes = (), extremes
+        for rider, positions, _ in aboard:
+            for position in positions:
+                rider.values[position] = next(numbers)
+            del rider.on_devices[device]
+
+
+def fetch_now(riders: Sequence[Numbers]) -> None:
+    parts = {device: part for each in riders for device, (_, part) in each.on_devices.items()}
+    fetch([Reading(part) for part in parts.values()], riders)
 
 
 def extremes_of(tensors: Sequence[Tensor]) -> list[Extremes]:
     readings = [Reading(tensor) for tensor in tensors]
     fetch(readings)
     return [reading.extremes for reading in readings]
+
+
+def dense(gradient: Tensor) -> Tensor:
+    """The numbers that a sparse or a complex gradient holds."""
+    if type(gradient) is Tensor and gradient.is_sparse:
+        gradient = gradient.detach().coalesce().values()
+    return (
+        torch.view_as_real(gradient.detach().resolve_conj()) if gradient.is_complex() else gradient
+    )

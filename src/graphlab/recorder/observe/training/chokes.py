@@ -1,0 +1,114 @@
+"""Following a gradient through one backward, to see where it is lost.
+
+It takes a hook on every node, so it is done only once the vitals show a layer that is starved.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
+from torch.linalg import vector_norm
+from torch.utils.hooks import RemovableHandle
+
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.guard import Guard
+from graphlab.recorder.observe.training.live_graph import behind, kind_of, parents_of
+from graphlab.recorder.observe.training.paths import roots_of
+from graphlab.recorder.observe.training.values import is_readable
+from graphlab.recorder.state.nodes import Graph
+from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals.autograd import AutogradNode
+from graphlab.recorder.torch_internals.compiler import never_compile
+from graphlab.trace.graph import Node
+from graphlab.trace.light_events import Choke, Descent, Parameter, Parameters
+
+_MAX_NODES = 4000
+_NARROW = 0.5  # a node that passes on less than this share is worth telling of
+# These only add up, weigh and arrange the terms of a loss.
+_SUMMING = {"Add", "Neg", "Sum", "Mean", "Mul", "Div", "Stack", "Cat", "ToCopy", "View", "Squeeze"}
+
+
+@dataclass(slots=True)
+class _Edge:
+    kind: str
+    node: Node | None
+    is_term: bool
+    starved: int  # a mask of the parameters that lie behind it
+
+
+class Look:
+    """One backward. Its results stay on the device, in `scalars`."""
+
+    def __init__(self, starved: Parameters, outputs: Sequence[Tensor]) -> None:
+        self.starved = list(starved)
+        self.handles: list[RemovableHandle] = []
+        self._edges: list[_Edge] = []
+        losses = [each for each in outputs if is_readable(each) and each.numel() == 1]
+        self._losses = len(losses)
+        self.scalars = [_greatest(each) for each in losses]  # and then two for each edge
+
+    def passed(
+        self, edges: list[_Edge | None], sent: Sequence[Tensor | None], got: Sequence[Tensor | None]
+    ) -> None:
+        arrived = next(filter(_has_numbers, got), None)
+        for edge, gradient in zip(edges, sent, strict=False):
+            if edge and arrived is not None and gradient is not None and _has_numbers(gradient):
+                self._edges.append(edge)
+                self.scalars += _greatest(arrived), _greatest(gradient)
+
+    def descent(self, fetched: Iterator[float]) -> Descent:
+        loss = sum(next(fetched) for _ in range(self._losses)) if self._losses else None
+        chokes = []
+        for edge in self._edges:
+            arrived, left = next(fetched), next(fetched)
+            if left < _NARROW * arrived:
+                starved = frozenset(p for i, p in enumerate(self.starved) if edge.starved >> i & 1)
+                chokes.append(Choke(edge.kind, edge.node, left / arrived, starved, edge.is_term))
+        return Descent(loss, tuple(chokes))
+
+
+@dataclass
+class Chokes:
+    guard: Guard
+    graph: Graph
+    fast_path: FastPath
+
+    def look(self, starved: Parameters, outputs: Sequence[Tensor]) -> Look:
+        """Before the backward. The caller removes the look's `handles` when that has ended."""
+
+        @never_compile
+        def hook(edges: list[_Edge | None], sent: Sequence[Tensor], got: Sequence[Tensor]) -> None:
+            self.guard.run(look.passed, edges, sent, got)
+
+        look, roots = Look(starved, outputs), roots_of(outputs)
+        nodes = behind(roots)
+        if len(nodes) > _MAX_NODES:
+            return look
+        self.fast_path.catch_up()  # so that the nodes have their lines
+        terms = set(behind(roots, lambda node: kind_of(node) not in _SUMMING))
+        bits: dict[Parameter | None, int] = {p: 1 << i for i, p in enumerate(look.starved)}
+        masks: dict[AutogradNode, int] = {None: 0}
+        for node in nodes:
+            if type(node) is autograd.AccumulateGrad:
+                masks[node] = bits.get(self.graph.leaves.of(node.variable).parameter, 0)
+                continue
+            tag, masks[node] = self.graph.tag_of(node), 0
+            edges: list[_Edge | None] = []
+            for mask in map(masks.__getitem__, parents_of(node)):
+                masks[node] |= mask
+                edge = _Edge(kind_of(node), tag.node if tag else None, node in terms, mask)
+                edges.append(edge if mask else None)
+            if masks[node]:
+                look.handles.append(node.register_hook(partial(hook, edges)))
+        return look
+
+
+def _has_numbers(gradient: Tensor | None) -> bool:
+    return is_readable(gradient) and gradient.numel() > 0
+
+
+def _greatest(tensor: Tensor) -> Tensor:
+    return vector_norm(tensor.detach(), float("inf"))
