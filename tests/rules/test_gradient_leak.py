@@ -1,6 +1,7 @@
 """One network's loss in another network's step, and trunks that are shared on purpose."""
 
-from training_programs import each
+import pytest
+from training_programs import each, program_of
 
 BROKEN = {
     "a discriminator that is cleared after its step": """
@@ -142,6 +143,18 @@ HEALTHY = {
             net.requires_grad_(True)
             opt_d.zero_grad(); (net(fake.detach()) - net(x)).mean().backward(); opt_d.step()
     """,
+    "leftovers that are logged, and replaced by zeros": """
+        generator = mlp(4, 4)
+        opt_g, opt_d = sgd(generator), sgd(net)
+        for step in range(3):
+            (-net(generator(x))).mean().backward()
+            opt_g.step(); opt_g.zero_grad()
+            for p in net.parameters():
+                size = p.grad.norm()
+                p.grad = torch.zeros_like(p.grad)
+            (net(generator(x).detach()) - net(x)).mean().backward()
+            opt_d.step(); opt_d.zero_grad()
+    """,
     "soft actor-critic": """
         actor, target, log_alpha = mlp(4, 4), copy.deepcopy(net), torch.zeros(1, requires_grad=True)
         opts = sgd(net), sgd(actor), torch.optim.SGD([log_alpha], lr=0.1)
@@ -225,6 +238,46 @@ HEALTHY = {
 @each(BROKEN)
 def test_broken(run, program):
     run(program).warning("gradient-leak")
+
+
+USUAL_GAN = """
+    generator = mlp(4, 4)
+    opt_g, opt_d = sgd(generator), sgd(net)
+    for step in range(3):
+        opt_d.zero_grad(); opt_g.zero_grad()
+        on_real = F.softplus(-net(x)).mean()
+        fake = generator(x)
+        on_fake = F.softplus(net(fake{detach})).mean()
+        {turn_of_d}  # culprit
+        opt_d.step()
+        {turn_of_g}
+        opt_g.step()
+"""
+
+
+@pytest.mark.parametrize(
+    "turn_of_d",
+    [
+        "on_real.backward(); on_fake.backward(retain_graph=True)",
+        "(on_real + on_fake).backward(retain_graph=True)",
+    ],
+)
+@pytest.mark.parametrize(
+    "turn_of_g",
+    [
+        "net(fake).mean().backward()",
+        "net(fake).mean().backward(inputs=list(generator.parameters()))",
+        "net.requires_grad_(False); net(fake).mean().backward(); net.requires_grad_(True)",
+    ],
+)
+def test_fakes_that_are_not_detached_leak_into_the_generator(run, turn_of_d, turn_of_g):
+    def program(detach):
+        return program_of(USUAL_GAN.format(detach=detach, turn_of_d=turn_of_d, turn_of_g=turn_of_g))
+
+    warning = run(program("")).warning("gradient-leak")
+    assert warning.headline.startswith("In 3 of 3 steps, opt_g trained generator on")
+    assert ".detach() on the output of generator where it goes into net" in warning.advice[0]
+    run(program(".detach()")).assert_no_warning()
 
 
 @each(HEALTHY)

@@ -70,6 +70,33 @@ BROKEN = {
             if step % 2:
                 opt.step()
     """,
+    "an accumulation that goes wrong late in the run": """
+        opt = sgd(net)
+        for batch in range(80):
+            if batch >= 60:
+                opt.zero_grad()  # culprit
+            net(x).mean().backward()
+            if batch % 2:
+                opt.step(); net.zero_grad()
+    """,
+    "now and then, between a discriminator's two halves": """
+        opt = sgd(net)
+        for step in range(12):
+            net(x).mean().backward()
+            if step % 5 == 4:
+                net.zero_grad()  # culprit
+            (-net(x + 1)).mean().backward()
+            opt.step(); opt.zero_grad()
+    """,
+    "at the end of a closure": """
+        opt = sgd(net)
+        def closure():
+            net(x).mean().backward()
+            sizes = [p.grad.norm() for p in net.parameters()]
+            opt.zero_grad()  # culprit
+        for step in range(3):
+            opt.step(closure)
+    """,
     "once, late in the run": """
         opt = sgd(net)
         for step in range(40):
@@ -133,6 +160,91 @@ HEALTHY = {
             if nn.utils.clip_grad_norm_(net.parameters(), 1) < 100:
                 opt.step()
     """,
+    "a bad batch that is dropped after its backward": """
+        opt = sgd(net)
+        for step in range(30):
+            net(x).mean().backward()
+            if step in (0, 7, 8, 10, 21):
+                opt.zero_grad()
+                continue
+            opt.step(); opt.zero_grad()
+    """,
+    "a bad batch that the next one clears": """
+        opt = sgd(net)
+        for step in range(15):
+            opt.zero_grad()
+            net(x).mean().backward()
+            if step % 3 != 1:
+                opt.step()
+    """,
+    **{
+        f"a sharpness-aware wrapper, {name}": f"""
+        class Sharp(torch.optim.Optimizer):
+            def __init__(self, weights):
+                super().__init__(weights, dict())
+                self.base = torch.optim.SGD(self.param_groups, lr=0.01)
+            @torch.no_grad()
+            def first_step(self):
+                weights = self.param_groups[0]["params"]
+                norm = torch.stack([p.grad.norm() for p in weights]).norm()
+                for p in weights:
+                    self.state[p]["old"] = p.data.clone()
+                    p.add_(p.grad * 0.05 / norm)
+                self.zero_grad()
+            @torch.no_grad()
+            def second_step(self):
+                for p in self.param_groups[0]["params"]:
+                    if p.grad is not None:
+                        p.data = self.state[p]["old"]
+                self.base.step()
+                self.zero_grad()
+            def step(self, closure):
+                self.first_step(); closure(); self.second_step()
+        opt = Sharp(net.parameters())
+        def again():
+            net(x).square().mean().backward()
+        for step in range(14):
+            net(x).square().mean().backward()
+            {stepping}
+    """
+        for name, stepping in {
+            "in two halves": "opt.first_step(); again(); opt.second_step()",
+            "with a closure": "opt.step(again)",
+        }.items()
+    },
+    "gradients that hooks on the weights collect": """
+        opt, sums = sgd(net), {p: torch.zeros_like(p) for p in net.parameters()}
+        for p in sums:
+            p.register_hook(lambda slope, p=p: (sums[p].add_(slope.clamp(-1, 1)), None)[1])
+        for batch in range(8):
+            opt.zero_grad()
+            net(x).mean().backward()
+            if batch % 2:
+                for p in sums:
+                    p.grad = sums[p].clone()
+                    sums[p].zero_()
+                opt.step()
+    """,
+    **{
+        f"a first backward that only gives a hook on {name} its norms": f"""
+        opt, norms = sgd(net), []
+        def note(slope):
+            norms.append(slope.norm(dim=1))
+        {hooking}
+        for step in range(6):
+            losses = net(x).square()[:, 0]
+            losses.mean().backward(retain_graph=True)
+            opt.zero_grad()
+            (losses / norms[-1].clamp(min=1)).sum().backward()
+            opt.step(); opt.zero_grad()
+    """
+        for name, hooking in {
+            "a layer": "net[2].register_full_backward_hook(lambda _, __, out: note(out[0]))",
+            "an activation": (
+                "net.register_forward_hook(lambda *a: a[2].register_hook(note) and None)"
+            ),
+        }.items()
+    },
     "a warm-up before the training": """
         opt = sgd(net)
         for _ in range(3):

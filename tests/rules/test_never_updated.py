@@ -248,6 +248,20 @@ def test_an_optimizer_from_before_the_recording_is_missed_only_by_a_loss_of_its_
     assert ("and then idle.zero_grad()" in " ".join(str(trace).split())) == is_forgotten
 
 
+def test_a_cast_inside_the_parameter_is_advised_and_trains_it(run):
+    program = """
+        net.gain = nn.Parameter(torch.ones(1).double(){}  # culprit
+        opt = sgd(net)
+        for step in range(4):
+            (net(x) + net.gain).mean().backward(retain_graph=True); opt.step(); opt.zero_grad()
+    """
+    warning = run(program_of(program.format(").to(torch.float32)"))).warning("never-updated")
+    assert "Put any .to() or arithmetic inside nn.Parameter(…)" in warning.advice[0]
+    assert "yourself" not in warning.advice[0]
+    mended = run(program_of(program.format(".to(torch.float32))") + "    assert net.gain < 1"))
+    mended.assert_no_warning()
+
+
 def test_the_explorer_opens_at_the_backward_if_no_graph_existed_at_the_culprit(run):
     source = """
         opt = sgd(net)

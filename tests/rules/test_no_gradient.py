@@ -125,6 +125,22 @@ BROKEN = {
 }
 
 HEALTHY = {
+    **{
+        f"a learned first state, cut {when} the backward": f"""
+        cell, first = nn.LSTMCell(4, 1), nn.Parameter(torch.zeros(2, 16, 1))
+        opt = torch.optim.SGD([*cell.parameters(), first], lr=0.01)
+        state = first.unbind()
+        for chunk in range(14):
+            state = cell(x, state)
+            loss = F.mse_loss(state[0], y)
+            {lines}
+            opt.step(); opt.zero_grad()
+    """
+        for when, lines in {
+            "before": "state = [s.detach() for s in state]; loss.backward()",
+            "after": "loss.backward(); state = [s.detach() for s in state]",
+        }.items()
+    },
     "frozen layers that are thawed one by one": """
         net.requires_grad_(False)
         opt = sgd(net)

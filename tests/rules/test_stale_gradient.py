@@ -51,6 +51,21 @@ BROKEN = {
         for step in range(2):
             opt.step(closure)
     """,
+    "steps in hooks that do not clear": """
+        opt = torch.optim.SGD([net[0].weight], lr=0.1)
+        net.requires_grad_(False)[0].weight.requires_grad_()
+        net[0].weight.register_post_accumulate_grad_hook(lambda _: opt.step())
+        for step in range(3):
+            net(x).mean().backward()  # culprit
+    """,
+    "a gradient that is replaced, and never cleared": """
+        opt = sgd(net)
+        for step in range(3):
+            net(x).mean().backward()  # culprit
+            for p in net.parameters():
+                p.grad = p.grad.clamp(-1, 1)
+            opt.step()
+    """,
     "descent by hand": """
         w = torch.zeros(4, 1, requires_grad=True)
         for step in range(3):
@@ -130,6 +145,17 @@ HEALTHY = {
                     p -= 0.1 * p.grad
                     p *= 0.99
                     p.grad.zero_()
+    """,
+    "descent by hand, beside an embedding that renorms its rows": """
+        table = nn.Embedding(5, 4, max_norm=0.5)
+        for step in range(12):
+            for half in range(2):
+                net(table(torch.arange(5))).mean().backward()
+                size = table.weight.grad.norm()
+            with torch.no_grad():
+                for p in (*table.parameters(), *net.parameters()):
+                    p -= 0.1 * p.grad
+                    p.grad = None
     """,
     "L-BFGS": """
         opt = torch.optim.LBFGS(net.parameters(), max_iter=3, line_search_fn="strong_wolfe")

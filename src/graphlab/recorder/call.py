@@ -25,7 +25,7 @@ class Kind(Enum):
     COLLECTIVE = auto()  # fills its first argument from other processes, and moves no counter
     CUSTOM = auto()  # a custom Function's `apply`
     BACKWARD = auto()
-    ATTRIBUTE = auto()  # changes `data`, `grad` or `requires_grad`, or hands the memory to NumPy
+    ATTRIBUTE = auto()  # changes `data`, `grad`, `requires_grad` or hooks, or gives NumPy memory
     GRAD_READ = auto()  # asks for `.grad`
     GRAD_MODE = auto()  # turns gradients on or off
 

@@ -7,6 +7,7 @@ only on one of the signs in `_sign`.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import permutations
 
@@ -40,6 +41,15 @@ _AIMED = (
     "The loss of {into} is kept out of {meant_for}, so the two losses are meant apart. But this"
     " one is not kept out of {into}."
 )
+_THROWN_AWAY = (
+    "What the loss of {into} leaves in {meant_for} is thrown away, so the two losses are meant"
+    " apart. But this one is not kept out of {into}."
+)
+_TURN_OVER = (
+    "{into} gets a loss of its own once {meant_for} has had its step, and this one's gradient is"
+    " still in it then."
+)
+_SUREST_FIRST = {_AIMED: 0, _THROWN_AWAY: 1, _TURN_OVER: 2}
 
 
 @dataclass(slots=True)
@@ -72,7 +82,10 @@ class GradientLeak(Rule):
 
     def on_step(self, event: StepTaken) -> None:
         # A step that was never cleared holds every loss, and that is its fault.
-        if event.optimizer is not None and not event.again:
+        if event.optimizer is None or event.again or event.is_in_a_hook:
+            return
+        # What the program puts in place of a gradient may have none of the other loss in it.
+        if not any(share.backward.was_replaced for share in event.shares):
             key = event.optimizer, frozenset([share.backward.paths for share in event.shares])
             if (mix := self._mixes.get(key)) is None:
                 remember(self._mixes, key, mix := _Mix(event))
@@ -89,10 +102,24 @@ class GradientLeak(Rule):
                 if other is not optimizer and (leak := _leak(mix.step, other, takers)):
                     leaks.setdefault(frozenset((optimizer, other)), []).append((leak, mix, other))
         for found in leaks.values():
-            # A summed loss may only look like a leak because the other loss is aimed.
-            leak, mix, other = min(found, key=lambda each: each[0].reason != _AIMED)
-            count = sum(each.count for _, each, theirs in found if theirs is other)
+            found += [each for one in found for each in self._turned_over(*one)]
+            # A loss may only look like a leak one way because it does leak the other way.
+            leak, mix, other = min(found, key=lambda each: _SUREST_FIRST.get(each[0].reason, 3))
+            count = sum({id(e): e.count for _, e, theirs in found if theirs is other}.values())
             self.report(self._warning(leak, mix.step, other, count))
+
+    def _turned_over(
+        self, leak: _Leak, mix: _Mix, other: Optimizer
+    ) -> Iterator[tuple[_Leak, _Mix, Optimizer]]:
+        """A loss belongs to the turn in which it is run, if the other's turn comes later."""
+        first, backward = mix.step, leak.backward
+        for (optimizer, _), later in self._mixes.items():
+            calls = [share.backward for share in later.step.shares]
+            if optimizer is other and backward in calls and first.optimizer:
+                own = (each for each in calls if each.fed.isdisjoint(leak.into))
+                if any(each.time > first.time for each in own):
+                    turned = _Leak(backward, leak.meant_for, leak.into, _TURN_OVER)
+                    yield turned, later, first.optimizer
 
     def _warning(self, leak: _Leak, step: StepTaken, other: Optimizer, count: int) -> Finding:
         assert step.optimizer is not None
@@ -104,6 +131,7 @@ class GradientLeak(Rule):
         story.append(beat("leaked", backward, f"reaches {meant_for}, and {into} too"))
         story.sort(key=lambda each: each.time or 0)
         story.append(beat("applied", step, "applied the sum"))
+        detaching = None
         if others:
             subject = loss_name(backward.loss)
             advice = (
@@ -111,6 +139,12 @@ class GradientLeak(Rule):
                 f" {quoted(backward.place, 'this one')} only the parameters of {meant_for}."
                 f" Keep {loss_name(others[0].loss)} to those of {into} in the same way."
             )
+            terms = backward.paths.terms if backward.paths else ()
+            if any(_passes(term, leak.meant_for, leak.into) for term in terms):
+                detaching = (
+                    f"For {subject}, call .detach() on the output of {into} where it goes into"
+                    f" {meant_for}. Leave it attached for the loss that trains {into}."
+                )
         else:
             subject = "a part of the summed loss"
             advice = (
@@ -123,7 +157,7 @@ class GradientLeak(Rule):
             f" {subject}, which {optimizer_name(other)} applies to {meant_for}.",
             [leak.reason.format(into=into, meant_for=meant_for)],
             story,
-            [advice],
+            [detaching, f"Or a{advice[1:]}"] if detaching else [advice],
             leak.into,
             count,
             _remedies(backward, step, other, advice),
@@ -192,10 +226,7 @@ def _sign(
 ) -> str | None:
     """Why a loss that both optimizers apply cannot be meant for `ours`."""
     if any(each not in shared and backward.fed & theirs for each, backward in applied.items()):
-        return (
-            "What the loss of {into} leaves in {meant_for} is thrown away, so the two losses are"
-            " meant apart. But this one is not kept out of {into}."
-        )
+        return _THROWN_AWAY
     aimed = [term for each in applied if each not in shared for term in each.terms]
     has_a_term_of_theirs = any(t.runs_a_layer and not t.reaches & ours for t in paths.terms)
     if has_a_term_of_theirs and any(term.reaches & theirs for term in aimed):

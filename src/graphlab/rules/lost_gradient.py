@@ -20,6 +20,8 @@ from graphlab.trace.light_events import GradientsCleared, Loss, RunEnded, Share,
 from graphlab.trace.remedies import ANY_CHANGE, Remedy
 from graphlab.wording import counted
 
+_STEPS_IN_A_ROW = 8  # that each lose a batch, which skipping now and then does not explain
+
 
 @dataclass
 class _Losses:
@@ -31,8 +33,21 @@ class _Losses:
     last_at: int = 0
     calls: int = 0
     measured: int = 0  # how many of those had been clipped
+    rounds: int = 0  # how many steps it has lost something before
+    in_a_row: int = 0
+    most_in_a_row: int = 0
+    is_made_up_for: bool = True  # each time, the next step applied a later call of this loss
     empty_step: StepTaken | None = None  # a step that then found no gradient
     empty_steps: int = 0
+    last_round: int = -1
+
+    def settle(self, step: StepTaken, earlier_steps: int) -> None:
+        """`step` is the first to train these parameters since a gradient was lost."""
+        loss = self.share.backward.loss
+        self.is_made_up_for &= any(each.backward.loss is loss for each in step.shares)
+        self.in_a_row = self.in_a_row + 1 if earlier_steps == self.last_round + 1 else 1
+        self.most_in_a_row = max(self.most_in_a_row, self.in_a_row)
+        self.rounds, self.last_round = self.rounds + 1, earlier_steps
 
 
 class LostGradient(Rule):
@@ -46,14 +61,16 @@ class LostGradient(Rule):
     def __init__(self) -> None:
         self._losses: dict[tuple[Loss, int], _Losses] = {}
         self._applied: dict[Loss, None] = {}
+        self._unsettled: dict[int, _Losses] = {}  # whose parameters have not been stepped since
 
     def on_zero_grad(self, event: GradientsCleared) -> None:
         for share in event.shares:
             backward = share.backward
-            if backward.was_applied or backward.was_read:
+            if backward.was_applied or backward.was_read or backward.loss.is_hooked:
                 continue
             if not any(each.optimizers or each.was_updated for each in backward.waiting):
                 losses = self._losses_of(share, event)
+                remember(self._unsettled, id(losses), losses)
                 losses.calls += share.calls
                 losses.measured += share.calls * backward.was_measured
 
@@ -61,6 +78,10 @@ class LostGradient(Rule):
         for share in event.shares:
             if share.backward.loss not in self._applied:
                 remember(self._applied, share.backward.loss, None)
+        for losses in [*self._unsettled.values()]:
+            if not event.applied.isdisjoint(losses.share.parameters):
+                del self._unsettled[id(losses)]
+                losses.settle(event, self.counts.steps_of[event.optimizer] - event.times)
         if event.wiped and not event.applied:
             cleared = event.wiped[-1]
             losses = self._losses_of(cleared.shares[-1], cleared)
@@ -91,15 +112,25 @@ class LostGradient(Rule):
             return not (backward.was_applied and is_trained)
         if backward.was_read or not is_trained or _trains_nothing_here(losses.share):
             return False
+        if all(each.was_supplied for each in parameters):
+            return False  # the steps take what the program has collected in some other way
         if losses.measured == losses.calls < self.counts.calls_of.get(backward.loss, 0) / 2:
             return False  # a program may skip a step whose gradient is too large
         if self.counts.steps == 1:
             return losses.first_at == 0
         if backward.loss in self._applied:
-            return losses.last_at > 0  # not just a warm-up
+            return losses.last_at > 0 and not self._only_skips(losses)  # nor is it a warm-up
         # A probe now and then is no loss of the training's.
         steps = losses.last_at - losses.first_at
         return steps > 0 and losses.calls > steps / 4 + 1
+
+    def _only_skips(self, losses: _Losses) -> bool:
+        """A bad batch is dropped now and then. A broken accumulation loses some in each step."""
+        owners = {owner for each in losses.share.parameters for owner in each.optimizers}
+        steps_of = self.counts.steps_of
+        steps = max((steps_of.get(each, 0) for each in owners), default=0) or steps_of.get(None, 0)
+        is_regular = losses.rounds >= 0.75 * steps or losses.most_in_a_row >= _STEPS_IN_A_ROW
+        return losses.is_made_up_for and not is_regular
 
     def _warning(self, losses: _Losses) -> Finding:
         (backward, parameters, _), step = losses.share, losses.empty_step

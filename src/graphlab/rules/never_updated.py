@@ -215,8 +215,9 @@ class NeverUpdated(Rule):
         elif not is_registered:
             note = "It is not registered with a module, so model.parameters() leaves it out."
             advice = (
-                "Keep layers in nn.ModuleList or nn.ModuleDict, and a tensor in nn.Parameter with"
-                " no .to() or arithmetic after it. Or pass it to the optimizer yourself."
+                "Keep layers in nn.ModuleList or nn.ModuleDict, and a tensor in nn.Parameter, as an"
+                " attribute of the model. Put any .to() or arithmetic inside nn.Parameter(…):"
+                " after it, they give a new tensor that no optimizer can train."
             )
             stray = in_order(parameters)[0]
             if stray.made:

@@ -27,6 +27,7 @@ class Parameter:
     optimizers: tuple[Optimizer, ...] = ()
     was_fed: bool = False  # some backward has added to its `.grad`
     was_read: bool = False  # the program has taken its gradient, from `.grad` or from `grad()`
+    was_supplied: bool = False  # the program has put values of its own in `.grad`
     was_updated: bool = False  # by any means. Up to date when the run ends
     initialised: Place | None = None  # the last line to write to it before its first step
     first_use: float = math.inf  # the sequence number of the first node that took it
@@ -86,12 +87,18 @@ class Loss:
     """What one line, reached by the same calls, runs backward time after time."""
 
     place: Place | None
+    name: str | None = None  # as that line has it
+    is_hooked: bool = False  # hooks on layers or activations are handed its gradient on the way
     checked_at: int = 0  # when its gradients were last checked for NaN and infinity
 
 
 @dataclass(slots=True, eq=False)
 class BackwardRan(Moment):
-    """A call of `backward` ended. From `waiting` on, its fields change as the program goes on."""
+    """A call of `backward` ended, or the program has put to use what a call of `grad` returned.
+
+    From `waiting` on, its fields change as the program goes on. Steps that its hooks take are told
+    before it.
+    """
 
     loss: Loss
     paths: Paths | None  # None for a loss whose reach keeps changing
@@ -99,6 +106,7 @@ class BackwardRan(Moment):
     waiting: Parameters  # where its gradient has been neither applied nor cleared
     was_applied: bool = False  # to any parameter
     was_read: bool = False  # by the program's own code, or inside a step
+    was_replaced: bool = False  # by what the program computed from it
     was_measured: bool = False  # by clipping, whose result may make the program skip the step
     is_routine: bool = False  # all that it fed had been updated before
     times: int = 1
@@ -123,6 +131,7 @@ class StepTaken(Moment):
     wiped: tuple[GradientsCleared, ...] = ()  # what left the other ones without a gradient
     again: Parameters = frozenset()  # whose gradient a step had applied already
     earlier: Moment | None = None  # that step
+    is_in_a_hook: bool = False  # during a backward
     times: int = 1
 
 

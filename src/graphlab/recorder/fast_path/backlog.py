@@ -50,6 +50,11 @@ class Backlog:
         self._listeners.skip(_events_in(dropped) + self.omitted, 1)
         self.omitted = 0
 
+    def oldest_time(self) -> int | None:
+        """Of the calls that could still be copied."""
+        rounds = (*(each.notes for each in self._dropped), self.notes)
+        return next((notes[0].time for notes in rounds if notes), None)
+
     def forget_dropped(self) -> None:
         self._dropped.clear()
 

@@ -64,6 +64,7 @@ class FastPath:
         self.calls = 0  # that made nodes in this round
         self._optimizers: set[int] = set()  # the ids of those that stepped in a noted round
         self.backlog = Backlog(graph, assignments, listeners)
+        watches.noted_since = self.backlog.oldest_time
         self.results: set[int] = set()  # the ids of what this round's noted calls returned
         self._waited = 0  # the backward calls that the first note has outlived
         self._deferred_cuts = DeferredCuts()

@@ -90,7 +90,7 @@ class Mode(TorchFunctionMode):
         for each in self.hand_updates:
             func = partial(each.run, call, func)
         if kind is Kind.GRAD_READ:
-            if not step:
+            if not step or self._attributes.ledger.hears_steps:
                 guard.run(self._attributes.ledger.read, args[0], frame)
             return func(*args)
         if kind is Kind.BACKWARD:  # observed where it enters the engine

@@ -77,16 +77,19 @@ class RecordedSteps:
             call.resume = partial(self.mode.put_on, above)
         is_mode_on = runs_users_code and above is not None
         light = None
-        if call.outer is None:  # else it is part of a wrapper's step
-            has_closure = any(map(callable, arguments))
+        has_closure = any(map(callable, arguments))  # which has yet to compute the gradients
+        if call.outer is None:
             if measuring := self.sampler.begin(optimizer, call.frame):
                 call.on_end.append(
                     partial(self.guard.run, self._measured, call, measuring, has_closure)
                 )
-            if has_closure:  # it has yet to compute the gradients
+            if has_closure:
                 call.on_end.append(partial(self.guard.run, self._after_closure, call))
+                self.ledger.open_closure(optimizer)
             else:
                 light = self.ledger.step(optimizer, call.frame)
+        elif not has_closure:  # it is part of a wrapper's step
+            self.ledger.use_gradients()
         if step := self.observer.begin(optimizer, light, is_mode_on, call.frame):
             call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
             call.on_end.append(partial(setattr, thread, "step", thread.step))
@@ -97,5 +100,6 @@ class RecordedSteps:
             self.sampler.finish(measuring, has_closure)
 
     def _after_closure(self, call: steps.OptimizerCall) -> None:
+        used = self.ledger.close_closure()
         if not call.failed:
-            self.ledger.step(call.optimizer, call.frame)
+            self.ledger.step(call.optimizer, call.frame, used)

@@ -18,9 +18,10 @@ _QUIET = {
     *("size", "dim", "ndimension", "numel", "nelement", "stride", "storage_offset", "data_ptr"),
     *("element_size", "untyped_storage", "storage", "get_device", "__len__", "__bool__"),
     *("__repr__", "__format__", "__hash__", "__dir__", "__reduce_ex__", "__setstate__"),
-    *("register_hook", "register_post_accumulate_grad_hook", "retain_grad", "share_memory_"),
+    *("register_post_accumulate_grad_hook", "retain_grad", "share_memory_"),
 }
 _ATTRIBUTE_METHODS = {"requires_grad_", "detach_", "numpy", "__array__", "__dlpack__"}
+_ATTRIBUTE_METHODS |= {"register_hook"}
 _ATTRIBUTE_SETTERS = {"data", "grad", "requires_grad"}
 _IN_PLACE_OPERATORS = {
     "__setitem__",

@@ -1,4 +1,4 @@
-"""Calls that set a tensor's `data`, `grad` or `requires_grad`, or hand its memory to NumPy."""
+"""Calls that set a tensor's `data`, `grad`, `requires_grad` or hooks, or give NumPy its memory."""
 
 from __future__ import annotations
 
@@ -38,9 +38,15 @@ class Attributes:
         if autograd.in_transform() or not isinstance(tensor, Tensor):
             return None
         if action == "grad =":
-            self.ledger.assigned(tensor, call.args[1], call.frame)
+            constants = self.cutting.cuts.constants
+            is_constant = call.args[1] is not None and bool(constants.get(call.args[1]))
+            self.ledger.assigned(tensor, call.args[1], is_constant, call.frame)
             if call.args[1] is not None and (leaf := self.leaves.known(tensor)):
                 leaf.feeds = (Moment(tick(), self.names.locate(call.frame)[0].place, None),)
+            return None
+        if action == "register_hook":
+            if not tensor.is_leaf and not autograd.is_called_by_torch(call.frame):
+                self.leaves.hooked_at = tick()
             return None
         if action in ("requires_grad_", "requires_grad ="):
             return self.cutting.set_requires_grad(call, (*call.values[1:], True)[0])

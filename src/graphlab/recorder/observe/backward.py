@@ -32,10 +32,10 @@ from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace.credentials import masked
-from graphlab.trace.events import Backward
+from graphlab.trace.events import Backward, Use
 from graphlab.trace.graph import Node, ancestry, run_before
 from graphlab.trace.messages import kind_of
-from graphlab.trace.places import Moment
+from graphlab.trace.places import Moment, Place
 
 
 @dataclass(slots=True, eq=False)
@@ -106,6 +106,7 @@ class Backwards:
             wanted = _plan(graph, event, outputs, inputs)
             ends = (node for node in event.nodes if not node.parents and action == "backward")
             reached = [*filter(None, map(leaves.by_node.get, ends))]
+            self.training.registry.find_shards(reached)
         feeds = Feeds(leaves, reached)
         this = Pass(
             graph, hooks, outputs, event, moment, source, feeds, frame, noted, inputs, wanted
@@ -179,6 +180,12 @@ class Backwards:
             else:
                 event.error = masked(traceback.format_exception_only(error)[0].strip())
             ran = self._ran_before(this, error)
+            if event.failure and event.failure.saved and (change := event.failure.saved.change):
+                # The node that raised read nothing, not even another alias of what was written.
+                stop, line = event.failure.node, change.write and change.write.place
+                event.silent_reads = tuple(
+                    use for use in event.silent_reads if use.node is not stop or _line(use) != line
+                )
         elif results or event.create_graph:
             self._record_results(this, tensors_in(results or ()))
         moment.time = event.time = moment.time or tick()
@@ -222,6 +229,11 @@ class Backwards:
         for gradient in (*results, *this.feeds.gradients()):
             if gradient.grad_fn is not None:
                 self.graph.capture(gradient.grad_fn, origin)
+
+
+def _line(use: Use) -> Place | None:
+    write = use.saved.change.write if use.saved.change else None
+    return write.place if write else None
 
 
 def _plan(

@@ -28,7 +28,6 @@ from graphlab.recorder.state.tensors import (
     is_refused_view,
     shape_of,
     tensors_in,
-    version_of,
 )
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.trace import messages
@@ -149,17 +148,15 @@ class Errors:
             return
         self.names.name_subject(failure, view, found)
         memory = memory_of(view)
-        if memory and memory.split_at:
-            later = [write for write in memory.writes or () if write.time > memory.split_at]
-            if later:
-                failure.write = memory.write_from(later[0].before or 0, version_of(view) or 0)
+        failure.write = memory.split_write if memory else None
 
     def _latest_writes(self, event: Backward) -> Iterator[Write]:
         for node in event.nodes:
             leaf = self.graph.leaves.by_node.get(node)
             tensor = leaf.ref() if leaf else None
-            if tensor is not None and (memory := memory_of(tensor)) and memory.writes:
-                yield memory.writes[-1]
+            memory = None if tensor is None else memory_of(tensor)
+            if memory and (write := memory.latest_counted()):
+                yield write
 
     def _find_stale(self, failure: Failure, order: list[Node]) -> None:
         """The first saved tensor, in the engine's order, that torch's message describes."""

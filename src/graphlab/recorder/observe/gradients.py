@@ -23,7 +23,7 @@ class Feeds:
         self.fed: dict[Leaf, Tensor] = {}  # with their gradients
         self._before: list[tuple[Leaf, Tensor, int, int]] = []
         for leaf in reached:
-            if (tensor := leaf.ref()) is None:
+            if (tensor := leaf.keeper()) is None:
                 continue
             self.reached.append(leaf)
             if (grad := tensor.grad) is None:

@@ -14,7 +14,7 @@ from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Site
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.running import RunningBackward
-from graphlab.recorder.state.storages import Memory, Watches, memory_of
+from graphlab.recorder.state.storages import Memory, Watches, counter_of, memory_of
 from graphlab.recorder.state.tensors import base_of, version_of
 from graphlab.trace.events import Op
 from graphlab.trace.graph import Write
@@ -74,7 +74,8 @@ class Writes:
                 write.before, write.after, write.via = None, None, "data"
             elif via == "tensor" and tensor._base is not None:
                 write.via = "view"
-            if self.watches.after_write(memory, write):
+            is_whole = tensor._base is None and type(tensor) is Tensor
+            if self.watches.after_write(memory, write, -1 if is_whole else counter_of(tensor)):
                 self.name(tensor, write, site, frame)
             made.append(write)
         return tuple(made)
@@ -93,7 +94,8 @@ def unexplained(candidates: Iterable[Target]) -> list[Target]:
         now = version_of(tensor)
         if now is None or before is None or now == before or not (memory := memory_of(tensor)):
             continue
-        latest = (memory.writes[-1].after if memory.writes else None) or 0
+        write = memory.latest_counted()
+        latest = (write.after if write else None) or 0
         if latest != now:
             targets[memory] = tensor, latest if before < latest < now else before
     return list(targets.values())

@@ -104,6 +104,10 @@ def members(module: nn.Module) -> modules.Members:
     return modules.members(attributes)
 
 
+def has_backward_hooks(module: nn.Module) -> bool:
+    return modules.has_backward_hooks(_attributes(module))
+
+
 def is_training(module: nn.Module) -> bool:
     return _attributes(module).get("training") is not False
 

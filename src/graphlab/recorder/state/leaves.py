@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from torch import Tensor
 
@@ -18,10 +19,11 @@ _FEEDS_REMEMBERED = 256
 
 
 class Leaf:
-    __slots__ = ("feeds", "node", "parameter", "ref")
+    __slots__ = ("feeds", "keeper", "node", "parameter", "ref")
 
     def __init__(self, tensor: Tensor) -> None:
         self.ref = tensor_ref(tensor)
+        self.keeper: Callable[[], Any] = self.ref  # gives what has its gradient in `.grad`
         self.node = Node(LEAF, -1, tick(), None)
         self.feeds: tuple[Moment, ...] = ()
         self.parameter: Parameter | None = None
@@ -45,6 +47,7 @@ class Leaves:
         self.by_node: dict[Node, Leaf] = {}
         self.unnamed = False  # a leaf has appeared since names were last looked for
         self.zeroed_at = 0  # when anything was last filled with zeros
+        self.hooked_at = 0  # when the program last put a hook on an activation
         self.most_exchanged = 0  # numbers, in one of the program's own collectives
         self._by_tensor: WeakTable[Leaf] = WeakTable()
 

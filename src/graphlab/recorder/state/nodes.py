@@ -17,7 +17,7 @@ from graphlab.recorder.interrupts import pass_on
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.saved_tensors import SaveReader, recheck
-from graphlab.recorder.state.storages import Watch, Watches, tick
+from graphlab.recorder.state.storages import Watch, Watches, memory_of, tick
 from graphlab.recorder.state.tensors import is_refused_view, label, shape_of
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
@@ -169,6 +169,11 @@ class Graph:
         for node, fn in live.items():
             for watch in self.watches_of(node):
                 recheck(fn, watch)
+                tensor, saved = watch.ref(), watch.saved
+                leaf = self.leaves.known(tensor) if saved.change and tensor is not None else None
+                if leaf and tensor is not None and memory_of(tensor) is not watch.memory:
+                    saved.name, saved.owner_shape = leaf.node.name, leaf.node.shape
+                    saved.buffer = leaf.node.buffer  # it has moved, and is still that weight
 
     def sweep(self) -> None:
         """Note the nodes that Python has let go of."""

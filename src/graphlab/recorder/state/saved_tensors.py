@@ -134,7 +134,9 @@ class SaveReader:
 def mark_stale(watch: Watch, stale: Staleness) -> None:
     """Record a change that was found after the fact, with its write if that was observed."""
     memory, tensor = watch.memory, watch.ref()
-    write = memory.write_from(stale.expected, stale.version) if memory else None
+    if tensor is not None:  # `flatten_parameters` moves weights where no mode sees it
+        memory = memory_of(tensor) or memory
+    write = memory.write_from(stale.expected, stale.version, tensor) if memory else None
     watch.saved.version = stale.expected
     watch.saved.change = Change(write.time if write else tick(), write, stale.version)
     if memory and tensor is not None:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count, islice
 
 import torch
@@ -17,7 +16,7 @@ from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.recorder.torch_internals.autograd import tensor_ref
 from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write, can_update
 
-_WRITES_REMEMBERED = 16
+_WRITES_REMEMBERED = 16  # besides those that a graph which is only noted may need
 
 # One clock and one table serve all recordings: a tensor may outlive the one that first saw it.
 tick = count(1).__next__
@@ -34,6 +33,7 @@ class Memory:
         "last_write",
         "parts",
         "split_at",
+        "split_write",
         "watches",
         "writes",
         "zeroed_at",
@@ -43,22 +43,36 @@ class Memory:
         self.buffer = buffer
         self.exposed = exposed  # to writes that torch never sees, as through NumPy
         self.watches: dict[Watch, None] = {}  # the unspoiled saved tensors that live here
-        self.writes: deque[Write] | None = None  # the latest that moved the version counter
+        # The latest that moved a version counter, each with `counter_of` its tensor.
+        self.writes: dict[Write, int] | None = None
         self.last_write: Write | None = None
         self.last_update: Write | None = None  # the last of a kind that can update a weight
         self.parts: dict[range, tuple[str, Shape]] | None = None  # parameters packed into it
         self.split_at = 0  # when views that may not be written to were last made of it
+        self.split_write: Write | None = None  # the first that was counted after that
         self.zeroed_at = 0
 
-    def write_from(self, version: int, current: int) -> Write | None:
+    def latest_counted(self) -> Write | None:
+        return next(reversed(self.writes or {}), None)
+
+    def write_from(self, version: int, current: int, tensor: Tensor | None = None) -> Write | None:
         """The write that moved the counter off `version`, if all writes since were observed."""
-        for write in reversed(self.writes or ()):
+        writes, counter = self.writes or {}, None if tensor is None else counter_of(tensor)
+        own = [write for write, each in writes.items() if each == counter]
+        for write in reversed(own or writes):
             if write.after != current or write.before is None:
                 return None
             if write.before == version:
                 return write
             current = write.before
         return None
+
+
+def counter_of(tensor: Tensor) -> int:
+    """Parameters that are packed into one storage, as for cuDNN, each have their own version."""
+    base = tensor if tensor._base is None else tensor._base
+    is_packed = type(base) is torch.nn.Parameter and base.layout is torch.strided
+    return int(base.storage_offset()) if is_packed and not base.is_nested else -1
 
 
 def memory_of(tensor: Tensor) -> Memory | None:
@@ -143,6 +157,8 @@ class Watches:
     def __init__(self) -> None:
         self.fingerprinted: dict[Watch, None] = {}
         self.any_packed = False  # some were held by hooks, where torch checks no version
+        # The time of the oldest call that is only noted, whose saved tensors have no watch yet.
+        self.noted_since: Callable[[], int | None] = lambda: None
         self._memories: dict[Memory, None] = {}
 
     def add(self, watch: Watch) -> None:
@@ -198,15 +214,19 @@ class Watches:
             elif memory.exposed:
                 watch.suspect(None)
 
-    def after_write(self, memory: Memory, write: Write) -> bool:
+    def after_write(self, memory: Memory, write: Write, counter: int = -1) -> bool:
         """Settle what `write` did to the tensors saved in `memory`. True if it may have hit one."""
         memory.last_write, counted = write, write.before != write.after
         if can_update(write.action, write.via == "out"):
             memory.last_update = write
         if counted:
             if memory.writes is None:
-                memory.writes = deque(maxlen=_WRITES_REMEMBERED)
-            memory.writes.append(write)
+                memory.writes = {}
+            memory.writes[write] = counter
+            if len(memory.writes) % _WRITES_REMEMBERED == 0:
+                self._forget_writes(memory.writes)
+            if memory.split_at and memory.split_write is None:
+                memory.split_write = write
         if not memory.watches:
             return False
         for watch in list(memory.watches):
@@ -223,6 +243,14 @@ class Watches:
                 name_part(saved, tensor, memory)
         return True
 
+    def _forget_writes(self, writes: dict[Write, int]) -> None:
+        """The fast path catches up before it holds too many events, which bounds those kept."""
+        since = self.noted_since()
+        for write in list(writes)[:-_WRITES_REMEMBERED]:
+            if since is not None and write.time > since:
+                break
+            del writes[write]
+
     def move(self, tensor: Tensor, old: Memory, new: Memory) -> None:
         """Follow `tensor.data = other`, which takes along whatever saved `tensor` itself."""
         for watch in [watch for watch in old.watches if watch.ref() is tensor]:
@@ -237,7 +265,7 @@ def note_restricted_views(views: Iterable[Tensor]) -> None:
     """Torch refuses to follow a write to these, so remember which writes came after them."""
     for view in views:
         if view._base is not None and (memory := memory_of(view)):
-            memory.split_at = tick()
+            memory.split_at, memory.split_write = tick(), None
             return
 
 

@@ -57,6 +57,7 @@ OPTIMIZER_STEP: CodeType = private_code("torch.optim.Optimizer.profile_hook_step
 # Before torch 2.10 a saved tensor can be read only by unpacking it.
 SHOWS_RAW_SAVED = hasattr(private("torch._C._autograd.SavedTensor"), "data")
 _RAW = "_raw_saved_"
+_ON_THE_WAY = ("torch.overrides", "torch._tensor", "torch.utils._device")  # to a function mode
 _CHECKPOINTING = "torch.utils.checkpoint"
 CHECKPOINT_GENERATOR = "_checkpoint_without_reentrant_generator"  # in that module
 
@@ -216,6 +217,13 @@ def is_in_backward_of(node: AutogradNode) -> bool:
             return True
         frame = frame.f_back
     return False
+
+
+def is_called_by_torch(frame: FrameType) -> bool:
+    """Whether torch itself called the method of `Tensor`, written in Python, that `frame` is in."""
+    while (module := frame.f_globals.get("__name__", "")) in _ON_THE_WAY and frame.f_back:
+        frame = frame.f_back
+    return bool(module.startswith("torch."))
 
 
 def is_checkpoint_call(frame: FrameType) -> bool:

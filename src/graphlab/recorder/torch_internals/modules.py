@@ -43,6 +43,11 @@ def averages_in_python(wrapper: nn.Module) -> bool:
     return bool(vars(wrapper).get("_use_python_reducer"))
 
 
+def has_backward_hooks(attributes: dict[str, Any]) -> bool:
+    """From a module's `__dict__`."""
+    return bool(attributes.get("_backward_hooks") or attributes.get("_backward_pre_hooks"))
+
+
 def tensor_hooks(tensor: Tensor) -> list[Any]:
     tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
     return [hook for table in tables if table for hook in table.values()]

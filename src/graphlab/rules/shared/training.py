@@ -17,8 +17,6 @@ from graphlab.wording import counted, listed
 Key = TypeVar("Key")
 _MAX_REMEMBERED = 4096
 _LISTED = 3
-_NAME = r"([\w.]+(?:\[[^\]]*\])?)(?:\s*[*/][^()]*)?"  # perhaps scaled
-_LOSS = re.compile(rf"(?:^|: )(?:[\w.]*\.scale)?\(*{_NAME}\)*\.backward\(|backward\({_NAME}[,)]")
 
 
 def warning(
@@ -65,9 +63,7 @@ def in_order(parameters: Iterable[Parameter]) -> list[Parameter]:
 
 
 def loss_name(loss: Loss) -> str:
-    """`loss_g` for `loss_g.backward()`, and for `scaler.scale(loss_g / 4).backward()` too."""
-    match = _LOSS.search(loss.place.text if loss.place else "")
-    return (match[1] or match[2]) if match else "the loss"
+    return loss.name or "the loss"
 
 
 def optimizer_name(optimizer: Optimizer | None) -> str:

@@ -16,6 +16,7 @@ from graphlab.trace.light_events import (
     Parameters,
     StepTaken,
 )
+from graphlab.wording import counted
 
 _MAX_LOSSES = 64
 _MAX_SETS = 64
@@ -30,6 +31,7 @@ class _Tally:
 
     by_set: Counter[tuple[Fate, Parameters]] = field(default_factory=Counter)
     by_parameter: dict[Parameter, Counter[Fate]] = field(default_factory=dict)
+    steps_in_hooks: bool = False  # where each parameter may have an optimizer of its own
 
     def spread(self) -> None:
         for (fate, parameters), calls in self.by_set.items():
@@ -45,24 +47,22 @@ class WhoTrainsWhom:
         self._tallies: dict[Loss, _Tally] = {}
 
     def on_backward(self, event: BackwardRan) -> None:
-        tally = self._tallies.get(event.loss)
-        if tally is None:
-            if len(self._tallies) >= _MAX_LOSSES:
-                return
-            tally = self._tallies[event.loss] = _Tally()
-        tally.by_set[_REACHED, event.fed] += event.times
-        if len(tally.by_set) > _MAX_SETS:
-            tally.spread()
+        if tally := self._tally(event.loss):
+            tally.by_set[_REACHED, event.fed] += event.times
+            if len(tally.by_set) > _MAX_SETS:
+                tally.spread()
 
     def on_step(self, event: StepTaken) -> None:
         for backward, parameters, calls in event.shares:
-            if tally := self._tallies.get(backward.loss):
+            if tally := self._tally(backward.loss):
                 tally.by_set[event.optimizer, parameters] += calls * event.times
+                tally.steps_in_hooks |= event.is_in_a_hook
 
     def on_zero_grad(self, event: GradientsCleared) -> None:
         for backward, parameters, calls in event.shares:
-            if tally := self._tallies.get(backward.loss):
+            if tally := self._tally(backward.loss):
                 is_read = backward.was_read and any(each.was_read for each in parameters)
+                is_read |= backward.loss.is_hooked and not backward.was_applied
                 tally.by_set[_READ if is_read else _THROWN_AWAY, parameters] += calls * event.times
 
     def flows(self) -> list[Flow]:
@@ -80,6 +80,11 @@ class WhoTrainsWhom:
                     total.read += flow.read
         return [flow for flows in alike.values() for flow in flows]
 
+    def _tally(self, loss: Loss) -> _Tally | None:
+        if loss not in self._tallies and len(self._tallies) < _MAX_LOSSES:
+            self._tallies[loss] = _Tally()
+        return self._tallies.get(loss)
+
 
 def _flows(loss: Loss, tally: _Tally) -> list[Flow]:
     tally.spread()
@@ -88,12 +93,19 @@ def _flows(loss: Loss, tally: _Tally) -> list[Flow]:
     for parameter in in_order(tally.by_parameter):
         root = (parameter.node.name or "").partition(".")[0].partition("[")[0]
         by_variable = parameter.was_updated, "" if root.isdigit() else root
-        networks.setdefault(parameter.optimizers or by_variable, []).append(parameter)
+        is_alone = tally.steps_in_hooks and all(
+            len(o.parameters) == 1 for o in parameter.optimizers
+        )
+        holders = () if is_alone else parameter.optimizers
+        networks.setdefault(holders or by_variable, []).append(parameter)
     flows = []
     for parameters in networks.values():
         fates = max((tally.by_parameter[each] for each in parameters), key=lambda f: f[_REACHED])
         appliers = [fate for fate in fates if not isinstance(fate, str)]
         names = dict.fromkeys("hand" if each is None else optimizer_name(each) for each in appliers)
+        owners = {each.optimizers for each in parameters}
+        if appliers and len(owners) > 1 and all(owners):
+            names = {counted(len(owners), "optimizer"): None}
         numbers = fates[_REACHED], sum(fates[each] for each in appliers), fates[_THROWN_AWAY]
         network = network_of(parameters)
         flows.append(Flow(loss_name(loss), loss.place, network, *numbers, fates[_READ], (*names,)))

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from types import FrameType
 
 import torch
 from torch import Tensor
 
 from graphlab.recorder.listeners import Listeners
+from graphlab.recorder.observe.training.hand_work import REPLACED, UPDATED, HandWork, is_stepped
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.frames import takes_values
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
-from graphlab.recorder.state.storages import Memory, memory_of, tick
-from graphlab.recorder.torch_internals.autograd import CLIPPING, SCALING
+from graphlab.recorder.state.storages import memory_of, tick
+from graphlab.recorder.torch_internals import sharding
+from graphlab.recorder.torch_internals.autograd import CLIPPING, SCALING, running_node
 from graphlab.trace.light_events import (
     BackwardRan,
     GradientsCleared,
+    Loss,
     Optimizer,
     Parameter,
     Parameters,
@@ -33,6 +38,19 @@ _MERGE_ABOVE = 16  # waiting backward calls
 _MAX_WAITING = 256
 _NOT_THE_PROGRAM = ("torch.", "graphlab.gradients.", "graphlab.recorder.")
 _NONE: Parameters = frozenset()
+
+
+@dataclass(slots=True)
+class _Closure:
+    """A step that is running a closure, and may clear a gradient once it has used it."""
+
+    record: Optimizer
+    kind: type
+    used: list[Share] = field(default_factory=list)
+
+
+class _Thread(threading.local):
+    closure: _Closure | None = None
 
 
 class Ledger:
@@ -57,13 +75,16 @@ class Ledger:
         self._spent: set[Parameter] = set()  # and a step has applied that
         self._zeroed: set[Parameter] = set()  # whose `.grad` is there, and holds nothing
         self._discards: deque[GradientsCleared] = deque(maxlen=8)
-        # What the program has done by hand since `_looked_at`.
-        self._read: dict[Parameter, tuple[Memory | None, int]] = {}
-        self._assigned: dict[Parameter, Moment] = {}
-        self._assigning: tuple[object, Place | None] = (None, None)
-        self._looked_at = 0
+        self._hand = HandWork(sites, registry)
+        self._thread = _Thread()
+        self.hears_steps = False  # a step with a closure has yet to read the latest gradients
+        # The backward whose hooks may be running, with all that it reaches.
+        self.running: tuple[BackwardRan, Parameters] | None = None
 
-    def before_backward(self, reached: Parameters, without_gradient: Parameters) -> None:
+    def before_backward(
+        self, event: BackwardRan | None, reached: Parameters, without_gradient: Parameters
+    ) -> None:
+        """A backward with no `event` runs inside another, as under a reentrant checkpoint."""
         self.catch_up()
         if filled := reached & self._filled:
             emptied = [*filled & without_gradient]
@@ -73,18 +94,31 @@ class Ledger:
                 emptied += kept
             if emptied:
                 self._clear(frozenset(emptied), None)
+        if self._hand.taken or self._hand.returned:
+            self._hand.forget(reached)
+        if event is not None:
+            self.running = event, reached
+        elif self.running:
+            self.running = self.running[0], self.running[1] | reached
 
-    def after_backward(self, event: BackwardRan) -> None:
+    def after_backward(self, event: BackwardRan, fed: Parameters, time: int) -> None:
+        if event.fed:  # its hooks have had some of these
+            self.catch_up()
+            self._feed(event, fed - event.fed)
+        else:
+            event.time, event.fed, event.waiting = time, fed, fed
+            self._filled |= fed
+            self._zeroed -= fed
+            self._waiting[event] = 1
+            self._hand.looked_at = time
         self.latest = event
-        self._filled |= event.fed
-        self._zeroed -= event.fed
-        self._waiting[event] = 1
+        if self._thread.closure:
+            self.hears_steps = True
         if len(self._waiting) > _MERGE_ABOVE:
             self._merge()
         if len(self._filled) + len(self._zeroed) > 2 * len(self._leaves.by_node) + _MAX_WAITING:
             for table in (self._filled, self._spent, self._zeroed):
                 table -= {each for each in table if self._registry.tensor(each) is None}
-        self._looked_at = event.time
         if event.is_routine:
             self._listeners.take_routine(event, (event.loss, event.paths, event.fed))
         else:
@@ -99,17 +133,37 @@ class Ledger:
         else:
             self._zeroed |= parameters
 
-    def step(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> StepTaken:
+    def open_closure(self, optimizer: torch.optim.Optimizer) -> None:
+        self._thread.closure = _Closure(self._registry.record_of(optimizer), type(optimizer))
+        self.hears_steps = True
+
+    def use_gradients(self) -> None:
+        """The step that runs a closure takes the gradients as they are now."""
+        if closure := self._thread.closure:
+            self.catch_up()
+            closure.used += self._take(closure.record.parameters)
+            self.hears_steps = False
+
+    def close_closure(self) -> Sequence[Share]:
+        """Returns the gradients that the step has used so far."""
+        closure, self._thread.closure, self.hears_steps = self._thread.closure, None, False
+        return closure.used if closure else ()
+
+    def step(
+        self, optimizer: torch.optim.Optimizer, frame: FrameType, used: Sequence[Share] = ()
+    ) -> StepTaken:
         held, tensors = self._registry.held_by(optimizer)
         self.catch_up()
         record = held.record
         if not record.steps:
             self._registry.name(optimizer, frame)
             # What looked like updates by hand only prepared this step.
-            self._spent -= {each for each in record.parameters if not _is_stepped(each)}
+            self._spent -= {each for each in record.parameters if not is_stepped(each)}
         applied, unfrozen = record.parameters, _NONE
         pairs = zip(held.parameters, tensors, strict=False)
         missing = [each for each, tensor in pairs if tensor.grad is None]
+        if self.running:
+            self._arrive(applied.difference(missing))
         if missing or not applied.isdisjoint(self._zeroed):
             applied = applied.difference(missing, self._zeroed)
             pairs = zip(held.parameters, tensors, strict=True)
@@ -117,11 +171,14 @@ class Ledger:
             if unseen := (record.parameters - applied) & self._filled:
                 self._clear(unseen, None)
         place = self._sites.here(frame)[0].place
-        return self._step(record, place, applied, unfrozen - applied)
+        return self._step(record, place, applied, unfrozen - applied, used)
 
     def read(self, tensor: Tensor, frame: FrameType) -> None:
         """`frame` has asked for `tensor.grad`."""
         module = frame.f_globals.get("__name__", "")
+        closure = self._thread.closure
+        if closure and _is_optimizers_own(frame, closure.kind):
+            return self.use_gradients()
         if module.startswith(_NOT_THE_PROGRAM):
             if module == CLIPPING:
                 self.catch_up()  # its write would hide the one that zeroed a gradient
@@ -129,91 +186,122 @@ class Ledger:
                 backward.was_measured |= module == CLIPPING
                 backward.was_read |= module == SCALING  # it skips a step that would overflow
             return
-        leaf = self._leaves.known(tensor)
+        leaf, hand = self._leaves.known(tensor), self._hand
         parameter = leaf.parameter if leaf else None
-        if parameter is not None and parameter not in self._read:
-            self._read[parameter] = memory_of(tensor), tick()
-            if parameter in self._filled and not _is_stepped(parameter):
+        if parameter is not None and self.running and tensor.grad is not None:
+            self._arrive(frozenset([parameter]))
+        if parameter is not None and parameter not in hand.read:
+            hand.read[parameter] = memory_of(tensor), tick()
+            if parameter in self._filled and not is_stepped(parameter):
                 self._sampler.gradient_read(parameter, tensor)
         if not takes_values(frame.f_code, frame.f_lasti):
             return
         if parameter is not None and parameter in self._filled:
             parameter.was_read = True
+            hand.taken.add(parameter)
             self._mark_read(parameter)
         elif parameter is None and self.latest is not None:
             self.latest.was_read = True  # an activation's gradient, as for a saliency map
 
-    def assigned(self, tensor: Tensor, gradient: Tensor | None, frame: FrameType) -> None:
+    def assigned(
+        self, tensor: Tensor, gradient: Tensor | None, is_constant: bool, frame: FrameType
+    ) -> None:
         """The program is about to set `tensor.grad`."""
         leaf = self._leaves.known(tensor)
         if leaf is None or (parameter := leaf.parameter) is None:
             return
-        # `Module.zero_grad` comes here for each parameter, so look its line up only once.
-        caller = frame.f_back or frame
-        position = id(frame.f_code), frame.f_lasti, id(caller.f_code), caller.f_lasti
-        if position != self._assigning[0]:
-            self._assigning = position, self._sites.here(frame)[0].place
+        if frame.f_globals.get("__name__", "").startswith(sharding.PACKAGE):
+            return  # it only moves the gradient to its shard
         if gradient is not None:
             if gradient is tensor.grad:  # as in `p.grad /= n`
                 return
             self._mark_read(parameter)
-        self._assigned[parameter] = Moment(tick(), self._assigning[1], "grad =")
+        self._hand.assign(parameter, gradient is not None and not is_constant, frame)
+
+    def returned(self, loss: Loss, tensors: Sequence[tuple[Parameter, Tensor]]) -> None:
+        """`autograd.grad` has handed the program a gradient for each of these."""
+        self.catch_up()
+        self._hand.hand_over(loss, tensors)
 
     def catch_up(self) -> None:
         """Tell what the program has done by hand since the last event."""
-        has_zeroed = self._leaves.zeroed_at > self._looked_at
-        if not (self._read or self._assigned or has_zeroed):
+        hand = self._hand
+        has_zeroed = self._leaves.zeroed_at > hand.looked_at
+        if not (hand.read or hand.assigned or hand.returned or has_zeroed):
             return
-        # For each line: when it began, whether it updates or clears, and what.
-        lines: dict[tuple[int, bool], tuple[Moment, list[Parameter]]] = {}
-        deeds = [(moment, each, True) for each, moment in self._updates()]
-        deeds += [(moment, each, False) for each, moment in self._clearings(has_zeroed)]
-        for moment, parameter, is_update in sorted(deeds, key=lambda deed: deed[0].time):
-            lines.setdefault((id(moment.place), is_update), (moment, []))[1].append(parameter)
-        touched = [*self._read, *self._assigned]
-        self._read, self._assigned, self._assigning = {}, {}, (None, None)
-        for (_, is_update), (moment, parameters) in lines.items():
-            if is_update:
-                self._update_by_hand(frozenset(parameters), moment.place)
+        touched = [*hand.read, *hand.assigned]
+        suspects = frozenset(self._filled if has_zeroed else self._filled.intersection(hand.read))
+        waiting = _NONE.union(*[each.waiting for each in self._waiting])
+        deeds, supplied = hand.deeds(suspects, waiting)
+        for how, place, parameters in deeds:
+            if how == UPDATED:
+                self._update_by_hand(parameters, place)
+            elif how == REPLACED:
+                for backward in self._waiting:
+                    backward.was_replaced |= not parameters.isdisjoint(backward.waiting)
             else:
-                self._clear(frozenset(parameters), moment.place)
-                self._zeroed.update(parameters)
+                self._clear(parameters, place)
+                self._zeroed |= parameters
         if self._zeroed:  # the program may have dropped or filled these itself
-            self._zeroed.difference_update([each for each in touched if not self._is_zeroed(each)])
-        self._looked_at = tick()
+            self._zeroed.difference_update([each for each in touched if not hand.is_zeroed(each)])
+        for parameter in supplied:
+            parameter.was_supplied = True
+        for backward, parameters, calls in self._use_returned(supplied) if supplied else ():
+            self._waiting[backward] = calls
+            self._filled |= parameters
+        hand.looked_at = tick()
 
-    def _updates(self) -> Iterable[tuple[Parameter, Moment]]:
-        """A write to a weight whose gradient was just read, unless an optimizer trains it."""
-        for parameter, (memory, time) in self._read.items():
-            write = memory.last_update if memory else None
-            if write is not None and write.time > time and not _is_stepped(parameter):
-                yield parameter, write
+    def _arrive(self, parameters: Parameters) -> None:
+        """A hook is using these gradients, so the backward that is running has delivered them."""
+        if self.running and running_node() is not None:
+            event, reached = self.running
+            self._feed(event, (parameters & reached) - event.fed)
 
-    def _clearings(self, has_zeroed: bool) -> Iterable[tuple[Parameter, Moment]]:
-        yield from self._assigned.items()
-        suspects = self._filled if has_zeroed else self._filled.intersection(self._read)
-        for parameter in suspects.difference(self._assigned):
-            memory = self._memory_of_gradient(parameter)
-            write = memory.last_write if memory else None
-            if memory is None or write is None or write.time <= self._looked_at:
-                continue
-            # Clipping scales a gradient before its step. After its step, any write replaces it.
-            is_waiting = any(parameter in each.waiting for each in self._waiting)
-            if memory.zeroed_at > self._looked_at or write.action == "copy_" or not is_waiting:
-                yield parameter, write
+    def _feed(self, event: BackwardRan, parameters: Parameters) -> None:
+        if parameters:
+            event.time = event.time or tick()
+            event.fed |= parameters
+            event.waiting |= parameters
+            self._filled |= parameters
+            self._zeroed -= parameters
+            self._waiting.setdefault(event, 1)
+
+    def _use_returned(self, parameters: Parameters) -> list[Share]:
+        shares = self._hand.use_returned(parameters)
+        for backward, fed, calls in shares:
+            if backward.is_routine:
+                self._listeners.take_routine(backward, (backward.loss, fed, calls))
+            else:
+                self._listeners.take_light(backward)
+        return shares
 
     def _update_by_hand(self, parameters: Parameters, place: Place | None) -> None:
         applied = parameters - self._zeroed
         is_new = any(not applied.isdisjoint(each.waiting) for each in self._waiting)
-        if is_new or not applied & self._spent:
+        if not is_new and (used := self._use_returned(parameters)):
+            self._step(self._by_hand, place, _NONE, _NONE, used)
+        elif is_new or not applied & self._spent:
             step = self._step(self._by_hand, place, applied, parameters - applied)
             self._sampler.updated_by_hand(step, self.latest)
 
     def _step(
-        self, record: Optimizer, place: Place | None, applied: Parameters, missing: Parameters
+        self,
+        record: Optimizer,
+        place: Place | None,
+        applied: Parameters,
+        missing: Parameters,
+        used: Sequence[Share] = (),
     ) -> StepTaken:
+        """It applies the `.grad` of `applied`, and has `used` gradients that need not be there."""
         optimizer = None if record is self._by_hand else record
         event = StepTaken(tick(), place, record.kind, optimizer, applied, self._take(applied))
+        event.is_in_a_hook = self.running is not None and running_node() is not None
+        if used:
+            event.shares = (*used, *event.shares)
+            event.applied = applied.union(*[share.parameters for share in used])
+            missing -= event.applied
+        if self._hand.taken or self._hand.returned:
+            self._hand.forget(event.applied)
         for share in event.shares:
             share.backward.was_applied = True
         if missing:
@@ -231,8 +319,8 @@ class Ledger:
             if last := max(steps, key=lambda step: step.time, default=None):
                 event.earlier = Moment(last.time, last.place, last.action)
             event.again = again
-        if record.last_step is None or applied is not record.last_step.applied:
-            for parameter in applied:
+        if record.last_step is None or event.applied is not record.last_step.applied:
+            for parameter in event.applied:
                 parameter.was_updated = True
         self._spent |= applied
         self._filled |= applied
@@ -243,11 +331,11 @@ class Ledger:
             self._registry.note_values()
         if record.steps > self.longest:
             self.longest = record.steps
-        self._looked_at = event.time
+        self._hand.looked_at = event.time
         if missing or again:
             self._listeners.take_light(event)
         else:
-            self._tell(event, (record, id(place), applied))
+            self._tell(event, (record, id(place), event.applied))
         return event
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:
@@ -291,25 +379,18 @@ class Ledger:
             if parameter in backward.waiting:
                 backward.was_read = True
 
-    def _gradient(self, parameter: Parameter) -> Tensor | None:
-        tensor = self._registry.tensor(parameter)
-        return None if tensor is None else tensor.grad
-
-    def _memory_of_gradient(self, parameter: Parameter) -> Memory | None:
-        gradient = self._gradient(parameter)
-        return None if gradient is None else memory_of(gradient)
-
     def _is_all_zeros(self, parameter: Parameter) -> bool:
-        gradient = self._gradient(parameter)
+        gradient = getattr(self._registry.tensor(parameter), "grad", None)
         if not (is_readable(gradient) and gradient.is_cpu):
             return False
         return not (gradient.detach().sum() or gradient.any())  # a sum is the quicker
 
-    def _is_zeroed(self, parameter: Parameter) -> bool:
-        memory = self._memory_of_gradient(parameter)
-        write = memory.last_write if memory else None
-        return memory is not None and write is not None and write.time == memory.zeroed_at
 
-
-def _is_stepped(parameter: Parameter) -> bool:
-    return any(optimizer.steps for optimizer in parameter.optimizers)
+def _is_optimizers_own(frame: FrameType, kind: type) -> bool:
+    """Whether a method of this class takes a gradient's values, rather than the closure."""
+    is_taken = takes_values(frame.f_code, frame.f_lasti)
+    while frame.f_code.co_name in ("<listcomp>", "<dictcomp>", "<genexpr>") and frame.f_back:
+        frame = frame.f_back
+    name = frame.f_code.co_name
+    is_torchs = frame.f_globals.get("__name__", "").startswith("torch.optim.")
+    return name != "zero_grad" and (is_torchs or (is_taken and hasattr(kind, name)))

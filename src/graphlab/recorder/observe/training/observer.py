@@ -28,6 +28,7 @@ from graphlab.recorder.observe.training.rivals import Rivals
 from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
 from graphlab.recorder.observe.training.values import fetch_now, is_readable
+from graphlab.recorder.source.losses import name_of_loss
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaf
@@ -42,6 +43,7 @@ from graphlab.trace.light_events import (
 )
 
 _PARAMETER = attrgetter("parameter")
+_NONE: Parameters = frozenset()
 _MAX_LINES = 1000
 _MAX_REACHES = 32  # of one line; a mixture of experts may have a new one in every round
 
@@ -74,6 +76,7 @@ class Running:
     reach: _Reach
     is_checked: bool  # for NaN and infinity
     fed: dict[Leaf, Tensor]  # with their gradients
+    ran: BackwardRan | None = None  # None for `grad`
     bad_loss: FinitenessChanged | None = None
 
 
@@ -109,7 +112,8 @@ class Training:
         leaves, parameter = feeds.reached, self.registry.parameter
         if event.nested:
             reached = frozenset(map(parameter, leaves))
-            self.ledger.before_backward(reached, reached.difference(map(parameter, feeds.filled)))
+            empty = reached.difference(map(parameter, feeds.filled))
+            self.ledger.before_backward(None, reached, empty)
             return None
         line = self._lines.get(id(event.place)) or self._new_line(event)
         reach = line.latest
@@ -118,33 +122,35 @@ class Training:
         reached = empty = reach.parameters
         if feeds.filled:
             empty = reached.difference(map(_PARAMETER, feeds.filled))
-        self.ledger.before_backward(reached, empty)
-        return self._begin(line.loss, outputs, reach)
+        ran = BackwardRan(0, event.place, "backward", line.loss, reach.paths, _NONE, _NONE)
+        ran.is_routine = reach.were_all_updated  # for the steps that its hooks take
+        self.ledger.before_backward(ran, reached, empty)
+        running = self._begin(line.loss, outputs, reach)
+        running.ran = ran
+        return running
 
     def after_backward(
         self, running: Running, event: Backward, fed: dict[Leaf, Tensor], is_in_a_step: bool
     ) -> None:
-        reach = running.reach
+        reach, ran = running.reach, running.ran
         is_as_reached = len(fed) == len(reach.leaves) and not running.fed
         running.fed |= fed
-        if event.nested:
+        if event.nested or ran is None:
             return
         parameters = reach.parameters
         if not (is_as_reached and reach.were_all_fed):
-            parameters = frozenset(map(self.registry.parameter, running.fed))
+            parameters = ran.fed.union(map(self.registry.parameter, running.fed))
             self.registry.watch([each for each in parameters if not each.was_fed])
             for parameter in parameters:
                 parameter.was_fed = True
             reach.were_all_fed = is_as_reached
-        loss, paths = running.loss, reach.paths
-        ran = BackwardRan(event.time, event.place, "backward", loss, paths, parameters, parameters)
         # To drop a gradient that is not finite is no mistake.
-        ran.was_read = not self._end(running, reach.is_ordinary and is_as_reached) or is_in_a_step
+        ran.was_read |= not self._end(running, reach.is_ordinary and is_as_reached) or is_in_a_step
         if not reach.were_all_updated:
             reach.were_all_updated = all(each.was_updated for each in reach.parameters)
-        ran.is_routine = reach.were_all_updated and is_as_reached
-        self.ledger.after_backward(ran)
-        self.piles.after_backward(loss, self.ledger.steps)
+        ran.is_routine = reach.were_all_updated and parameters == reach.parameters
+        self.ledger.after_backward(ran, parameters, event.time)
+        self.piles.after_backward(running.loss, self.ledger.steps)
         if self.eval_mode.switches.entries:
             self.eval_mode.after_backward(ran)
         if self._ddp_wrappers:
@@ -153,20 +159,27 @@ class Training:
     def before_grad(
         self, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]
     ) -> Running | None:
-        """Gradients that `grad` returns are the program's to use, so only their values matter."""
+        """Gradients that `grad` returns are the program's to use, and may never train anything."""
         leaves = [self._leaves.known(each) for each in inputs]
         parameters = [self.registry.parameter(leaf) for leaf in leaves if leaf is not None]
         for parameter in parameters:
             parameter.was_read = True
-        if event.create_graph or event.nested or not any(each.is_weight for each in parameters):
+        if event.create_graph or event.nested or not parameters:
             return None
+        has_weights = any(each.is_weight for each in parameters)
+        if not has_weights and (self.ledger.latest or self.registry.has_optimizers()):
+            return None  # they are inputs, as for an adversarial example
         line = self._lines.get(id(event.place)) or self._new_line(event)
-        return self._begin(line.loss, outputs, _Reach((), frozenset()))
+        return self._begin(line.loss, outputs if has_weights else (), _Reach((), _NONE))
 
     def after_grad(self, running: Running, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-        for leaf, result in zip(map(self._leaves.known, inputs), results, strict=True):
-            if leaf is not None and is_readable(result):
-                running.fed[leaf] = result
+        returned = []
+        for tensor, result in zip(inputs, results, strict=True):
+            if (leaf := self._leaves.known(tensor)) is not None and result is not None:
+                returned.append((self.registry.parameter(leaf), tensor))
+                if is_readable(result):
+                    running.fed[leaf] = result
+        self.ledger.returned(running.loss, returned)
         self._end(running, are_ordinary=False)
 
     def close(self) -> None:
@@ -174,6 +187,7 @@ class Training:
         self.finiteness.births.is_training, self.finiteness.rivals.running = False, None
         if self.sampler.looking:
             self.sampler.after_backward()
+        self.ledger.running = None
 
     def review(self) -> None:
         """Tell whatever is still untold, before the rules sum up."""
@@ -212,7 +226,8 @@ class Training:
     def _new_line(self, event: Backward) -> _Line:
         if len(self._lines) >= _MAX_LINES:
             self._lines.clear()
-        return self._lines.setdefault(id(event.place), _Line(Loss(event.place)))
+        loss = Loss(event.place, name_of_loss(event.place, event.action))
+        return self._lines.setdefault(id(event.place), _Line(loss))
 
     def _reach(
         self, line: _Line, event: Backward, outputs: Sequence[Any], leaves: Sequence[Leaf]
@@ -226,6 +241,9 @@ class Training:
         reach.paths = line.paths.get(weights)  # inputs that require grad come and go
         if reach.paths is None and len(line.paths) < _MAX_REACHES:
             self.registry.find_optimizers()
+            latest = self.ledger.latest
+            has_new_hook = self._leaves.hooked_at > (latest.time if latest else 0)
+            line.loss.is_hooked |= has_new_hook or self.registry.is_hooked(weights)
             survey = Survey(roots_of(outputs), self.path_finder.graph, self.registry)
             self.registry.note_uses(survey.nodes)
             losses = [each for each in outputs if isinstance(each, Tensor)]

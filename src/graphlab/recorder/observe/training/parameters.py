@@ -16,11 +16,12 @@ from graphlab.recorder.observe.training.live_graph import parents_of
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
-from graphlab.recorder.source.variables import named_parameters
+from graphlab.recorder.source.variables import has_backward_hooks, named_parameters
 from graphlab.recorder.state.fingerprint import Fingerprint, differ, fingerprint
 from graphlab.recorder.state.leaves import Leaf, Leaves
 from graphlab.recorder.state.storages import Memory, memory_of, tick
 from graphlab.recorder.state.weak_table import WeakTable
+from graphlab.recorder.torch_internals import sharding
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.trace.light_events import Optimizer, Parameter, Schedule
 from graphlab.trace.places import Place
@@ -60,6 +61,29 @@ class Registry:
             if origin := self._origins.get(tensor):
                 leaf.parameter.made, leaf.parameter.is_wrapped = origin
         return leaf.parameter
+
+    def find_shards(self, reached: Iterable[Leaf]) -> None:
+        """Under FSDP2 a backward reaches copies, which stand for the shards that are trained."""
+        if not sharding.is_imported() or all(leaf.parameter for leaf in reached):
+            return
+        modules = (module for module, _ in self._names.modules.items())
+        for copy, shard in sharding.copies_and_shards(modules):
+            leaf, kept = self._leaves.of(copy), self._leaves.of(shard)
+            leaf.parameter, leaf.keeper = self.parameter(kept), sharding.Shard(shard)
+            if named := next((each.node for each in (kept, leaf) if each.node.module), None):
+                for node in (leaf.node, kept.node):
+                    node.name, node.module = named.name, named.module
+
+    def has_optimizers(self) -> bool:
+        return bool(self._optimizers.entries)
+
+    def is_hooked(self, parameters: Iterable[Parameter]) -> bool:
+        """Whether a network that has some of these also has a layer with a backward hook."""
+        roots = {each.node.module.root for each in parameters if each.node.module}
+        return any(
+            record.root in roots and has_backward_hooks(module)
+            for module, record in self._names.modules.items()
+        )
 
     def tensor(self, parameter: Parameter) -> Tensor | None:
         leaf = self._leaves.by_node.get(parameter.node)

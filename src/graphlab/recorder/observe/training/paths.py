@@ -147,7 +147,11 @@ class PathFinder:
                 continue
             lines.add(line)
             found = (leaves.get(node) for node in ancestry(trail.sources) if not node.parents)
-            if kept_out := frozenset(map(self.registry.parameter, filter(None, found))) - reached:
+            kept_out = frozenset(map(self.registry.parameter, filter(None, found))) - reached
+            if any(node.first_run and node.parents for node in trail.sources):
+                # A state is carried on from a graph that has had its backward, and trained these.
+                kept_out = frozenset(each for each in kept_out if not each.was_fed)
+            if kept_out:
                 yield trail.cut, kept_out
 
 
