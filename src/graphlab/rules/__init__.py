@@ -17,12 +17,14 @@ from graphlab.trace.events import Backward, Event, Failure, Op, Step
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import (
     BackwardRan,
+    ClippedInVain,
     FinitenessChanged,
     GradientsCleared,
     GraphsPiled,
     LeftInEval,
     LightEvent,
     RunEnded,
+    ScaledGradientUsed,
     StepMeasured,
     StepTaken,
     WentRoundWrapper,
@@ -35,6 +37,8 @@ _METHODS: dict[type, str] = {
     StepTaken: "on_step",
     GradientsCleared: "on_zero_grad",
     StepMeasured: "on_measured",
+    ClippedInVain: "on_clipped_in_vain",
+    ScaledGradientUsed: "on_scaled_gradient",
     FinitenessChanged: "on_finiteness",
     GraphsPiled: "on_pile",
     LeftInEval: "on_left_in_eval",

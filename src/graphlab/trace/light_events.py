@@ -89,6 +89,7 @@ class Loss:
     place: Place | None
     name: str | None = None  # as that line has it
     is_hooked: bool = False  # hooks on layers or activations are handed its gradient on the way
+    is_scaled: bool = False  # by a `GradScaler`, at some time
     checked_at: int = 0  # when its gradients were last checked for NaN and infinity
 
 
@@ -190,6 +191,28 @@ class StepMeasured(Moment):
     scale: float | None = None  # GradScaler's, where it is known
 
 
+@dataclass(slots=True, eq=False)
+class ClippedInVain(Moment):
+    """This clipping met no new gradient, and the next step applied one that nothing had clipped."""
+
+    parameters: Parameters
+    met_old: bool  # it met a gradient that a step had applied, rather than none
+    backward: BackwardRan
+    step: StepTaken
+
+
+@dataclass(slots=True, eq=False)
+class ScaledGradientUsed(Moment):
+    """This "clip" or "step" met scaled gradients. Steps are told only in rounds that are copied."""
+
+    backward: BackwardRan
+    parameters: Parameters
+    optimizer: Optimizer
+    scale: float
+    threshold: float | None = None  # None if it was no plain number
+    unscaled: Moment | None = None  # when the scaler came to them after all
+
+
 class Extremes(NamedTuple):
     """The least and the greatest value of a tensor. Both are NaN if any value is."""
 
@@ -266,6 +289,8 @@ Repeatable = BackwardRan | StepTaken | GradientsCleared
 LightEvent = (
     Repeatable
     | StepMeasured
+    | ClippedInVain
+    | ScaledGradientUsed
     | FinitenessChanged
     | GraphsPiled
     | LeftInEval

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
+from types import CodeType
 from typing import Any
 
 from torch.overrides import TorchFunctionMode
@@ -26,7 +27,7 @@ from graphlab.recorder.torch_internals.autograd import next_sequence
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 _MAX_FUNCTIONS = 10_000
-_QUIET, _PLAIN = Kind.QUIET, Kind.PLAIN
+_QUIET, _PLAIN, _GRAD_READ = Kind.QUIET, Kind.PLAIN, Kind.GRAD_READ
 
 
 class _Thread(threading.local):
@@ -51,6 +52,8 @@ class Mode(TorchFunctionMode):
         self._guard, self._shortcut = guard, shortcut.take
         self._operations, self._attributes, self._grad_mode = operations, attributes, grad_mode
         self._steps, self._errors = steps, errors
+        # A loop of torch's over gradients, of which the ledger needs no more than the tensors' ids.
+        self._loop: tuple[CodeType, int, list[int]] | None = None
         self._sorted: dict[object, tuple[str, Kind]] = {}
 
     @compiler.never_compile
@@ -86,12 +89,18 @@ class Mode(TorchFunctionMode):
                 guard.run(self._operations.after, call)
             return result
 
+        loop, self._loop = self._loop, None
+        if loop and kind is _GRAD_READ and loop[0] is frame.f_code and loop[1] == id(frame):
+            self._loop = loop
+            loop[2].append(id(args[0]))
+            return func(*args)
         call = Call(func, action, kind, args, kwargs, frame)
         for each in self.hand_updates:
             func = partial(each.run, call, func)
-        if kind is Kind.GRAD_READ:
+        if kind is _GRAD_READ:
             if not step or self._attributes.ledger.hears_steps:
-                guard.run(self._attributes.ledger.read, args[0], frame)
+                identities = guard.run(self._attributes.ledger.read, args[0], frame)
+                self._loop = (frame.f_code, id(frame), identities) if identities else None
             return func(*args)
         if kind is Kind.BACKWARD:  # observed where it enters the engine
             self.thread.following += 1  # so that the mode is put on again for hooks

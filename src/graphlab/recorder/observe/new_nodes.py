@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from dataclasses import dataclass
 
 import torch
@@ -58,6 +59,10 @@ class NewNodes:
         if last is None:
             return ()
         fn, node = last
+        if call.frame.f_globals.get("__name__") == autograd.SCALING and (
+            scaler := call.frame.f_locals.get("self")
+        ):
+            graph.scaled.append((node, weakref.ref(scaler)))
         if len(origin.outputs) == 1 or call.targets:
             self.assignments.name(node, call.site)
         for inner in origin.made:

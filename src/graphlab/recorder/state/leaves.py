@@ -73,6 +73,12 @@ class Leaves:
             found.append(entry.value if entry and entry() is tensor else self.of(tensor))
         return found
 
+    def parameters_of(self, identities: Iterable[int]) -> frozenset[Parameter]:
+        """The records of those live tensors with these ids that training has met."""
+        entries = filter(None, map(self._by_tensor.entries.get, identities))
+        found = [each.value.parameter for each in entries if each() is not None]
+        return frozenset(filter(None, found))
+
     def settle(self, leaf: Leaf, grad: Tensor | None) -> None:
         """Bring `leaf.feeds` up to date with its `.grad` having been dropped or zeroed."""
         if grad is None:

@@ -7,6 +7,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 from torch.autograd.graph import GradientEdge
@@ -90,6 +91,8 @@ class Graph:
         self.round = Round(0)
         # Calls whose nodes could not be read as they were made: compiled code, torch.func.
         self.spans: deque[Origin] = deque(maxlen=_SPANS_REMEMBERED)
+        # The latest results of `GradScaler.scale`, each with its scaler.
+        self.scaled: deque[tuple[Node, weakref.ref[Any]]] = deque(maxlen=4)
         self._late: list[Origin] = []
         self.sites = sites
         self._watches = watches
@@ -185,6 +188,7 @@ class Graph:
 
     def clear(self) -> None:
         self._holding.clear()
+        self.scaled.clear()
         self._gone.clear()
 
     def _find(

@@ -10,11 +10,13 @@ from graphlab.trace.events import Backward, Failure, Op, Step
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import (
     BackwardRan,
+    ClippedInVain,
     FinitenessChanged,
     GradientsCleared,
     GraphsPiled,
     LeftInEval,
     RunEnded,
+    ScaledGradientUsed,
     StepMeasured,
     StepTaken,
     WentRoundWrapper,
@@ -67,6 +69,10 @@ class Rule:
     def on_zero_grad(self, event: GradientsCleared) -> None: ...
 
     def on_measured(self, event: StepMeasured) -> None: ...
+
+    def on_clipped_in_vain(self, event: ClippedInVain) -> None: ...
+
+    def on_scaled_gradient(self, event: ScaledGradientUsed) -> None: ...
 
     def on_finiteness(self, event: FinitenessChanged) -> None: ...
 

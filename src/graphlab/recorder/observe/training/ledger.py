@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from graphlab.recorder.listeners import Listeners
+from graphlab.recorder.observe.training.gradient_tools import GradientTools
 from graphlab.recorder.observe.training.hand_work import REPLACED, UPDATED, HandWork, is_stepped
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.sampler import Sampler
@@ -21,7 +22,8 @@ from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import memory_of, tick
 from graphlab.recorder.torch_internals import sharding
-from graphlab.recorder.torch_internals.autograd import CLIPPING, SCALING, running_node
+from graphlab.recorder.torch_internals.autograd import CLIPPING, GRADIENT_TOOLS, running_node
+from graphlab.recorder.torch_internals.scaling import THRESHOLDS
 from graphlab.trace.light_events import (
     BackwardRan,
     GradientsCleared,
@@ -76,6 +78,7 @@ class Ledger:
         self._zeroed: set[Parameter] = set()  # whose `.grad` is there, and holds nothing
         self._discards: deque[GradientsCleared] = deque(maxlen=8)
         self._hand = HandWork(sites, registry)
+        self.tools = GradientTools(sites, leaves, registry, listeners)
         self._thread = _Thread()
         self.hears_steps = False  # a step with a closure has yet to read the latest gradients
         # The backward whose hooks may be running, with all that it reaches.
@@ -97,6 +100,7 @@ class Ledger:
         if self._hand.taken or self._hand.returned:
             self._hand.forget(reached)
         if event is not None:
+            self.tools.useful.clear()
             self.running = event, reached
         elif self.running:
             self.running = self.running[0], self.running[1] | reached
@@ -171,21 +175,48 @@ class Ledger:
             if unseen := (record.parameters - applied) & self._filled:
                 self._clear(unseen, None)
         place = self._sites.here(frame)[0].place
-        return self._step(record, place, applied, unfrozen - applied, used)
+        event = self._step(record, place, applied, unfrozen - applied, used)
+        if self.tools.idle or self.tools.scaled:
+            self.tools.stepped(event, optimizer)
+        return event
 
-    def read(self, tensor: Tensor, frame: FrameType) -> None:
-        """`frame` has asked for `tensor.grad`."""
+    def read(self, tensor: Tensor, frame: FrameType) -> list[int] | None:
+        """`frame` has asked for `tensor.grad`.
+
+        If a list is returned, the rest of that loop need only add the ids of its tensors to it.
+        """
         module = frame.f_globals.get("__name__", "")
+        if module in GRADIENT_TOOLS:
+            identities = self._clipping(frame) if module == CLIPPING else self._unscaling(frame)
+            identities.append(id(tensor))
+            return identities
         closure = self._thread.closure
         if closure and _is_optimizers_own(frame, closure.kind):
-            return self.use_gradients()
-        if module.startswith(_NOT_THE_PROGRAM):
-            if module == CLIPPING:
-                self.catch_up()  # its write would hide the one that zeroed a gradient
-            for backward in self._waiting:
-                backward.was_measured |= module == CLIPPING
-                backward.was_read |= module == SCALING  # it skips a step that would overflow
-            return
+            self.use_gradients()
+        elif not module.startswith(_NOT_THE_PROGRAM):
+            self._read_by_the_program(tensor, frame)
+        return None
+
+    def _clipping(self, frame: FrameType) -> list[int]:
+        if frame.f_code.co_name == "<listcomp>" and frame.f_back:
+            frame = frame.f_back
+        if (threshold := THRESHOLDS.get(frame.f_code.co_name)) is None:
+            return []  # it only takes the norm here
+        self.catch_up()  # its write would hide the one that zeroed a gradient
+        if self.running:  # a hook clips each gradient as it arrives
+            self.running[0].was_measured = True
+            return []
+        return self.tools.begin_clip(frame, frame.f_locals.get(threshold))
+
+    def _unscaling(self, frame: FrameType) -> list[int]:
+        self.catch_up()
+        for backward in self._waiting:
+            backward.was_read = True  # the scaler skips a step that would overflow
+        if self.tools.useful:
+            self.tools.unscaling(frame)
+        return []
+
+    def _read_by_the_program(self, tensor: Tensor, frame: FrameType) -> None:
         leaf, hand = self._leaves.known(tensor), self._hand
         parameter = leaf.parameter if leaf else None
         if parameter is not None and self.running and tensor.grad is not None:
@@ -225,6 +256,8 @@ class Ledger:
 
     def catch_up(self) -> None:
         """Tell what the program has done by hand since the last event."""
+        if self.tools.begun:
+            self.tools.end_clip(self._waiting, self._spent)
         hand = self._hand
         has_zeroed = self._leaves.zeroed_at > hand.looked_at
         if not (hand.read or hand.assigned or hand.returned or has_zeroed):
@@ -283,6 +316,8 @@ class Ledger:
         elif is_new or not applied & self._spent:
             step = self._step(self._by_hand, place, applied, parameters - applied)
             self._sampler.updated_by_hand(step, self.latest)
+            if self.tools.idle:
+                self.tools.stepped(step, None)
 
     def _step(
         self,

@@ -103,7 +103,7 @@ class Training:
         self.eval_mode = EvalMode(sites, names, cuts, registry, listeners)
         self.replicas = Replicas(names, graph.leaves, registry, listeners)
         self._ddp_wrappers = names.ddp_wrappers.entries
-        self._leaves = graph.leaves
+        self._leaves, self._scaled = graph.leaves, graph.scaled
         self._lines: dict[int, _Line] = {}
 
     def before_backward(
@@ -125,6 +125,9 @@ class Training:
         ran = BackwardRan(0, event.place, "backward", line.loss, reach.paths, _NONE, _NONE)
         ran.is_routine = reach.were_all_updated  # for the steps that its hooks take
         self.ledger.before_backward(ran, reached, empty)
+        for node, scaler in self._scaled if event.roots else ():
+            if event.roots == (node,):
+                self.ledger.tools.note_scaled(ran, scaler)
         running = self._begin(line.loss, outputs, reach)
         running.ran = ran
         return running

@@ -1,0 +1,35 @@
+"""What torch's clipping and its `GradScaler` keep to themselves."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any
+
+from graphlab.recorder.torch_internals.autograd import scale_of
+
+# The functions that write to the gradients, each with its name for the threshold.
+THRESHOLDS = {"_clip_grads_with_norm_": "max_norm", "clip_grad_value_": "clip_value"}
+
+
+def unscaling_in(frame: FrameType) -> tuple[Any, Any]:
+    """The scaler whose frame is going through an optimizer's gradients, and that optimizer."""
+    variables = frame.f_locals
+    return variables.get("self"), variables.get("optimizer")
+
+
+def has_unscaled(scaler: Any, optimizer: Any) -> bool:
+    """Since its last `update`."""
+    state = vars(scaler)["_per_optimizer_states"].get(id(optimizer))
+    return state is not None and state["stage"].name != "READY"
+
+
+def may_unscale(optimizer: Any) -> bool:
+    """A fused step is handed the scale, and what another library's step does is unknown."""
+    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
+    return not is_torchs or "grad_scale" in vars(optimizer)
+
+
+def factor_of(scaler: Any) -> float:
+    """On a device it is the factor that it began with, since to ask would be to wait."""
+    scale = scale_of(scaler)
+    return float(scale if scale is not None and scale.is_cpu else vars(scaler)["_init_scale"])
