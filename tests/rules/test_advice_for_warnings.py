@@ -92,7 +92,7 @@ ADVICE = [
 
 
 def program(start, body):
-    loop = "for step in range(6):\n    " + body.replace("\n", "\n    ")
+    loop = "for step in range(8):\n    " + body.replace("\n", "\n    ")
     return program_of(f"opt = sgd(net)\n{start}\n{loop}\n")
 
 

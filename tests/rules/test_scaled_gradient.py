@@ -33,7 +33,7 @@ def loop(*lines, scaler="", optimizer="", first="pass"):
 )
 def test_clipping_is_told_to_come_after_unscale(run, clip, rest, options):
     warning = run(loop(f"{clip}  # culprit", rest, **options)).warning("scaled-gradient")
-    assert warning.headline.endswith("still scaled, 12 times.")
+    assert warning.count == 12
     assert warning.advice[0].startswith(f"Call {UNSCALE} before `{clip[:20]}")
     run(loop(UNSCALE, clip, STEP, **options)).assert_no_warning()
 

@@ -10,7 +10,6 @@ from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import network_of, optimizer_name, remember, warning
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import RunEnded, ScaledGradientUsed
-from graphlab.wording import counted
 
 _SCALES = "GradScaler multiplies the loss by a large factor, 65,536 by default"
 _FAR_BELOW = 20  # times: a threshold that is nearer to the scale may be meant for scaled gradients
@@ -51,8 +50,7 @@ class ScaledGradient(Rule):
         return warning(
             self.kind,
             clip.place,
-            f"The gradient of {network_of(clip.parameters)} was clipped while it was still scaled,"
-            f" {counted(count, 'time')}.",
+            f"The gradient of {network_of(clip.parameters)} was clipped while it was still scaled.",
             [f"{_SCALES}. Dividing by it after the clipping leaves next to nothing."],
             [
                 beat("scaled", clip.backward, "left a scaled gradient"),
