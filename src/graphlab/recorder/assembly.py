@@ -89,7 +89,9 @@ class Recorder:
             running,
             self.listeners,
         )
-        self.compiled_calls = CompiledCalls(names, assignments, graph, watches, fast_path, writes)
+        self.compiled_calls = CompiledCalls(
+            names, assignments, graph, watches, fast_path, writes, training.compiled_steps
+        )
         self.custom_functions = CustomFunctions(
             names, grad_mode, fast_path, writes, checkpoints, operations, self.compiled_calls
         )

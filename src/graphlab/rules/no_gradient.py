@@ -213,6 +213,7 @@ class NoGradient(Rule):
             parameters,
             idle.steps,
             for_cut(cut, is_total=not is_any_fed) if cut else (),
+            step=since,
         )
 
 

@@ -8,7 +8,14 @@ from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import loss_name, made_at, parts_name, warning
 from graphlab.trace.findings import Beat, Finding
-from graphlab.trace.light_events import Birth, Extremes, FinitenessChanged, Loss, Parameter
+from graphlab.trace.light_events import (
+    Birth,
+    Extremes,
+    FinitenessChanged,
+    Loss,
+    Parameter,
+    StepMeasured,
+)
 from graphlab.wording import counted
 
 # GradScaler halves its scale at each overflow, so after this many the scale is not to blame.
@@ -66,6 +73,14 @@ class NonFinite(Rule):
         self._open: tuple[Loss, Finding] | None = None  # until that loss is finite again
         self._overflows: dict[Loss, tuple[FinitenessChanged, int]] = {}  # the latest, of how many
         self._excused: FinitenessChanged | None = None
+        self._scale = 0.0  # at the last step that GradScaler skipped
+
+    def on_measured(self, event: StepMeasured) -> None:
+        """A scale that does not fall may well be to blame, which `weights-still` then says."""
+        if event.is_skipped and event.scale:
+            if event.scale == self._scale:
+                self._overflows = {loss: (last, 1) for loss, (last, _) in self._overflows.items()}
+            self._scale = event.scale
 
     def on_finiteness(self, event: FinitenessChanged) -> None:
         if event.value is None and not event.spoiled:
@@ -111,7 +126,7 @@ class NonFinite(Rule):
             origin, note, advice = _origin(birth, event)
             story.insert(0, origin)
         culprit = story[0].place if birth else None
-        return warning(self.kind, culprit, headline, [note], story, [advice], spoiled)
+        return warning(self.kind, culprit, headline, [note], story, [advice], spoiled, step=step)
 
 
 def _origin(birth: Birth, event: FinitenessChanged) -> tuple[Beat, str, str]:

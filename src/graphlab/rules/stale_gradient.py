@@ -88,6 +88,7 @@ class StaleGradient(Rule):
             step.again,
             count,
             _remedies(step, advice),
+            step=number,
         )
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from graphlab.recorder.call import Target
 from graphlab.recorder.compiled import regions
 from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.observe.training.compiled_steps import CompiledSteps
 from graphlab.recorder.observe.writes import Writes, unexplained
 from graphlab.recorder.source import frames
 from graphlab.recorder.source.assignments import Assignments
@@ -57,6 +58,7 @@ class CompiledCalls:
     watches: Watches
     fast_path: FastPath
     writes: Writes
+    steps: CompiledSteps
     thread: _Thread = field(default_factory=_Thread)
 
     def begin(self, frame: FrameType) -> CompiledCall:
@@ -64,8 +66,11 @@ class CompiledCalls:
         variables = frames.variables(frame)
         tensors = tensors_in((*variables["args"], *variables["kwargs"].values()))
         newest = self.watches.newest(_SAVED_TENSORS_POLLED)
+        site, module = self.names.locate(frame)
+        self.steps.begin(frame, site)
         return CompiledCall(
-            *self.names.locate(frame),
+            site,
+            module,
             inputs=[(tensor, version_of(tensor)) for tensor in tensors],
             polled=[(w.ref, version_of(tensor)) for w in newest if (tensor := w.ref()) is not None],
         )
@@ -107,6 +112,7 @@ class CompiledCalls:
         op.writes = self.writes.record(targets, op, "tensor", call.site, frame)
         if op.writes:
             self.fast_path.emit(op)
+        self.steps.finish()
 
     def note_double_backward(self, outputs: list[Tensor], low: int) -> None:
         """A compiled backward under `create_graph` leaves a node that raises if it is ever run."""

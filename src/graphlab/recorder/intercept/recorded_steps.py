@@ -38,13 +38,14 @@ class RecordedSteps:
     def install(self) -> Iterator[Undo]:
         yield steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
         guard, sampler, maybe_step = self.guard, self.sampler, getattr(GradScaler, SCALER_STEP)
+        thread = self.compiled.thread
 
         @never_compile
         @wraps(maybe_step)
         def watched(scaler: GradScaler, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
             before = sampler.steps
             result = maybe_step(scaler, optimizer, *args, **kwargs)
-            if sampler.steps == before and isinstance(optimizer, Optimizer):
+            if sampler.steps == before and isinstance(optimizer, Optimizer) and not thread.entry:
                 guard.run(sampler.skipped, optimizer, scale_of(scaler), sys._getframe(1))
             return result
 
@@ -60,6 +61,7 @@ class RecordedSteps:
 
     def _step(self, call: steps.OptimizerCall) -> None:
         if self.compiled.thread.entry:
+            self.compiled.steps.called(call.optimizer)
             return
         optimizer, thread = call.optimizer, self.observer.thread
         arguments = (*call.variables["args"][1:], *call.variables["kwargs"].values())

@@ -18,7 +18,7 @@ def fingerprint(tensor: Tensor) -> Fingerprint | None:
     """An int on the CPU. Elsewhere a tensor, so that taking it does not wait for the device."""
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_nested or tensor.is_quantized:
         return None
-    if not has_its_bytes(tensor):
+    if not _has_its_bytes(tensor):
         return None
     # A dispatch mode, such as a tracer or a counter of operations, must not see these calls.
     with autograd.dispatch_disabled():
@@ -31,7 +31,7 @@ def fingerprint(tensor: Tensor) -> Fingerprint | None:
     return zlib.crc32((ctypes.c_char * size).from_address(dense.data_ptr()))
 
 
-def has_its_bytes(tensor: Tensor) -> bool:
+def _has_its_bytes(tensor: Tensor) -> bool:
     """Fake tensors and wrappers have none, and sharded training empties storages under tensors."""
     if autograd.dispatches_in_python(tensor) or not Tensor.numel(tensor):
         return False

@@ -29,6 +29,11 @@ def copies_and_shards(modules: Iterable[Any]) -> Iterator[tuple[Tensor, Tensor]]
                     yield copy, parameter.sharded_param
 
 
+def local_part(tensor: Any) -> Any:
+    """This process's part of a DTensor, with no call that could talk to other processes."""
+    return getattr(tensor, "__dict__", {}).get("_local_tensor", tensor)
+
+
 class Shard:
     """Stands in for a weak reference to a leaf, whose `.grad` is this process's part of it."""
 
@@ -40,5 +45,4 @@ class Shard:
 
     @property
     def grad(self) -> Tensor | None:
-        gradient: Any = getattr(self._ref(), "grad", None)
-        return getattr(gradient, "_local_tensor", gradient)
+        return local_part(getattr(self._ref(), "grad", None))

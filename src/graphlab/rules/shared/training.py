@@ -12,6 +12,7 @@ from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.light_events import Loss, Optimizer, Parameter
 from graphlab.trace.places import Line, Place
 from graphlab.trace.remedies import Remedy
+from graphlab.trace.vitals import layer_name
 from graphlab.wording import counted, listed
 
 Key = TypeVar("Key")
@@ -29,9 +30,14 @@ def warning(
     parameters: Iterable[Parameter] = (),
     count: int = 1,
     remedies: Iterable[Remedy] = (),
+    step: int | None = None,
 ) -> Finding:
-    """A warning whose tensor, and whose mark in the explorer, is the first of `parameters`."""
-    node = next((each.node for each in in_order(parameters)), None)
+    """A warning whose tensor, and whose mark in the explorer, is the first of `parameters`.
+
+    Among the vitals it is marked in their layers, from `step` on.
+    """
+    ordered = in_order(parameters)
+    node = ordered[0].node if ordered else None
     beats = tuple(story)
     return Finding(
         kind,
@@ -47,6 +53,8 @@ def warning(
         time=max((beat.time or 0 for beat in beats), default=0),
         node=node,
         remedies=tuple(remedies),
+        step=step,
+        layers=tuple(dict.fromkeys(map(layer_name, ordered))),
     )
 
 

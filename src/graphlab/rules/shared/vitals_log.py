@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, field
 
 from graphlab.rules.shared.training import optimizer_name
-from graphlab.trace.light_events import Optimizer, Parameter, StepMeasured
+from graphlab.trace.light_events import Figures, Optimizer, Parameter, StepMeasured
 from graphlab.trace.vitals import Layer, Sample, by_layer, layer_name, sample_of
 
 MAX_SAMPLES = 96  # of one layer
@@ -20,6 +20,7 @@ class _Run:
     layers: dict[object, dict[Parameter, int]] = field(default_factory=dict)  # with their sizes
     left_out: set[object] = field(default_factory=set)
     rows: dict[int, dict[object, Sample]] = field(default_factory=dict)
+    latest: tuple[Figures, ...] = ()
     first_spoiled: int = 0  # the first step with a figure that is not finite
 
 
@@ -31,7 +32,9 @@ class VitalsLog:
         if not event.figures:
             return
         run = self._runs[event.optimizer] = self._runs.pop(event.optimizer, _Run())
-        layers = by_layer(event.figures)
+        # The lines of an update by hand are told one by one.
+        run.latest = (*run.latest, *event.figures) if event.step in run.rows else event.figures
+        layers = by_layer(run.latest)
         if new := [key for key in layers if key not in run.layers and key not in run.left_out]:
             self._admit(run, new)
         row = run.rows.setdefault(event.step, {})

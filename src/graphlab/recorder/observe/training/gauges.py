@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from graphlab.recorder.observe.training.values import dense
-from graphlab.recorder.state.fingerprint import has_its_bytes
-from graphlab.recorder.torch_internals.shards import local_part
+from graphlab.recorder.observe.training.values import ORDINARY, dense
+from graphlab.recorder.torch_internals.autograd import dispatches_in_python
+from graphlab.recorder.torch_internals.sharding import local_part
 from graphlab.trace.light_events import Figures, Parameter
 
-SUBSET = 2048  # elements of a tensor, on which its update is measured
+SUBSET = 1024  # elements of a tensor, on which its update is measured
 _HALVES = (torch.float16, torch.bfloat16)
 _WIDER = {**dict.fromkeys((*_HALVES, torch.float32), torch.float32), torch.float64: torch.float64}
+_storage = Tensor.untyped_storage
 
 
 class Gauge:
@@ -76,19 +77,23 @@ class Gauge:
 
 def numbers_of(tensor: Tensor) -> Tensor | None:
     """What this process holds of it, as a plain tensor of real numbers, if that can be read."""
-    if type(tensor) is not Tensor:
-        tensor = local_part(tensor)
-    if tensor.is_sparse or tensor.is_complex():
+    if type(tensor) not in ORDINARY and dispatches_in_python(tensor := local_part(tensor)):
+        return None
+    if tensor.dtype not in _WIDER or tensor.layout is not torch.strided:
         tensor = dense(tensor)
-    is_plain = tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested)
-    if is_plain and tensor.dtype in _WIDER and has_its_bytes(tensor):
-        return Tensor.detach(tensor)
-    return None
+        if tensor.dtype not in _WIDER or tensor.layout is not torch.strided:
+            return None
+    # Sharded training empties the storages under its tensors.
+    if tensor.is_meta or tensor.is_nested or not (tensor.numel() and _storage(tensor).nbytes()):
+        return None
+    return tensor if type(tensor) is Tensor and not tensor.requires_grad else Tensor.detach(tensor)
 
 
 def _copy(numbers: Tensor | None) -> Tensor | None:
     subset = None if numbers is None else _subset(numbers)
-    return None if subset is None else subset.to(_WIDER[subset.dtype], copy=True)
+    if subset is None:
+        return None
+    return subset.float() if subset.dtype in _HALVES else subset.clone()
 
 
 def _subset(numbers: Tensor) -> Tensor | None:

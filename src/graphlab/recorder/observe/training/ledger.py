@@ -78,6 +78,7 @@ class Ledger:
         self._zeroed: set[Parameter] = set()  # whose `.grad` is there, and holds nothing
         self._discards: deque[GradientsCleared] = deque(maxlen=8)
         self._hand = HandWork(sites, registry)
+        self._handed_over = 0  # when `autograd.grad` last returned
         self.tools = GradientTools(sites, leaves, registry, listeners)
         self._thread = _Thread()
         self.hears_steps = False  # a step with a closure has yet to read the latest gradients
@@ -180,6 +181,18 @@ class Ledger:
             self.tools.stepped(event, optimizer)
         return event
 
+    def compiled_step(
+        self, optimizer: torch.optim.Optimizer, applied: Parameters, frame: FrameType
+    ) -> None:
+        """It is over, and the same compiled code may have cleared its gradients since."""
+        record = self._registry.held_by(optimizer)[0].record
+        self.catch_up()
+        if not record.steps:
+            self._registry.name(optimizer, frame)
+        self._step(record, self._sites.here(frame)[0].place, applied, _NONE)
+        # A device's gradients are not read, so compiled code could zero them unseen.
+        self._spent -= {each for each in applied if each.node.device != "cpu"}
+
     def read(self, tensor: Tensor, frame: FrameType) -> list[int] | None:
         """`frame` has asked for `tensor.grad`.
 
@@ -224,7 +237,7 @@ class Ledger:
         if parameter is not None and parameter not in hand.read:
             hand.read[parameter] = memory_of(tensor), tick()
             if parameter in self._filled and not is_stepped(parameter):
-                self._sampler.gradient_read(parameter, tensor)
+                self._sampler.gradient_read(parameter, tensor, tensor.grad)
         if not takes_values(frame.f_code, frame.f_lasti):
             return
         if parameter is not None and parameter in self._filled:
@@ -253,6 +266,7 @@ class Ledger:
         """`autograd.grad` has handed the program a gradient for each of these."""
         self.catch_up()
         self._hand.hand_over(loss, tensors)
+        self._handed_over = tick()
 
     def catch_up(self) -> None:
         """Tell what the program has done by hand since the last event."""
@@ -312,7 +326,8 @@ class Ledger:
         applied = parameters - self._zeroed
         is_new = any(not applied.isdisjoint(each.waiting) for each in self._waiting)
         if not is_new and (used := self._use_returned(parameters)):
-            self._step(self._by_hand, place, _NONE, _NONE, used)
+            step = self._step(self._by_hand, place, _NONE, _NONE, used)
+            self._sampler.updated_by_hand(step, self._handed_over)
         elif is_new or not applied & self._spent:
             step = self._step(self._by_hand, place, applied, parameters - applied)
             self._sampler.updated_by_hand(step, self.latest)

@@ -16,8 +16,10 @@ from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.gradients import Feeds
 from graphlab.recorder.observe.training.births import Births, may_compute
 from graphlab.recorder.observe.training.chokes import Chokes
+from graphlab.recorder.observe.training.compiled_steps import CompiledSteps
 from graphlab.recorder.observe.training.eval_mode import EvalMode
 from graphlab.recorder.observe.training.finiteness import Finiteness
+from graphlab.recorder.observe.training.hand_work import is_stepped
 from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.paths import PathFinder, Survey, roots_of
@@ -94,6 +96,7 @@ class Training:
         self.registry = registry = Registry(sites, names, graph.leaves)
         self.sampler = Sampler(sites, registry, Chokes(guard, graph, fast_path), listeners)
         self.ledger = Ledger(sites, graph.leaves, registry, self.sampler, listeners)
+        self.compiled_steps = CompiledSteps(registry, self.ledger, self.sampler)
         self.path_finder = PathFinder(names, graph, cuts, registry)
         births = Births(guard, sites)
         post_mortem = PostMortem(names, graph, fast_path, registry, births)
@@ -104,6 +107,7 @@ class Training:
         self.replicas = Replicas(names, graph.leaves, registry, listeners)
         self._ddp_wrappers = names.ddp_wrappers.entries
         self._leaves, self._scaled = graph.leaves, graph.scaled
+        self._backwards = 0
         self._lines: dict[int, _Line] = {}
 
     def before_backward(
@@ -115,6 +119,8 @@ class Training:
             empty = reached.difference(map(parameter, feeds.filled))
             self.ledger.before_backward(None, reached, empty)
             return None
+        if self.compiled_steps.entry:
+            self.compiled_steps.catch_up()
         line = self._lines.get(id(event.place)) or self._new_line(event)
         reach = line.latest
         if reach is None or reach.leaves != leaves:
@@ -154,6 +160,11 @@ class Training:
         ran.is_routine = reach.were_all_updated and parameters == reach.parameters
         self.ledger.after_backward(ran, parameters, event.time)
         self.piles.after_backward(running.loss, self.ledger.steps)
+        if self.compiled_steps.entry:
+            self.compiled_steps.get_ready()
+        self._backwards += 1
+        if self._backwards.bit_count() == 1:  # by the end of the run, the weights may be gone
+            self.registry.find_updates()
         if self.eval_mode.switches.entries:
             self.eval_mode.after_backward(ran)
         if self._ddp_wrappers:
@@ -183,6 +194,10 @@ class Training:
                 if is_readable(result):
                     running.fed[leaf] = result
         self.ledger.returned(running.loss, returned)
+        for leaf, result in running.fed.items():
+            parameter, tensor = self.registry.parameter(leaf), leaf.ref()
+            if tensor is not None and not is_stepped(parameter):
+                self.sampler.gradient_read(parameter, tensor, result)
         self._end(running, are_ordinary=False)
 
     def close(self) -> None:
@@ -194,6 +209,7 @@ class Training:
 
     def review(self) -> None:
         """Tell whatever is still untold, before the rules sum up."""
+        self.compiled_steps.finish()
         self.ledger.catch_up()
         self.finiteness.catch_up()
         fetch_now(self.sampler.numbers())

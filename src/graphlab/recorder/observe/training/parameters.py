@@ -124,12 +124,17 @@ class Registry:
                     parameter = self.parameter(self._leaves.of(parent.variable))
                     parameter.first_use = min(parameter.first_use, sequence_of(node))
 
+    def optimizers(self) -> list[torch.optim.Optimizer]:
+        return [optimizer for optimizer, _ in self._optimizers.items()]
+
     def record_of(self, optimizer: torch.optim.Optimizer) -> Optimizer:
         """Like `held_by`, but trusting that it holds what it held at its last step."""
         held = self._optimizers.get(optimizer)
         return (held if held and held.record.steps else self.held_by(optimizer)[0]).record
 
-    def held_by(self, optimizer: torch.optim.Optimizer) -> tuple[Held, list[Tensor]]:
+    def held_by(
+        self, optimizer: torch.optim.Optimizer, is_use: bool = True
+    ) -> tuple[Held, list[Tensor]]:
         held = self._optimizers.get(optimizer)
         if held is None:
             held = Held(Optimizer(type(optimizer).__name__))
@@ -145,7 +150,7 @@ class Registry:
                 parameter.is_weight = True
                 if record not in parameter.optimizers:
                     parameter.optimizers = (*parameter.optimizers[-7:], record)
-        record.is_in_use = True
+        record.is_in_use |= is_use
         return held, tensors
 
     def name(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
@@ -164,20 +169,20 @@ class Registry:
             if (tensor := self.tensor(parameter)) is not None:
                 self._unchanged[parameter] = _Unchanged(memory_of(tensor), tensor._version, tick())
         if len(self._unchanged) > self._next_review:
-            self._find_updates()
+            self.find_updates()
 
     def note_values(self) -> None:
         """Of those that the first steps left alone. Restoring a checkpoint is no update."""
-        self._find_updates()
+        self.find_updates()
         for parameter, unchanged in self._unchanged.items():
             tensor = self.tensor(parameter)
             if unchanged.values is None and parameter.is_weight and is_readable(tensor):
                 unchanged.values = fingerprint(tensor)
 
     def review(self) -> None:
-        self._find_updates()
+        self.find_updates()
         self.find_optimizers()
-        for optimizer, _ in self._optimizers.items():
+        for optimizer in self.optimizers():
             self.read_schedule(optimizer)
 
     def find_optimizers(self) -> None:
@@ -189,7 +194,8 @@ class Registry:
             elif "param_groups" in vars(optimizer):
                 self.held_by(optimizer)[0].record.is_in_use = False
 
-    def _find_updates(self) -> None:
+    def find_updates(self) -> None:
+        """Weights that moved were updated, by whatever means. Only a device needs a sign first."""
         for parameter, unchanged in list(self._unchanged.items()):
             tensor, memory = self.tensor(parameter), unchanged.memory
             write = memory.last_write if memory else None
@@ -198,7 +204,7 @@ class Registry:
                 parameter.was_updated |= is_written or (
                     tensor is not None and tensor._version != unchanged.version
                 )
-            elif is_written or tensor._version != unchanged.version:
+            elif is_written or tensor._version != unchanged.version or tensor.is_cpu:
                 parameter.was_updated |= differ(unchanged.values, fingerprint(tensor))
             if parameter.was_updated or tensor is None:
                 del self._unchanged[parameter]

@@ -24,11 +24,13 @@ from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.light_events import Parameter, Parameters, StepMeasured, StepTaken
 from graphlab.trace.vitals import starved_layers
 
-_THINNING = 5  # the gap between samples is the count of steps over this
+_THINNING = 4  # the gap between samples is the count of steps over this
 _WIDEST_GAP = 97  # a prime, so that no cycle in the program always hides from the samples
 _MAX_UNREAD = 64
+_MAX_READS_IN_VAIN = 2000
 _SHORT_LIVED = 8  # after so many optimizers have come and gone, a new one must first last a while
 _A_WHILE = 32  # steps
+_FADED = 1e-3
 _MAX_LOOKS = 12  # for one optimizer
 _BACKWARDS_IN_A_LOOK = 4
 
@@ -71,6 +73,7 @@ class Sampler:
         self._unread: deque[tuple[Measuring, Numbers]] = deque()
         self._by_hand = _Track()
         self._read_by_hand: dict[Parameter, Gauge] = {}
+        self._reads_in_vain = 0  # since the last update by hand
         self._applied_by_hand: object = self  # the latest backward that was
         self.steps = 0  # of optimizers
         self.wanted: dict[_Track, int] = {}  # how many more backward calls each would look at
@@ -91,7 +94,7 @@ class Sampler:
 
     def gauges(self, optimizer: torch.optim.Optimizer) -> dict[Parameter, Gauge] | None:
         """Of its weights and gradients as they are now. None if nothing may be computed."""
-        held, tensors = self._registry.held_by(optimizer)
+        held, tensors = self._registry.held_by(optimizer, is_use=False)
         if not tensors or not _may_measure(tensors[0]):
             return None
         gauges = {}
@@ -156,30 +159,30 @@ class Sampler:
         if gauges is not None:
             self.finish(self._measuring(track, optimizer, frame, gauges))
 
-    def gradient_read(self, parameter: Parameter, tensor: Tensor) -> None:
+    def gradient_read(self, parameter: Parameter, tensor: Tensor, gradient: Tensor | None) -> None:
         """The program may be about to update by hand a parameter that no optimizer steps."""
         self._read_by_hand.pop(parameter, None)
         track = self._by_hand
         is_input = self.steps and not parameter.is_weight  # as an adversarial example is
-        if is_input or not self._is_due(track, track.steps + 1) or not _may_measure(tensor):
+        if is_input or gradient is None or not self._is_due(track, track.steps + 1):
             return
-        if (gradient := _gradient_of(tensor)) is not None:
+        self._reads_in_vain += 1
+        if self._reads_in_vain <= _MAX_READS_IN_VAIN and _may_measure(tensor):
             self._read_by_hand[parameter] = gauge = Gauge(parameter, tensor, None)
             gauge.read_gradient(gradient)
-            for table in (self._read_by_hand, track.kept):
-                if len(table) > _MAX_UNREAD and len(table).bit_count() == 1:
-                    for gone in [p for p in table if self._registry.tensor(p) is None]:
-                        del table[gone]
 
     def updated_by_hand(self, step: StepTaken, backward: object) -> None:
         """The lines that apply one backward's gradient are one step."""
         track = self._by_hand
         track.steps += backward is not self._applied_by_hand
-        self._applied_by_hand = backward
+        self._applied_by_hand, self._reads_in_vain = backward, 0
         if read := [each for each in self._read_by_hand if each in step.applied]:
             event = StepMeasured(step.time, step.place, step.action, None, is_plain=True)
             gauges = {each: self._read_by_hand.pop(each) for each in read}
             self.finish(Measuring(track, event, self._advance(track), gauges))
+            for table in (self._read_by_hand, track.kept):
+                for gone in [each for each in table if self._registry.tensor(each) is None]:
+                    del table[gone]
 
     # Around a backward
 
@@ -221,7 +224,7 @@ class Sampler:
             if not event.is_skipped:
                 event.figures = tuple(figures)
                 event.starved = starved_layers(figures)
-                self._consider_a_look(measuring.track, event.starved)
+                self._consider_a_look(measuring.track, event)
             for listener in self._listeners.all:
                 if listener in measuring.steps:
                     event.step = measuring.steps[listener]
@@ -276,11 +279,20 @@ class Sampler:
                 measuring.scaling[name] = value
         return measuring
 
-    def _consider_a_look(self, track: _Track, starved: Parameters) -> None:
+    def _consider_a_look(self, track: _Track, event: StepMeasured) -> None:
         """One starved step is usual, as behind a layer that starts at zero."""
+        starved = event.starved
         is_lasting, track.starved = not starved.isdisjoint(track.starved), starved
+        if not is_lasting or track.looks >= _MAX_LOOKS:
+            return
+        matrices = [each for each in event.figures if len(each.parameter.node.shape or ()) > 1]
+        suspects = [each for each in matrices or event.figures if each.parameter in starved]
+        # Gradients that all fade together, late in a run, are those of a model that converges.
+        faint = _FADED * max(each.gradient or 0 for each in event.figures)
+        if not any((each.gradient or 0) <= faint or track.steps < _THINNING for each in suspects):
+            return
         is_new = not starved <= track.looked_at
-        if is_lasting and track.looks < _MAX_LOOKS and (is_new or track.steps >= track.next_look):
+        if is_new or track.steps >= track.next_look:
             track.looks += 1
             track.looked_at, track.next_look = starved, 8 * track.steps
             if is_new:

@@ -1,0 +1,103 @@
+"""What the measured steps of one optimizer add up to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from graphlab.rules.shared.training import remember
+from graphlab.trace.light_events import Descent, Figures, Parameter, StepMeasured
+from graphlab.trace.vitals import by_layer
+
+_STILL = 1e-7  # an update that float32 can hardly hold
+
+
+@dataclass(slots=True)
+class Streak:
+    """Samples in a row, up to the latest, of which one thing is true."""
+
+    since: int  # the step
+    first: float = 0.0  # the figure that it began with
+    samples: int = 0
+
+
+@dataclass(slots=True)
+class Progress:
+    latest: StepMeasured
+    step: int = 0  # the latest's
+    figures: dict[Parameter, Figures] = field(default_factory=dict)  # each one's latest
+    has_moved: bool = False
+    still: Streak | None = None
+    skipped: Streak | None = None  # its figure is the scale
+    starved: dict[Parameter, Streak] = field(default_factory=dict)  # their figure is the gradient
+    descent: Descent | None = None
+    rate: float | None = None  # the greatest of the groups'
+    peak_rate: float = 0.0
+    is_warming_up: bool = False
+    peak_gradient: float = 0.0
+    # Of the 16-bit weights that had a gradient, the share that a step changed: the sum, over how
+    # many samples, and the greatest.
+    survival: tuple[float, int, float] = (0.0, 0, 0.0)
+
+    @property
+    def gradient(self) -> float:
+        """The root mean square of the largest one."""
+        return max(map(strength, self.figures.values()), default=0.0)
+
+    def add(self, event: StepMeasured) -> None:
+        gap, self.step, self.latest = max(event.step - self.step, 1), event.step, event
+        if event.is_skipped:
+            self.skipped = self.skipped or Streak(event.step, event.scale or 0.0)
+            self.skipped.samples += 1
+            return
+        self.skipped = None
+        if event.optimizer:  # by hand, each line may be told on its own
+            self.figures = {}
+        for each in event.figures:
+            remember(self.figures, each.parameter, each)
+            if each.parameter in event.starved:
+                if each.parameter not in self.starved:
+                    remember(self.starved, each.parameter, Streak(event.step, strength(each)))
+                self.starved[each.parameter].samples += 1
+            elif each.gradient is not None:
+                self.starved.pop(each.parameter, None)
+        self.descent = event.descent or self.descent
+        self.peak_gradient = max(self.peak_gradient, self.gradient)
+        self._add_rates(event)
+        self._add_survival(event)
+        if not all(_is_still(layer, gap) for layer in by_layer(event.figures).values()):
+            self.has_moved, self.still = True, None
+        elif any(each.gradient is not None for each in event.figures):
+            self.still = self.still or Streak(event.step)
+            self.still.samples += 1
+
+    def _add_rates(self, event: StepMeasured) -> None:
+        rates = [each.rate for each in event.figures if each.rate is not None]
+        rate = max(rates) if rates and len(rates) == len(event.figures) else None
+        self.is_warming_up = rate is not None and self.rate is not None and rate > self.rate
+        self.rate, self.peak_rate = rate, max(self.peak_rate, rate or 0.0)
+
+    def _add_survival(self, event: StepMeasured) -> None:
+        trained = [each for each in event.figures if each.nonzero and each.rate != 0]
+        halves = [(each.survived, each.size) for each in trained if each.survived is not None]
+        size = sum(size for _, size in halves)
+        if 2 * size > sum(each.size for each in trained):
+            share = sum(share * size for share, size in halves) / size
+            total, samples, most = self.survival
+            self.survival = total + share, samples + 1, max(most, share)
+
+
+def strength(figures: Figures) -> float:
+    """Its gradient's root mean square."""
+    return figures.gradient / math.sqrt(figures.size) if figures.gradient else 0.0
+
+
+def _is_still(layer: list[Figures], steps: int) -> bool:
+    """In this step, and in the `steps` since the sample before. Not if that is unknown."""
+    weights = change = 0.0
+    for each in layer:
+        if each.change is not None:
+            weights, change = weights + each.weights, change + each.change + each.drift / steps
+        elif each.rate != 0:
+            return False
+    return change <= _STILL * weights < math.inf
