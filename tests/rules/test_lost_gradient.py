@@ -88,6 +88,15 @@ BROKEN = {
             (-net(x + 1)).mean().backward()
             opt.step(); opt.zero_grad()
     """,
+    "at the start of each epoch, while an accumulation runs on": """
+        opt = sgd(net)
+        for epoch in range(3):
+            net.zero_grad()  # culprit
+            for batch in range(10):
+                net(x).mean().backward()
+                if (10 * epoch + batch) % 3 == 2:
+                    opt.step(); opt.zero_grad()
+    """,
     "at the end of a closure": """
         opt = sgd(net)
         def closure():
@@ -168,6 +177,15 @@ HEALTHY = {
                 opt.zero_grad()
                 continue
             opt.step(); opt.zero_grad()
+    """,
+    "a bad batch that spoils an accumulation": """
+        opt = sgd(net)
+        for batch in range(24):
+            net(x).mean().backward()
+            if batch in (4, 13):
+                opt.zero_grad()
+            elif batch % 3 == 2:
+                opt.step(); opt.zero_grad()
     """,
     "a bad batch that the next one clears": """
         opt = sgd(net)

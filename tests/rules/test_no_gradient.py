@@ -125,6 +125,14 @@ BROKEN = {
 }
 
 HEALTHY = {
+    "a straight-through Function that has the name of torch's": """
+        class Round(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, values: values.round())
+            backward = staticmethod(lambda ctx, slope: slope)
+        opt = sgd(net)
+        for step in range(3):
+            F.mse_loss(Round.apply(net(x)), y).backward(); opt.step(); opt.zero_grad()
+    """,
     **{
         f"a learned first state, cut {when} the backward": f"""
         cell, first = nn.LSTMCell(4, 1), nn.Parameter(torch.zeros(2, 16, 1))

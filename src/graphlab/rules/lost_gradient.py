@@ -17,6 +17,7 @@ from graphlab.rules.shared.training import (
 from graphlab.trace.edits import Edit, MoveBefore, Remove, ZeroAfter
 from graphlab.trace.findings import Finding
 from graphlab.trace.light_events import GradientsCleared, Loss, RunEnded, Share, StepTaken
+from graphlab.trace.places import Place
 from graphlab.trace.remedies import ANY_CHANGE, Remedy
 from graphlab.wording import counted
 
@@ -36,15 +37,18 @@ class _Losses:
     rounds: int = 0  # how many steps it has lost something before
     in_a_row: int = 0
     most_in_a_row: int = 0
-    is_made_up_for: bool = True  # each time, the next step applied a later call of this loss
+    are_skips: bool = True  # each time, a later call of this loss took the place of what was lost
     empty_step: StepTaken | None = None  # a step that then found no gradient
     empty_steps: int = 0
     last_round: int = -1
 
     def settle(self, step: StepTaken, earlier_steps: int) -> None:
         """`step` is the first to train these parameters since a gradient was lost."""
-        loss = self.share.backward.loss
-        self.is_made_up_for &= any(each.backward.loss is loss for each in step.shares)
+        backward = self.share.backward
+        calls = {b: n for b, _, n in step.shares if b.loss is backward.loss}.values()
+        # Amid an accumulation, only a branch on the way to the step drops batches on purpose.
+        is_branch = _lies_between(backward.place, self.cleared.place, step.place)
+        self.are_skips &= sum(calls) == 1 or (is_branch and bool(calls))
         self.in_a_row = self.in_a_row + 1 if earlier_steps == self.last_round + 1 else 1
         self.most_in_a_row = max(self.most_in_a_row, self.in_a_row)
         self.rounds, self.last_round = self.rounds + 1, earlier_steps
@@ -130,7 +134,7 @@ class LostGradient(Rule):
         steps_of = self.counts.steps_of
         steps = max((steps_of.get(each, 0) for each in owners), default=0) or steps_of.get(None, 0)
         is_regular = losses.rounds >= 0.75 * steps or losses.most_in_a_row >= _STEPS_IN_A_ROW
-        return losses.is_made_up_for and not is_regular
+        return losses.are_skips and not is_regular
 
     def _warning(self, losses: _Losses) -> Finding:
         (backward, parameters, _), step = losses.share, losses.empty_step
@@ -164,6 +168,16 @@ class LostGradient(Rule):
             count,
             _remedies(losses, advice, self.counts.calls_of.get(backward.loss, count)),
         )
+
+
+def _lies_between(*places: Place | None) -> bool:
+    """Whether some function has these calls, or their callers, in this order."""
+    first, middle, last = (
+        {(line.file, line.function): line.line for line in place.chain} if place else {}
+        for place in places
+    )
+    shared = first.keys() & middle.keys() & last.keys()
+    return any(first[each] < middle[each] < last[each] for each in shared)
 
 
 def _trains_nothing_here(share: Share) -> bool:

@@ -21,8 +21,9 @@ def parents_of(node: AutogradNode) -> list[AutogradNode]:
 
 
 def kind_of(node: AutogradNode) -> str:
-    """`Mul` for a `MulBackward0`."""
-    return type(node).__name__.partition("Backward")[0]
+    """`Mul` for a `MulBackward0`. A custom `Function` called `Sign` is not torch's `Sign`."""
+    name = type(node).__name__
+    return name if autograd.is_custom(node) else name.partition("Backward")[0]
 
 
 def behind(
