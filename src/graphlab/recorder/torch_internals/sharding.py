@@ -31,7 +31,7 @@ def copies_and_shards(modules: Iterable[Any]) -> Iterator[tuple[Tensor, Tensor]]
 
 def local_part(tensor: Any) -> Any:
     """This process's part of a DTensor, with no call that could talk to other processes."""
-    return getattr(tensor, "__dict__", {}).get("_local_tensor", tensor)
+    return getattr(tensor, "_local_tensor", tensor)
 
 
 class Shard:
