@@ -13,6 +13,7 @@ from graphlab.trace.events import Event
 from graphlab.trace.findings import Finding
 from graphlab.trace.flows import Flow
 from graphlab.trace.timeline import Timeline
+from graphlab.trace.vitals import Layer
 from graphlab.view import text
 
 if TYPE_CHECKING:
@@ -41,6 +42,11 @@ class Trace:
     def flows(self) -> list[Flow]:
         """Who trains whom: each loss, each network that it reached, and that gradient's fate."""
         return self._timeline.flows
+
+    @property
+    def vitals(self) -> list[Layer]:
+        """What the sampled steps did to each layer: its gradient, its update and its zeros."""
+        return self._timeline.vitals
 
     @property
     def checks(self) -> list[str]:

@@ -79,6 +79,8 @@ class Writer:
     def _encode(self, value: Any) -> Any:
         if isinstance(value, tuple | list):
             return [self._encode(item) for item in value]
+        if isinstance(value, float):
+            return vitals.spelled(value)
         return self._references[id(value)] if is_dataclass(value) else value
 
 
@@ -130,6 +132,8 @@ class Reader:
             ((name, index),) = value.items()
             if index >= 0 and any(option in RECORDS[name].__mro__ for option in options):
                 return self._rows[name][index]
+        elif float in options and value in ("NaN", "Infinity", "-Infinity"):
+            return float(value)
         elif type(value) in options:
             return self._masked(value) if isinstance(value, str) else value
         raise TypeError(f"a {type(value).__name__} stands where {kind} belongs")

@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from graphlab.trace.light_events import Figures, Parameter, Parameters
 
+MEASURES = ("gradient", "update", "zeros")
 FAINT = 1e-4  # a gradient's root mean square
 BARELY = 1e-6  # an update
 
@@ -30,6 +32,26 @@ class Layer:
     optimizer: str
     size: int  # how many numbers it trains
     samples: tuple[Sample, ...] = ()  # in order: every step at first, and then ever fewer
+
+    def to_dict(self) -> dict[str, Any]:
+        """The layer as `graphlab run --json` reports it."""
+        samples = [
+            {"step": each.step} | {name: spelled(getattr(each, name)) for name in MEASURES}
+            for each in self.samples
+        ]
+        return {
+            "name": self.name,
+            "optimizer": self.optimizer,
+            "size": self.size,
+            "samples": samples,
+        }
+
+
+def spelled(number: float | None) -> float | str | None:
+    """JSON has no NaN or infinity, so they become words that Python and JavaScript both read."""
+    if number is None or math.isfinite(number):
+        return number
+    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
 def layer_name(parameter: Parameter) -> str:

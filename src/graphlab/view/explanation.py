@@ -8,7 +8,7 @@ from html import escape
 
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
-from graphlab.view import flows, text
+from graphlab.view import flows, text, vitals
 
 _BOX = "border-left:4px solid {};padding:.4em .9em;margin:.5em 0;text-align:left"
 _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
@@ -25,6 +25,8 @@ def explanation_html(timeline: Timeline) -> str:
     if verdict := timeline.verdict:
         box = _BOX.format("#2a9d6f" if verdict.passed else "#c98a00")
         parts.insert(0, f'<div style="{box}"><strong>{escape(verdict.text)}</strong></div>')
+    if lines := vitals.as_text(timeline):
+        parts.append(f"<pre>{escape(lines)}</pre>")
     if flows.is_worth_showing(timeline):
         rows = "".join(_table_row(map(escape, row)) for row in flows.rows(timeline))
         parts.append(f"<p><strong>{flows.TITLE}</strong></p><table>{rows}</table>")

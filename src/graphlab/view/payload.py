@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 # A step, what happened to the tensor then, its version, and the item that did it.
 Mark = tuple[int, str, int | None, int | None]
+# A number, "NaN", "Infinity", "none" where there was no gradient, or None if it was not measured.
+Figure = float | str | None
 
 
 class SavedEntry(TypedDict, total=False):
@@ -170,6 +172,34 @@ class SummaryEntry(TypedDict):
     checks: list[str]  # what the all-clear claims
 
 
+class LayerEntry(TypedDict):
+    name: str
+    size: int
+    stuck: bool  # its last samples show that it does not learn
+    figures: dict[str, list[Figure]]  # for each measure, one for each of the panel's steps
+
+
+class MarkEntry(TypedDict):
+    finding: int
+    step: int | None
+    rows: list[int]  # none if it is about all layers
+
+
+class PanelEntry(TypedDict):
+    optimizers: str
+    steps: list[int]  # those of the optimizers that were sampled, and not the scene's
+    layers: list[LayerEntry]
+    marks: list[MarkEntry]
+
+
+class VitalsEntry(TypedDict):
+    panels: list[PanelEntry]
+    remarks: list[str]
+    measure: str  # that is shown first
+    open: bool
+    leads: bool  # they stand above the graph
+
+
 class PlaceEntry(TypedDict, total=False):
     file: int
     line: int
@@ -198,6 +228,7 @@ class Scene(TypedDict):
     forecast: ForecastEntry | None
     verdict: VerdictEntry | None
     summary: SummaryEntry
+    vitals: VitalsEntry | None
     flows: list[tuple[str, str, str, str]]  # who trains whom: loss, line, network, fate
     notices: list[str]
     places: list[PlaceEntry]

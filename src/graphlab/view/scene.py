@@ -12,7 +12,7 @@ from graphlab.trace.events import Backward, Event, Look, Op
 from graphlab.trace.findings import Finding
 from graphlab.trace.graph import LEAF, Buffer, Node, ancestry, in_engine_order
 from graphlab.trace.timeline import Timeline
-from graphlab.view import flows, text
+from graphlab.view import flows, text, vitals
 from graphlab.view.captions import caption
 from graphlab.view.dot import scene_dot
 from graphlab.view.items import Items
@@ -88,6 +88,7 @@ class _SceneBuilder:
             "forecast": {"text": look.forecast, "raises": look.retain_raises} if look else None,
             "verdict": {"passed": verdict.passed, "text": verdict.text} if verdict else None,
             "summary": self._summary(),
+            "vitals": vitals.entry(timeline),
             "flows": flows.rows(timeline) if flows.is_worth_showing(timeline) else [],
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,

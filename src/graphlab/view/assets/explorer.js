@@ -10,6 +10,7 @@ import { Store } from "./store.js";
 import { advicePane, flowsPane, storyPane } from "./story.js";
 import { followTheme } from "./theme.js";
 import { stepByKey, transport } from "./transport.js";
+import { Vitals } from "./vitals.js";
 import { walkPane } from "./walk.js";
 
 /**
@@ -24,6 +25,8 @@ export function mountExplorer(element, scene, inLesson = false) {
   const source = new SourcePane(store);
   const graph = new GraphPane(store);
   const lanes = new Lanes(store);
+  const vitals = scene.vitals && new Vitals(scene);
+  const vitalsLead = !inLesson && scene.vitals?.leads;
 
   /** @param {KeyboardEvent} event */
   function onkeydown(event) {
@@ -35,11 +38,11 @@ export function mountExplorer(element, scene, inLesson = false) {
   }
 
   const frame = html("div", { class: "explorer", role: "group", "aria-label": "Autograd explorer", tabindex: -1, onkeydown },
-    !inLesson && story,
+    !inLesson && story, vitalsLead && vitals.element,
     html("div", { class: "panes" },
       html("div", { class: "side" }, source.element, detailsPane(store)), graph.element),
     transport(store), inLesson && story, scene.values.length > 0 && walkPane(store), lanes.element,
-    advicePane(store), flowsPane(scene), legend(scene));
+    advicePane(store), !vitalsLead && vitals?.element, flowsPane(scene), legend(scene));
   frame.classList.toggle("one-moment", scene.steps.length === 1);
   frame.classList.toggle("in-lesson", inLesson);
 
@@ -51,6 +54,6 @@ export function mountExplorer(element, scene, inLesson = false) {
   store.announce({ finding: true });
   return () => {
     stopFollowing();
-    for (const pane of [source, graph, lanes]) pane.dispose();
+    for (const pane of [source, graph, lanes, vitals]) pane?.dispose();
   };
 }

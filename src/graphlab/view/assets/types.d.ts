@@ -111,3 +111,14 @@ interface LaneMark {
   weight: number;
   item?: number;
 }
+
+type Figure = LayerEntry["figures"][string][number];
+
+/** One of the things that the vitals measure. */
+interface Measure {
+  title: string;
+  about: string;
+  edges: number[];
+  flat: number; // the figure of a layer that does not learn at all
+  text: (value: number) => string;
+}
