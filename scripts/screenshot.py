@@ -1,4 +1,4 @@
-"""Regenerates the README's picture from real JupyterLab: python scripts/screenshot.py"""
+"""Regenerates a picture of the manual from real JupyterLab: python scripts/screenshot.py"""
 
 import argparse
 import sys
@@ -36,28 +36,45 @@ loss_gen = -fake_score
 opt_gen.zero_grad()
 loss_gen.backward()
 opt_gen.step()"""
+DYING = """%%graphlab
+model = nn.Sequential(
+    nn.Linear(4, 16), nn.ReLU(), nn.Linear(16, 8), nn.ReLU(), nn.Linear(8, 2)
+)
+opt = torch.optim.Adam(model.parameters())
+for step in range(300):
+    if step == 20:
+        opt.param_groups[0]["lr"] = 1.0
+    loss = (model(noise) - real).square().mean()
+    opt.zero_grad()
+    loss.backward()
+    opt.step()"""
+# Each picture's cell, and what shows that it has been drawn.
+PICTURES = {"explorer": (STEP, ".mark-needed"), "vitals": (DYING, ".bars.flat")}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--output", type=Path, default=ROOT / "docs/images/explorer.png")
+    parser.add_argument("picture", nargs="?", choices=PICTURES, default="explorer")
+    parser.add_argument("--output", type=Path)
     parser.add_argument("--theme", choices=("light", "dark"), default="light")
     options = parser.parse_args()
+    output = options.output or ROOT / f"docs/images/{options.picture}.png"
+    cell, drawn = PICTURES[options.picture]
     with (
         tempfile.TemporaryDirectory() as directory,
         serve_lab(Path(directory)) as lab,
         launch_chromium() as browser,
         Tab(browser, width=1500, height=1300, device_scale_factor=1.5) as tab,
     ):
-        lab.write_notebook("gan.ipynb", [SETUP, STEP])
+        lab.write_notebook("gan.ipynb", [SETUP, cell])
         lab.open(tab.page, "gan.ipynb")
         if options.theme == "dark":
             lab.set_theme(tab.page, "dark")
         lab.run_all(tab.page)
-        explorer = tab.page.locator(".explorer")
-        explorer.locator(".mark-needed").wait_for(timeout=PATIENCE_MS)
-        explorer.screenshot(path=options.output)
-    print(f"Wrote {options.output}")
+        picture = tab.page.locator(f".{options.picture}")
+        picture.locator(drawn).wait_for(timeout=PATIENCE_MS)
+        picture.screenshot(path=output)
+    print(f"Wrote {output}")
 
 
 if __name__ == "__main__":

@@ -76,6 +76,17 @@ def test_they_keep_back_in_a_short_run_and_beside_an_error(steps, fails):
     assert (vitals.as_text(timeline), entry["open"], entry["leads"]) == ("", False, False)
 
 
+def test_only_a_run_whose_layers_all_learn_gets_the_green_tick():
+    tones = [build_scene(run_with(layer("a", each)))["summary"]["tone"] for each in (HEALTHY, DEAD)]
+    assert tones == ["fine", "neutral"]
+
+
+def test_beside_a_warning_the_text_speaks_only_of_a_layer_that_stopped():
+    assert vitals.as_text(run_with(layer("a"), step=2)) == ""
+    idle = layer("idle", (None, 0.0, None))
+    assert "gradient   0.02 (a)\n" in vitals.as_text(run_with(layer("a"), idle, step=2))
+
+
 def test_optimizers_share_a_panel_only_if_they_share_their_steps():
     slow = layer("g", steps=(1, 2, 3), optimizer="opt_g")
     timeline = run_with(layer("d"), slow, layer("e", optimizer="opt_e"), step=2, layers=("e",))

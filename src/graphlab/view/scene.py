@@ -6,7 +6,6 @@ import gc
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Literal
 
 from graphlab.trace.events import Backward, Event, Look, Op
 from graphlab.trace.findings import Finding
@@ -76,6 +75,7 @@ class _SceneBuilder:
         findings = [self._finding(finding) for finding in timeline.faults]
         shown = [node for sheet in self.sheets for node in sheet.nodes]
         self.tensors.add_marks(shown, self.items.item_of)
+        measured = vitals.entry(timeline)
         return {
             "steps": self._steps(),
             "start": findings[0]["step"] if findings else self._last_backward(),
@@ -87,8 +87,8 @@ class _SceneBuilder:
             "findings": findings,
             "forecast": {"text": look.forecast, "raises": look.retain_raises} if look else None,
             "verdict": {"passed": verdict.passed, "text": verdict.text} if verdict else None,
-            "summary": self._summary(),
-            "vitals": vitals.entry(timeline),
+            "summary": self._summary(is_stuck=bool(measured and measured["remarks"])),
+            "vitals": measured,
             "flows": flows.rows(timeline) if flows.is_worth_showing(timeline) else [],
             "notices": [*self._left_out(), *timeline.notices],
             "places": self.places.table,
@@ -97,15 +97,17 @@ class _SceneBuilder:
             "dot": "",
         }
 
-    def _summary(self) -> SummaryEntry:
+    def _summary(self, is_stuck: bool) -> SummaryEntry:
+        """No green tick stands above a layer that does not learn."""
         timeline = self.timeline
         said, checks = text.summary(timeline), text.checks(timeline)
         if text.failure(timeline):
             return {"tone": "warning", "text": said, "checks": checks}
         if self.look and not timeline.faults:
             said = "" if self.look.forecast else "The graph as it stands now."
-        tone: Literal["fine", "neutral"] = "fine" if checks and not timeline.silenced else "neutral"
-        return {"tone": tone, "text": said, "checks": checks}
+        if checks and not (timeline.silenced or is_stuck):
+            return {"tone": "fine", "text": said, "checks": checks}
+        return {"tone": "neutral", "text": said, "checks": checks}
 
     def _steps(self) -> list[StepEntry]:
         held = bytes_held((node for sheet in self.all_sheets for node in sheet.nodes), self.steps)

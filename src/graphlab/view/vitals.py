@@ -47,9 +47,10 @@ _STATES = (
 
 def as_text(timeline: Timeline) -> str:
     """One digit of each figure, so that the same run reads the same on another machine."""
-    if not _tells_of_training(timeline):
-        return ""
     layers = _sampled(timeline)
+    remarks = _remarks(layers)
+    if not _tells_of_training(timeline) or (timeline.warnings and not remarks):
+        return ""
     ranges = {
         "size of the gradient": _range(layers, "gradient", _one_digit),
         "update / weights": _range(layers, "update", _one_digit),
@@ -57,7 +58,7 @@ def as_text(timeline: Timeline) -> str:
     }
     lines = [f"{title:21}  {figures}" for title, figures in ranges.items() if figures]
     title = f"Vitals of {counted(len(layers), 'layer')}, in the last steps that were sampled:"
-    return "\n  ".join((title, *lines, *_remarks(layers)))
+    return "\n  ".join((title, *lines, *remarks))
 
 
 def entry(timeline: Timeline) -> VitalsEntry | None:
@@ -155,14 +156,16 @@ def _remarks(layers: list[Layer]) -> list[str]:
 
 def _range(layers: list[Layer], measure: str, worded: Callable[[float], str]) -> str:
     """From the layer with the least of late, to that with the most."""
-    figures = sorted(_recent(layers, measure), key=lambda pair: _order(pair[0]))
+    figures = list(_recent(layers, measure))
     if not figures:
         return ""
-    low, high = worded(figures[0][0]), worded(figures[-1][0])
+    values = sorted((value for value, _ in figures), key=_order)
+    low, high = worded(values[0]), worded(values[-1])
     if low == high:
-        return low
+        names = listed(name for _, name in figures)
+        return low if len(figures) == len(layers) else f"{low} ({names})"
     # Of layers that read alike, the first is named, which a last digit cannot change.
-    named = {worded(value): name for value, name in reversed(list(_recent(layers, measure)))}
+    named = {worded(value): name for value, name in reversed(figures)}
     return f"{low} ({named[low]}) to {high} ({named[high]})"
 
 

@@ -3,7 +3,7 @@
 import { html, setChildren, svg } from "./dom.js";
 import { clipped, counted } from "./words.js";
 
-const PLOT = { row: 24, thinRow: 2, labelledRow: 13, height: 560, column: 56, last: 76, axis: 20, mark: 15, character: 6.7 };
+const PLOT = { row: 24, thinRow: 2, labelledRow: 13, height: 560, column: 56, last: 84, axis: 20, mark: 15, character: 6.7 };
 const MAX_MARK_LABELS = 4;
 
 /** @param {number} value */
@@ -125,7 +125,7 @@ class VitalsPanel {
       onfocus: () => this.read(this.at.row, this.at.column),
     });
     const { steps, optimizers } = panel;
-    this.across = html("small", { class: "across" }, `Steps of ${optimizers}`,
+    this.across = html("small", { class: "across" }, `Training steps of ${optimizers}`,
       steps.at(-1) - steps[0] >= steps.length && ". Later ones are sampled more thinly.");
     this.element = html("div", { class: "plot" }, this.picture, this.tip, this.across);
   }
@@ -150,7 +150,7 @@ class VitalsPanel {
   /** One path for each look keeps 500 layers quick. @param {string} name */
   bars(name) {
     const isThin = this.row < PLOT.labelledRow;
-    const [room, gap] = [this.row - (isThin ? 0 : 3), this.column > 5 ? 1 : 0];
+    const [room, gap] = isThin ? [this.row, 0] : [this.row - 3, this.column > 5 ? 1 : 0];
     /** @type {Record<string, string>} */
     const paths = {};
     this.panel.layers.forEach(({ figures }, row) => {
@@ -178,7 +178,7 @@ class VitalsPanel {
       if (named.every((other) => Math.abs(other - row) * this.row >= PLOT.labelledRow)) named.push(row);
     }
     const length = Math.floor(this.left / PLOT.character) - 3;
-    return [name && svg("text", { class: "quiet", x: this.right + 6, y: this.top - 3 }, "last"),
+    return [name && svg("text", { class: "quiet", x: this.right + 6, y: this.top - 3 }, "last sample"),
       named.map((row) => {
         const { name: layer, stuck, figures } = layers[row];
         const y = this.top + (row + 0.5) * this.row + 5;
@@ -252,6 +252,6 @@ class VitalsPanel {
     setChildren(this.tip, html("b", {}, name), ` in step ${steps[column].toLocaleString("en")}`,
       html("dl", {}, Object.entries(MEASURES).map(([key, measure]) =>
         [html("dt", {}, measure.title), html("dd", {}, figureText(measure, figures[key][column]))]),
-      html("dt", {}, "Weights"), html("dd", {}, size.toLocaleString("en"))));
+      html("dt", {}, "Number of weights"), html("dd", {}, size.toLocaleString("en"))));
   }
 }
