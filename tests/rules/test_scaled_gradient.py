@@ -12,7 +12,7 @@ pytestmark = pytest.mark.cpu_only
 def loop(*lines, scaler="", optimizer="", first="pass"):
     rest = "\n            ".join(lines)
     return program_of(f"""
-        opt = torch.optim.SGD(net.parameters(), lr=1e-9, {optimizer})
+        opt = torch.optim.SGD(net.parameters(), lr=0.01, {optimizer})
         scaler = torch.amp.GradScaler("cpu", {scaler})
         for step in range(12):
             opt.zero_grad()
