@@ -122,7 +122,7 @@ BROKEN = {
         opt = sgd(net)
         for step in range(4):
             out = net(x)
-            tame = torch.nan_to_num(out.detach().log()) + out.relu().sqrt()
+            tame = torch.nan_to_num(y.log()) + out.relu().sqrt()
             loss = tame.mean() + (out + 9 - 6 * step).log().mean()  # culprit
             loss.backward(); opt.step(); opt.zero_grad()
     """,

@@ -20,6 +20,7 @@ from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.new_nodes import NewNodes
 from graphlab.recorder.observe.operations import Operations
 from graphlab.recorder.observe.optimizers import Steps
+from graphlab.recorder.observe.training.broadcasts import Broadcasts
 from graphlab.recorder.observe.training.observer import Training
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.assignments import Assignments
@@ -71,6 +72,7 @@ class Recorder:
             cutting,
             self.steps,
             training.finiteness.births,
+            Broadcasts(sites),
             training.unused_graphs,
         )
         attributes = Attributes(names, leaves, watches, fast_path, writes, cutting, training.ledger)

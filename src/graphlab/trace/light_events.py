@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphlab.trace.events import Cut
-from graphlab.trace.graph import Node
+from graphlab.trace.graph import Node, Shape
 from graphlab.trace.places import Moment, Place
 
 
@@ -83,6 +83,39 @@ class Paths:
 
 
 @dataclass(slots=True, eq=False)
+class CutTerm:
+    """A summand that a cut keeps from weights which the rest of its loss reaches."""
+
+    cut: Cut
+    joined: Node  # the sum that it goes into
+    behind: Parameters  # the weights that it was computed from, and does not reach
+    reaches: Parameters  # none if it has no graph
+    # The single numbers that were cut. One that gets a backward of its own is here only for show.
+    originals: tuple[Node, ...] = ()
+    is_lone_sample: bool = False  # it came from `sample()`, and no other term stands in for that
+    was_joined_later: bool = False  # as when a warm-up ends
+
+
+@dataclass(slots=True, eq=False)
+class Squashing:
+    """Probabilities went into a loss that expects logits, or their logarithms."""
+
+    first: Node  # the softmax or the sigmoid
+    second: Node  # where the loss takes them
+    expects: str  # "softmax", "sigmoid" or "log": what the loss applies, or takes to be applied
+
+
+@dataclass(slots=True, eq=False)
+class Broadcast(Moment):
+    """A column met a row, and the loss is a plain total over all of the pairs."""
+
+    shapes: tuple[Shape, Shape]
+
+
+Slip = CutTerm | Squashing | Broadcast  # what looks wrong in the way a loss is put together
+
+
+@dataclass(slots=True, eq=False)
 class Loss:
     """What one line, reached by the same calls, runs backward time after time."""
 
@@ -91,6 +124,7 @@ class Loss:
     is_hooked: bool = False  # hooks on layers or activations are handed its gradient on the way
     is_scaled: bool = False  # by a `GradScaler`, at some time
     checked_at: int = 0  # when its gradients were last checked for NaN and infinity
+    slips: dict[object, Slip] = field(default_factory=dict)  # the first at each line
 
 
 @dataclass(slots=True, eq=False)

@@ -32,6 +32,16 @@ def is_literal(call: Call, value: object) -> bool:
     return any(value is each for each in call.frame.f_code.co_consts)
 
 
+def has_zero(table: WeakTable[tuple[Cut, ...]], values: Sequence[object]) -> bool:
+    """Whether one of `values` is known to be 0, with no tensor being read."""
+    for value in values:
+        if isinstance(value, (int, float)) and value == 0:
+            return True
+        if id(value) in table.entries and {cut.how for cut in table.get(value) or ()} == {"zero"}:
+            return True
+    return False
+
+
 def pass_on(
     table: WeakTable[tuple[Cut, ...]], call: Call, inputs: list[Tensor], outputs: list[Tensor]
 ) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FrameType
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphlab.recorder.call import Call, Kind
 from graphlab.recorder.cuts import constants
-from graphlab.recorder.cuts.grad_mode import GradMode, line_in_scope
+from graphlab.recorder.cuts.grad_mode import GradMode, line_in_scope, sampling
 from graphlab.recorder.cuts.trails import Cuts, Escape, Trail
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.source.sites import Site, Sites
@@ -27,6 +27,7 @@ _COPIES = {"tensor", "new_tensor", "as_tensor", "asarray"}
 _REWRAPS = {"Variable", "nn.Parameter"}
 _GRADIENTS_OFF = ("no_grad", "inference")
 _OVERWRITES = {"copy_", "zero_", "fill_", "normal_", "uniform_"}
+_PRODUCTS = {"mul", "mul_", "multiply", "__rmul__"}
 _NEW_FROM_SHAPE = {"new", "new_zeros", "new_ones", "new_full", "new_empty"}
 _FIRST_ONLY = {"type_as", "expand_as", "view_as", "reshape_as", "to", "__deepcopy__"}
 
@@ -88,6 +89,8 @@ class Cutting:
             self.cuts.constants.put(outputs[0], (cut,))
         elif trails and len(inputs) > 1:
             trails = self._combined(trails, inputs)
+        if trails and action in _PRODUCTS and constants.has_zero(self.cuts.constants, args):
+            trails = tuple(replace(trail, is_weightless=True) for trail in trails)
         if inputs and self.cuts.constants.entries:
             constants.pass_on(self.cuts.constants, call, inputs, outputs)
         if trails:
@@ -146,6 +149,10 @@ class Cutting:
             cut.action, cut.how = "deepcopy", "copy"
         elif how in _GRADIENTS_OFF and (switch := self.grad_mode.switch_behind(how)):
             cut.place, cut.switch = line_in_scope(site.place, switch), switch.place
+            is_leaf = any(base_of(each).requires_grad for each, _ in call.targets)
+            cut.via = switch.via or ("leaf" if is_leaf else None)
+        elif how == "discrete":
+            cut.via = sampling(call.frame)
         trail = self.cuts.start(cut, ())
         self._add_sources(trail, inputs, site)
         return trail
@@ -157,7 +164,7 @@ class Cutting:
             followed(each) or each.requires_grad or not each.is_floating_point() for each in inputs
         ):
             return trails
-        return tuple(Trail(trail.cut, trail.sources, trail.discrete, True) for trail in trails)
+        return tuple(Trail(t.cut, t.sources, t.discrete, True, t.is_weightless) for t in trails)
 
     def _site(self, call: Call) -> Site:
         return self.sites.here(call.frame)[0]

@@ -16,6 +16,10 @@ from graphlab.trace.events import Cut
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Place
 
+SUMS = frozenset(
+    form.format(name) for name in ("add", "sub") for form in ("{}", "{}_", "__r{}__", "__i{}__")
+)
+_TO_ARRAYS = ("numpy", "__array__")
 _TRAILS_PER_TENSOR = 8
 _SOURCES_REMEMBERED = 512
 _ESCAPES_REMEMBERED = 16
@@ -29,6 +33,10 @@ class Trail:
     sources: set[Node]  # the graph that it left behind
     discrete: bool = False  # it has since passed through integers, so undoing it would not help
     is_mixed: bool = False  # values that came from no cut have since been combined with it
+    is_weightless: bool = False  # it has since been multiplied by 0
+
+    def has_had_backward(self) -> bool:
+        return any(each.first_run and each.first_run.action == "backward" for each in self.sources)
 
 
 class Escape(NamedTuple):
@@ -48,6 +56,7 @@ class Cuts:
         self.deep_copies: WeakTable[tuple[Trail, ...]] = WeakTable()  # of parameters
         self.escapes: deque[Escape] = deque(maxlen=_ESCAPES_REMEMBERED)
         self.recent: deque[Trail] = deque()
+        self.sums: set[object] = set()  # the sites where a cut tensor has been added to a graph
 
     def start(self, cut: Cut, sources: Iterable[Node]) -> Trail:
         trail = Trail(cut, set(sources), cut.how == "discrete")
@@ -75,8 +84,8 @@ class Cuts:
     def mark(self, tensor: Tensor, trails: tuple[Trail, ...]) -> None:
         if not (tensor.is_floating_point() or tensor.is_complex()):
             trails = tuple(
-                trail if trail.discrete else Trail(trail.cut, trail.sources, True, trail.is_mixed)
-                for trail in trails
+                t if t.discrete else Trail(t.cut, t.sources, True, t.is_mixed, t.is_weightless)
+                for t in trails
             )
         self.by_tensor.put(tensor, trails[-_TRAILS_PER_TENSOR:])
 

@@ -26,6 +26,7 @@ class Admission:
     def __init__(self) -> None:
         self.thread: int | None = None  # of the live graph; each thread numbers its nodes apart
         self.familiar: dict[tuple[Site, str], bool] = {}  # False: it must always be copied
+        self.is_settled = False  # a loss has been looked over since the latest new line
         self._joining: set[tuple[Site, str]] = set()
 
     def admits(self, call: Call, results: Container[int] | None) -> bool:
@@ -35,6 +36,7 @@ class Admission:
             if len(self.familiar) >= _MAX_FAMILIAR:
                 self.familiar, self._joining = {}, set()
             self.familiar[call.site, call.action] = call.kind is not Kind.CUSTOM
+            self.is_settled = False
         if (thread := get_ident()) != self.thread:
             if self.thread is not None:
                 return False

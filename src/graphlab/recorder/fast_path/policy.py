@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from graphlab.recorder.call import Call
-from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.cuts.trails import SUMS, Cuts
 from graphlab.recorder.fast_path.admission import Admission, is_sure_to_count
 from graphlab.recorder.fast_path.backlog import Backlog
 from graphlab.recorder.fast_path.deferred_cuts import DeferredCuts
@@ -115,6 +115,8 @@ class FastPath:
         if not self.is_noting:
             return False
         refs, trails = [*map(tensor_ref, outputs)], [self._cuts.trails_in(call.values)]
+        if trails[0] and call.action in SUMS:
+            self._cuts.sums.add(call.site)
         self.backlog.notes.append(
             Note(call.low, call.high, tick(), call.site, call.module, call.action, refs, trails)
         )

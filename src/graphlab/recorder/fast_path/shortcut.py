@@ -14,10 +14,11 @@ from typing import Any
 from torch import Tensor
 
 from graphlab.recorder.cuts.constants import MAKERS
-from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.cuts.trails import SUMS, Cuts
 from graphlab.recorder.fast_path.notes import Note
 from graphlab.recorder.fast_path.policy import MAX_NOTES, FastPath
 from graphlab.recorder.observe.training.births import STEEP, WATCHED
+from graphlab.recorder.observe.training.broadcasts import ON_SQUARES
 from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
 from graphlab.recorder.observe.training.values import ORDINARY, is_surely_finite
 from graphlab.recorder.source.names import Names
@@ -72,6 +73,10 @@ class Shortcut:
             for tensor in tensors:
                 if tensor.requires_grad or id(tensor) in trails or id(tensor) in constants:
                     return False
+            if not self.fast_path.admission.is_settled and action in ON_SQUARES:
+                shape = [] if result.is_nested else [*result.shape]
+                if len(shape) == 2 and shape[0] == shape[1]:
+                    return False  # a column may have met a row
             return action not in _FOLLOWED
 
         path = self.fast_path
@@ -107,6 +112,8 @@ class Shortcut:
             module = entry.value
         if not admission.familiar.get((site, action)):
             return False
+        if carried and action in SUMS:
+            self.cuts.sums.add(site)
         fields = low, high, tick(), site, module, action, (tensor_ref(result),), carried
         notes.append(tuple.__new__(Note, fields))
         results.add(id(result))

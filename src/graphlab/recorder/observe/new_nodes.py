@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import torch
 
 from graphlab.recorder.call import Call
-from graphlab.recorder.cuts.trails import Cuts
+from graphlab.recorder.cuts.added_numbers import AddedNumbers
+from graphlab.recorder.cuts.trails import SUMS, Cuts
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.observe.checkpoints import Checkpoints
 from graphlab.recorder.source import frames
@@ -21,6 +22,7 @@ from graphlab.recorder.state.tensors import graph_holder, tensors_in, version_of
 from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.graph import Node
 
+DROPOUT = "graphlab dropout"  # in the metadata of its node, which on a CPU is a plain product
 _HOOKS_ARE_OPAQUE = (
     f"torch {torch.__version__} does not show what saved-tensor hooks keep, so a write to such a"
     " tensor goes unnoticed. Torch 2.10 and later show it."
@@ -37,6 +39,9 @@ class NewNodes:
     checkpoints: Checkpoints
     notices: dict[str, None]
 
+    def __post_init__(self) -> None:
+        self._added_numbers = AddedNumbers(self.cuts)
+
     def copy(self, call: Call, time: int) -> tuple[Node, ...]:
         graph = self.graph
         origin = Origin(call.low, call.high, time, call.site.place, call.module)
@@ -44,6 +49,11 @@ class NewNodes:
         origin.packed = autograd.saved_hooks_active()
         origin.outputs = [*call.outputs, *(graph_holder(tensor) for tensor, _ in call.targets)]
         origin.cuts = self.cuts.trails_in(call.values)
+        if call.action in SUMS:
+            if origin.cuts:
+                self.cuts.sums.add(call.site)
+            elif self.cuts.escapes and not self.fast_path.admission.is_settled:
+                origin.cuts = self._added_numbers.trails(call)
         last = None
         for output in origin.outputs:
             fn = start_of(output)
@@ -63,6 +73,8 @@ class NewNodes:
             scaler := call.frame.f_locals.get("self")
         ):
             graph.scaled.append((node, weakref.ref(scaler)))
+        if call.action.startswith("dropout"):
+            fn.metadata[DROPOUT] = True
         if len(origin.outputs) == 1 or call.targets:
             self.assignments.name(node, call.site)
         for inner in origin.made:

@@ -13,6 +13,7 @@ from graphlab.recorder.intercept.sorting import declared_targets, is_mere_lookup
 from graphlab.recorder.observe.new_nodes import NewNodes
 from graphlab.recorder.observe.optimizers import Steps
 from graphlab.recorder.observe.training.births import WATCHED, Births
+from graphlab.recorder.observe.training.broadcasts import ON_SQUARES, Broadcasts
 from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.names import Names
@@ -33,6 +34,7 @@ class Operations:
     cutting: Cutting
     steps: Steps
     births: Births
+    broadcasts: Broadcasts
     unused_graphs: UnusedGraphs
 
     def before(self, call: Call) -> None:
@@ -90,6 +92,9 @@ class Operations:
             if op.nodes or op.writes:
                 self.fast_path.emit(op)
 
+        is_settled = self.fast_path.admission.is_settled
+        if not is_settled and call.action in ON_SQUARES and type(result) is Tensor:
+            self.broadcasts.after_call(call)
         if made_nodes and call.high >= self.unused_graphs.look_at:
             self.unused_graphs.look()
         if made_nodes and (type(result) is Tensor or result is None):

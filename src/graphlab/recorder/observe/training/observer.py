@@ -20,6 +20,7 @@ from graphlab.recorder.observe.training.compiled_steps import CompiledSteps
 from graphlab.recorder.observe.training.eval_mode import EvalMode
 from graphlab.recorder.observe.training.finiteness import Finiteness
 from graphlab.recorder.observe.training.hand_work import is_stepped
+from graphlab.recorder.observe.training.inspector import Inspector, Looks
 from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.paths import PathFinder, Survey, roots_of
@@ -67,6 +68,7 @@ class _Line:
     loss: Loss
     paths: dict[Parameters, Paths] = field(default_factory=dict)
     latest: _Reach | None = None
+    looks: Looks = field(default_factory=Looks)
 
 
 @dataclass(slots=True)
@@ -98,6 +100,8 @@ class Training:
         self.ledger = Ledger(sites, graph.leaves, registry, self.sampler, listeners)
         self.compiled_steps = CompiledSteps(registry, self.ledger, self.sampler)
         self.path_finder = PathFinder(names, graph, cuts, registry)
+        self._inspector = Inspector(self.path_finder, fast_path)
+        self._admission, self._sums = fast_path.admission, cuts.sums
         births = Births(guard, sites)
         post_mortem = PostMortem(names, graph, fast_path, registry, births)
         self.finiteness = Finiteness(births, Rivals(guard), post_mortem, self.sampler, listeners)
@@ -126,6 +130,11 @@ class Training:
         if reach is None or reach.leaves != leaves:
             reach = line.latest = self._reach(line, event, outputs, leaves)
         reached = empty = reach.parameters
+        looks, known = line.looks, (len(self._admission.familiar), len(self._sums))
+        looks.calls += 1
+        may_look = looks.known != known or (looks.owed and event.roots)
+        if may_look and self._inspector.is_time(looks, known, bool(event.roots)):
+            self._inspector.look(line.loss, looks, outputs, reached)
         if feeds.filled:
             empty = reached.difference(map(_PARAMETER, feeds.filled))
         ran = BackwardRan(0, event.place, "backward", line.loss, reach.paths, _NONE, _NONE)
@@ -165,6 +174,8 @@ class Training:
         self._backwards += 1
         if self._backwards.bit_count() == 1:  # by the end of the run, the weights may be gone
             self.registry.find_updates()
+        if (line := self._lines.get(id(event.place))) and line.looks.calls == line.looks.due:
+            self._inspector.have_next_round_copied(line.looks)
         if self.eval_mode.switches.entries:
             self.eval_mode.after_backward(ran)
         if self._ddp_wrappers:

@@ -17,12 +17,12 @@ from graphlab.recorder.state.nodes import Graph, start_of
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
 from graphlab.trace.events import Backward, Cut
-from graphlab.trace.graph import ancestry
+from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.light_events import Parameter, Parameters, Paths, Term
 
 Item = TypeVar("Item")
-_SUMS = {"Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "ToCopy", "View", "Squeeze"}
-_SCALINGS = {"Mul", "Div"}
+SUMS = {"Add", "Sub", "Rsub", "Neg", "Sum", "Mean", "Stack", "ToCopy", "View", "Squeeze"}
+SCALINGS = {"Mul", "Div"}
 _FLAT = {"Round", "Floor", "Ceil", "Trunc", "Sign"}
 _PRODUCTS = {"Addmm", "Mm", "Bmm", "Mv", "Addmv", "Linear", "Matmul", "Convolution"}
 _WHOLE_LAYERS = ("Embedding", "Compiled", "Checkpoint", "MkldnnRnn", "CudnnRnn")
@@ -43,11 +43,11 @@ class Survey:
     """One pass over a graph, from its leaves to its roots."""
 
     def __init__(self, roots: Sequence[AutogradNode], graph: Graph, registry: Registry) -> None:
-        self._roots = roots
+        self.roots = roots
         self._parameters: list[Parameter] = []
         self._pairs: dict[tuple[int, int], int] = {}  # of sets of parameters, each with its bit
         self._behind: dict[AutogradNode, _Behind] = {}
-        self._layers: set[AutogradNode] = set()  # the nodes that apply weights to data
+        self.layers: set[AutogradNode] = set()  # the nodes that apply weights to data
         self.nodes = behind(roots)
         for node in self.nodes:
             if type(node) is not autograd.AccumulateGrad:
@@ -58,13 +58,16 @@ class Survey:
             self._behind[node] = _Behind(bit, not parameter.is_weight, sloped=bit)
             self._parameters.append(parameter)
 
+    def reach_of(self, node: AutogradNode) -> Parameters:
+        return frozenset(_members(self._behind[node].parameters, self._parameters))
+
     def output_layers(self) -> list[AutogradNode]:
         """The layers that lie nearest to the loss."""
-        nearest = behind(self._roots, self._layers.__contains__)
-        return [node for node in nearest if node in self._layers]
+        nearest = behind(self.roots, self.layers.__contains__)
+        return [node for node in nearest if node in self.layers]
 
     def terms(self) -> tuple[Term, ...]:
-        summands = (self._behind[node] for node in behind(self._roots, _is_term) if _is_term(node))
+        summands = (self._behind[node] for node in behind(self.roots, _is_term) if _is_term(node))
         distinct = {
             (each.parameters, each.runs_a_layer, each.passes, each.weighs) for each in summands
         }
@@ -77,7 +80,7 @@ class Survey:
 
     def flats(self) -> Iterator[tuple[AutogradNode, Parameters]]:
         sloped = 0
-        for root in self._roots:
+        for root in self.roots:
             sloped |= self._behind[root].sloped
         for node in self.nodes:
             if kind_of(node) in _FLAT and (mask := self._behind[node].parameters & ~sloped):
@@ -99,7 +102,7 @@ class Survey:
         if (kind in _PRODUCTS and None in parents) or kind.startswith(_WHOLE_LAYERS):
             joined.runs_a_layer = True
         if weights and joined.runs_a_layer and not _is_penalty(node):
-            self._layers.add(node)
+            self.layers.add(node)
             joined.passes |= self._bit(weights, upstream)
         if kind == "Mul" and None not in parents and len(parents) == 2:
             for first, second in (parents, parents[::-1]):
@@ -132,6 +135,10 @@ class PathFinder:
         cuts = tuple(self._cuts(survey, event, outputs, reached))
         return Paths(survey.terms(), cuts, in_eval_mode, tuple(flats))
 
+    def parameters_in(self, nodes: Iterable[Node]) -> Parameters:
+        leaves = filter(None, map(self.graph.leaves.by_node.get, nodes))
+        return frozenset(map(self.registry.parameter, leaves))
+
     def _cuts(
         self, survey: Survey, event: Backward, outputs: Sequence[Tensor], reached: Parameters
     ) -> Iterable[tuple[Cut, Parameters]]:
@@ -139,15 +146,14 @@ class PathFinder:
         tags = filter(None, map(self.graph.tag_of, survey.nodes))
         trails = [*(trail for tag in tags for trail in tag.cuts), *self.cuts.trails(outputs)]
         direct = sorted(dict.fromkeys(trails), key=lambda trail: trail.discrete)
-        leaves, lines = self.graph.leaves.by_node, set()
+        lines = set()
         escaped = self.cuts.escapes_into([event.place, *(n.place for n in event.roots)], trails)
         for trail in (*direct, *escaped):
             line = id(trail.cut.place)
             if line in lines or trail.cut.how == "frozen":
                 continue
             lines.add(line)
-            found = (leaves.get(node) for node in ancestry(trail.sources) if not node.parents)
-            kept_out = frozenset(map(self.registry.parameter, filter(None, found))) - reached
+            kept_out = self.parameters_in(ancestry(trail.sources)) - reached
             if any(node.first_run and node.parents for node in trail.sources):
                 # A state is carried on from a graph that has had its backward, and trained these.
                 kept_out = frozenset(each for each in kept_out if not each.was_fed)
@@ -166,23 +172,23 @@ def _members(mask: int, items: Sequence[Item]) -> list[Item]:
 def _is_term(node: AutogradNode) -> bool:
     """Whether it does more than add up and scale what comes before it."""
     kind = kind_of(node)
-    return not (kind in _SUMS or (kind in _SCALINGS and parents_of(node)[1:] in ([], [None])))
+    return not (kind in SUMS or (kind in SCALINGS and parents_of(node)[1:] in ([], [None])))
 
 
 def _is_penalty(node: AutogradNode) -> bool:
     """In `loss + decay * weight.norm()` nothing passes through the weight."""
-    return kind_of(node) in ("Add", "Sub", "Stack") and _width(node) <= 1
+    return kind_of(node) in ("Add", "Sub", "Stack") and width_of(node) <= 1
 
 
 def _is_difference(node: AutogradNode) -> bool:
     """Like an advantage, `returns - values`: one number for each example, perhaps normalised."""
-    if _width(node) > 1:
+    if width_of(node) > 1:
         return False
-    nearby = behind([node], lambda each: kind_of(each) not in (*_SUMS, *_SCALINGS, "Select"))
+    nearby = behind([node], lambda each: kind_of(each) not in (*SUMS, *SCALINGS, "Select"))
     return any(kind_of(each) in ("Sub", "Rsub") for each in nearby)
 
 
-def _width(node: AutogradNode) -> int:
+def width_of(node: AutogradNode) -> int:
     """How many numbers its result has for each example."""
     output = autograd.output_of(node)
     return output.shape[-1] if output is not None and len(output.shape) > 1 else 1
