@@ -183,7 +183,7 @@ def test_a_kind_can_be_silenced_for_a_block_or_a_cell(write_program):
     assert (trace.warnings, timeline_of(trace).silenced) == ([], ["stale-gradient"])
     assert cell_options("--ignore=graph-kept,non-finite t").ignore == {"graph-kept", "non-finite"}
     assert on_options("t --ignore graph-kept").name == "t"
-    with pytest.raises(graphlab.GraphlabError, match=r"stale-gradient, not 'graph-freed'"):
+    with pytest.raises(graphlab.GraphlabError, match=r"stale-gradient,.* not 'graph-freed'"):
         graphlab.record(ignore=["graph-freed"])
 
 

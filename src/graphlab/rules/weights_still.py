@@ -15,7 +15,7 @@ from graphlab.wording import counted, listed
 _TINY_RATE = 1e-7
 _LONG_STILLNESS = 30  # steps, and most of the run, for a schedule to have ended too soon
 _ROUNDED_AWAY = 0.1  # the share of the weights that a step changes, on average
-_SAME_FAULT = {"no-gradient", "lost-gradient", "never-updated", "non-finite"}
+_SAME_FAULT = {"no-gradient", "lost-gradient", "never-updated", "non-finite", "scaled-gradient"}
 
 
 class WeightsStill(Rule):

@@ -87,7 +87,7 @@ class RecordedSteps:
                 )
             if has_closure:
                 call.on_end.append(partial(self.guard.run, self._after_closure, call))
-                self.ledger.open_closure(optimizer)
+                self.ledger.open_closure(optimizer, measuring)
             else:
                 light = self.ledger.step(optimizer, call.frame)
         elif not has_closure:  # it is part of a wrapper's step

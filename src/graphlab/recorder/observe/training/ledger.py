@@ -15,7 +15,7 @@ from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.gradient_tools import GradientTools
 from graphlab.recorder.observe.training.hand_work import REPLACED, UPDATED, HandWork, is_stepped
 from graphlab.recorder.observe.training.parameters import Registry
-from graphlab.recorder.observe.training.sampler import Sampler
+from graphlab.recorder.observe.training.sampler import Measuring, Sampler
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.frames import takes_values
 from graphlab.recorder.source.sites import Sites
@@ -48,6 +48,7 @@ class _Closure:
 
     record: Optimizer
     kind: type
+    measuring: Measuring | None
     used: list[Share] = field(default_factory=list)
 
 
@@ -138,15 +139,19 @@ class Ledger:
         else:
             self._zeroed |= parameters
 
-    def open_closure(self, optimizer: torch.optim.Optimizer) -> None:
-        self._thread.closure = _Closure(self._registry.record_of(optimizer), type(optimizer))
+    def open_closure(self, optimizer: torch.optim.Optimizer, measuring: Measuring | None) -> None:
+        record = self._registry.record_of(optimizer)
+        self._thread.closure = _Closure(record, type(optimizer), measuring)
         self.hears_steps = True
 
     def use_gradients(self) -> None:
         """The step that runs a closure takes the gradients as they are now."""
         if closure := self._thread.closure:
             self.catch_up()
-            closure.used += self._take(closure.record.parameters)
+            shares = self._take(closure.record.parameters)
+            closure.used += shares
+            if shares and closure.measuring:
+                self._sampler.read_again(closure.measuring)
             self.hears_steps = False
 
     def close_closure(self) -> Sequence[Share]:

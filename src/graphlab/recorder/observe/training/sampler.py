@@ -59,6 +59,7 @@ class Measuring:
     steps: dict[Listener, int]  # its number in each recording
     gauges: dict[Parameter, Gauge] = field(default_factory=dict)
     scaling: dict[str, Tensor] = field(default_factory=dict)  # what GradScaler knows of the step
+    has_read_again: bool = False
     look: Look | None = None
 
 
@@ -110,15 +111,22 @@ class Sampler:
                     parameter.initialised = parameter.initialised or memory.last_write.place
         return gauges
 
+    def read_again(self, measuring: Measuring) -> None:
+        """A closure has computed the gradients, which the step may clear once it has used them."""
+        measuring.has_read_again = True
+        for parameter, gauge in measuring.gauges.items():
+            if (tensor := self._registry.tensor(parameter)) is not None:
+                gauge.read_gradient(_gradient_of(tensor))
+
     def finish(self, measuring: Measuring, had_closure: bool = False) -> None:
+        if had_closure and not measuring.has_read_again:
+            self.read_again(measuring)
         track, kept = measuring.track, measuring.track.kept
         if measuring.event.optimizer:
             track.kept = {}
         for parameter, gauge in measuring.gauges.items():
             if (tensor := self._registry.tensor(parameter)) is None:
                 continue
-            if had_closure:
-                gauge.read_gradient(_gradient_of(tensor))
             if (subset := gauge.finish(tensor, kept.get(parameter))) is not None:
                 track.kept[parameter] = subset
         measuring.look, track.look = track.look, None
