@@ -120,13 +120,13 @@ class VitalsPanel {
       tabindex: 0, role: "application",
       "aria-label": `${counted(panel.layers.length, "layer")} of ${panel.optimizers}. The arrows read their figures.`,
       onpointermove: (event) => this.point(event),
-      onpointerdown: (event) => this.point(event),
+      onpointerenter: (event) => this.point(event),
       onkeydown: (event) => this.key(event),
       onfocus: () => this.read(this.at.row, this.at.column),
     });
     const { steps, optimizers } = panel;
     this.across = html("small", { class: "across" }, `Training steps of ${optimizers}`,
-      steps.at(-1) - steps[0] >= steps.length && ". Later ones are sampled more thinly.");
+      steps.at(-1) - steps[0] >= steps.length && ". Only some are sampled, so the scale is uneven.");
     this.element = html("div", { class: "plot" }, this.picture, this.tip, this.across);
   }
 
