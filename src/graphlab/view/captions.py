@@ -55,7 +55,9 @@ def _backward(event: Backward, nodes: list[Node]) -> str:
 
 def _optimizer_step(event: Step) -> str:
     who = f"{event.name} ({event.action})" if event.name else event.action or "An optimizer"
-    sentence = f"{who} changed {counted(len(event.writes), 'parameter')} in place"
+    # A step whose writes were not recorded may still have made some.
+    changed = f"changed {counted(len(event.writes), 'parameter')} in place"
+    sentence = f"{who} {changed if event.writes else 'stepped'}"
     sources = [
         str(moment.place) if moment.place else "a backward that was not observed"
         for gradient in event.gradients
