@@ -33,6 +33,10 @@ BROKEN = {
         "ratio = out.exp()",
         "loss = -torch.min(ratio * row, ratio.clamp(0.8, 1.2) * row).mean()  # culprit",
     ),
+    "a ratio of policies": loop(
+        "ratio = (out - row).exp()  # culprit",
+        "loss = -torch.min(ratio * row, ratio.clamp(0.8, 1.2) * row).mean()",
+    ),
     "a likelihood": loop(
         "loss = -torch.distributions.Normal(out, 1).log_prob(row).sum()  # culprit"
     ),
@@ -72,6 +76,8 @@ HEALTHY = {
     ),
     "a kernel": loop("loss = (-(out - row).square()).exp().mean()"),
     "a hinge": loop("loss = (1 - out + row).relu().mean()"),
+    "a squared hinge": loop("loss = (1 - out + row).clamp(min=0).square().mean()"),
+    "an exponential ranking loss": loop("loss = (row - out).exp().mean()"),
     "the nearest": loop("loss = (out - row).square().min(1)[0].mean() + (out - row).abs().min()"),
     "quantiles": loop(
         "error = out - row",

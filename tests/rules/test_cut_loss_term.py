@@ -264,6 +264,20 @@ def test_the_advice_mends_it(run, name, advice, old, new):
     run(program.replace(old, new)).assert_no_warning()
 
 
+def test_a_probe_stays_on_the_fast_path(run):
+    plain, probed = (
+        run(program_of(loop(f"loss = fit + head({seen}).square().mean()", TWO, steps=40))).trace
+        for seen in ("y", "out.detach()")
+    )
+    assert probed.dropped == plain.dropped > 0
+
+
+@pytest.mark.cpu_only
+def test_a_zero_for_an_empty_batch_is_no_term(run):
+    body = "hit = out > 99\nloss = fit + (out[hit].mean() if hit.any() else hit.float().sum())"
+    run(program_of(loop(body, steps=14))).assert_no_warning()
+
+
 def test_what_no_gradient_tells_is_not_repeated(run):
     source = loop("extra = head(out).square().mean().detach()  # culprit\nloss = fit + extra", TWO)
     run(program_of(source)).warning("no-gradient")

@@ -47,6 +47,11 @@ class AddedNumbers:
         return tuple(found)
 
 
+def adds_zero(call: Call) -> bool:
+    """As `loss + mask.sum()` does for an empty mask."""
+    return 0 in map(_number, call.args[:2])
+
+
 def _number(value: object) -> float | None:
     if isinstance(value, Tensor):
         is_at_hand = is_readable(value) and value.is_cpu and not value.requires_grad

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from graphlab.recorder.call import Call
-from graphlab.recorder.cuts.added_numbers import AddedNumbers
+from graphlab.recorder.cuts.added_numbers import AddedNumbers, adds_zero
 from graphlab.recorder.cuts.trails import SUMS, Cuts
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.observe.checkpoints import Checkpoints
@@ -52,6 +52,8 @@ class NewNodes:
         if call.action in SUMS:
             if origin.cuts:
                 self.cuts.sums.add(call.site)
+                if torch.numel(origin.outputs[0]) == 1 and adds_zero(call):
+                    origin.cuts = tuple(replace(each, is_weightless=True) for each in origin.cuts)
             elif self.cuts.escapes and not self.fast_path.admission.is_settled:
                 origin.cuts = self._added_numbers.trails(call)
         last = None

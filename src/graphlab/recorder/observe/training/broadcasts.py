@@ -29,9 +29,10 @@ _LOSSES = {
 _PRODUCTS = {"mul", "mul_", "multiply", "__rmul__", "div", "div_", "true_divide", "__rdiv__"}
 _BENDS = {"pow", "pow_", "__pow__", "square", "square_", "abs", "abs_", "min", "minimum"}
 _PASSES = {"neg", "detach", "data", "clone", "float", "double", "to", "squeeze", "flatten"}
+_CLAMPS = {"clamp", "clip"}
 _TOTALS = {"mean", "sum", "norm", "linalg_norm", "linalg_vector_norm"}
 _MEETINGS = SUMS | _PRODUCTS | _LOSSES
-ON_SQUARES = frozenset(_MEETINGS | _BENDS | _PASSES | _TOTALS)
+ON_SQUARES = frozenset(_MEETINGS | _BENDS | _PASSES | _CLAMPS | _TOTALS | {"exp"})
 _ADDS_AN_AXIS = re.compile(r"None\s*\]|newaxis|unsqueeze|(view|reshape)\([^()]*,\s*1\)")
 _ELEMENTWISE = {"Mul", "Div", "Add", "Sub", "Rsub", "Neg", "Pow", "Exp", "Log", "ToCopy"}
 
@@ -40,6 +41,7 @@ class _Square(NamedTuple):
     birth: Broadcast
     is_spelled_out: bool  # the program gave a vector its second axis, as in `a[:, None] - b`
     matters: bool  # the mean of `column + row` is still the mean of the N sums
+    is_ratio: bool = False  # of two policies, as in `(log_prob - old).exp()`
     version: int | None = None
 
 
@@ -59,6 +61,10 @@ class Broadcasts:
         square = self._carried(call, operands) or self._born(call, operands)
         if square is None:
             return
+        if action == "exp" and not square.matters:
+            square = square._replace(is_ratio=True)
+        elif action == "exp" or (action in _CLAMPS and not square.is_ratio):
+            return  # a kernel, or a hinge
         is_reduced_loss = action in _LOSSES and not shape
         matters = square.matters or action in _LOSSES or action in _BENDS or "norm" in action
         matters |= action in _PRODUCTS and len(operands) > 1
@@ -82,7 +88,8 @@ class Broadcasts:
         if not found or (call.action == "min" and len(operands) == 1):
             return None
         is_spelled_out = any(each.is_spelled_out for each in found)
-        return _Square(found[0].birth, is_spelled_out, any(each.matters for each in found))
+        matters = any(each.matters for each in found)
+        return found[0]._replace(is_spelled_out=is_spelled_out, matters=matters)
 
     def _born(self, call: Call, operands: list[Tensor]) -> _Square | None:
         if call.action not in _MEETINGS or len(operands) < 2:

@@ -49,11 +49,11 @@ class Inspector:
     def look(self, loss: Loss, looks: Looks, outputs: Sequence[Any], reached: Parameters) -> None:
         survey = Survey(roots_of(outputs), self.finder.graph, self.finder.registry)
         terms = Terms(survey, self.finder, reached)
-        cut_off = {(id(t.cut.place), id(t.joined.place), t.reaches): t for t in terms.cut_off()}
-        is_in_doubt = terms.has_weightless or bool(cut_off)
+        cut_off = {(_line(t), id(t.joined.place), t.reaches): t for t in terms.cut_off()}
+        is_in_doubt = terms.has_weightless or not all(map(_is_a_probe, cut_off.values()))
         lines = {key[0] for key in cut_off}
         for slip in loss.slips.values():
-            if isinstance(slip, CutTerm) and id(slip.cut.place) not in lines:
+            if isinstance(slip, CutTerm) and _line(slip) not in lines:
                 slip.was_joined_later |= terms.is_now_joined(slip)
         # A warm-up can raise a weight from 0, or join a term, with no new line to show for it.
         looks.due = looks.calls + 1 + looks.calls // 4 if is_in_doubt else None
@@ -71,3 +71,14 @@ class Inspector:
         looks.due, looks.owed, self.fast_path.admission.is_settled = None, True, False
         if self.fast_path.is_noting:
             self.fast_path.catch_up()
+
+
+def _line(term: CutTerm) -> object:
+    return term.cut.place and term.cut.place.key
+
+
+def _is_a_probe(term: CutTerm) -> bool:
+    """It trains weights of its own, which share an optimizer with those behind the cut."""
+    optimizers = {optimizer for each in term.behind for optimizer in each.optimizers}
+    is_trained = any(not optimizers.isdisjoint(each.optimizers) for each in term.reaches)
+    return is_trained and not term.is_lone_sample

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from graphlab.recorder.observe.training.paths import SCALINGS, SUMS, PathFinder,
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
+from graphlab.trace.events import Cut
 from graphlab.trace.graph import Node, ancestry
 from graphlab.trace.light_events import CutTerm, Parameters
 
@@ -41,17 +43,27 @@ class Terms:
         self.has_weightless = False  # a cut term has the weight 0, which a warm-up may yet raise
 
     def cut_off(self) -> list[CutTerm]:
-        found: list[CutTerm] = []
-        if any(tag.cuts for tag in self._tags.values()):
-            # `module.to()` and a moving average leave trails on the weights themselves.
-            tensors = self._finder.cuts.by_tensor.items()
-            stored = {t.cut for each, ts in tensors if isinstance(each, nn.Parameter) for t in ts}
-            is_surrogate = self._has_a_cancelled_term()
-            for summand in self._summands:
-                if summand.join in self._tags and (summand.node or not is_surrogate):
-                    trails = [t for t in self._trails_of(summand) if t.cut not in stored]
-                    found += filter(None, (self._judge(summand, trail) for trail in trails))
-        return found
+        if not any(tag.cuts for tag in self._tags.values()):
+            return []
+        is_surrogate = self._has_a_cancelled_term()
+        # One of each sort will do: a loop over time steps makes a summand for every one.
+        alike = {
+            (
+                self._line_of(each.join),
+                self._line_of(each.node),
+                self._survey.reach_of(each.node),
+            ): each
+            for each in self._summands
+            if each.node is not None
+        }
+        loose = [] if is_surrogate else [each for each in self._summands if each.node is None]
+        pairs = {
+            (self._line_of(summand.join), id(trail.cut.place), summand.node): (summand, trail)
+            for summand in (*alike.values(), *loose)
+            if summand.join in self._tags
+            for trail in self._trails_of(summand)
+        }
+        return [term for pair in pairs.values() if (term := self._judge(*pair))]
 
     def is_now_joined(self, term: CutTerm) -> bool:
         """Whether the sum that `term` went into now takes only summands that lead behind it."""
@@ -61,6 +73,15 @@ class Terms:
             and all(each and self._survey.reach_of(each) & term.behind for each in parents_of(fn))
             for fn, tag in self._tags.items()
         )
+
+    def _line_of(self, node: AutogradNode) -> int:
+        return id(self._tags[node].node.place if node in self._tags else node)
+
+    @cached_property
+    def _stored(self) -> set[Cut]:
+        """`module.to()` and a moving average leave trails on the weights themselves."""
+        tensors = self._finder.cuts.by_tensor.items()
+        return {t.cut for each, trails in tensors if isinstance(each, nn.Parameter) for t in trails}
 
     def _split(self) -> Iterator[_Summand]:
         stack = [_Summand(None, root, False) for root in self._survey.roots]
@@ -110,6 +131,8 @@ class Terms:
             trail.cut.via == "sample" and not any(each.parents for each in trail.sources)
         )
         if trail.cut.how != "grad" and self._is_meant(summand, trail, is_same_forward):
+            return None
+        if trail.cut in self._stored:
             return None
         if is_weightless or trail.is_weightless:
             self.has_weightless = True
