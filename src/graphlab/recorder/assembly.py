@@ -63,6 +63,7 @@ class Recorder:
         # An observer for each thing that a program does
         self.steps = Steps(sites, names, leaves, watches, fast_path, writes)
         self.errors = Errors(sites, names, graph, cuts, fast_path, after_the_fact)
+        self.broadcasts = Broadcasts(sites)
         operations = Operations(
             names,
             graph,
@@ -72,7 +73,7 @@ class Recorder:
             cutting,
             self.steps,
             training.finiteness.births,
-            Broadcasts(sites),
+            self.broadcasts,
             training.unused_graphs,
         )
         attributes = Attributes(names, leaves, watches, fast_path, writes, cutting, training.ledger)
@@ -117,6 +118,7 @@ class Recorder:
         """Let go of every weak reference to the program's tensors."""
         with self.guard.lock:
             self.guard.active = False
+            self.broadcasts.squares.clear()
             for table in (self.graph, self.watches, self.leaves, self.cuts, self.training.registry):
                 table.clear()
             self.training.sampler.clear()
