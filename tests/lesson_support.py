@@ -1,6 +1,7 @@
 """Running a lesson's variant no more often than a test needs."""
 
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache
 
 from graphlab import lessons
 from graphlab.api.recording import Recording
@@ -16,6 +17,6 @@ def measurement_of(name, variant, device):
 def trace_of(name, variant, device=None):
     """What `measure(within=...)` records, without the second call and the references."""
     lesson, recording = lessons.get(name), Recording()
-    setup = partial(lesson.setup, device, **lesson[variant].options)
-    call_step(lesson[variant].step, setup, 1, lesson.compiles, recording)
+    task = replace(lesson.task(lesson[variant], device), times=1)
+    call_step(lesson[variant].step, task, recording)
     return recording.trace

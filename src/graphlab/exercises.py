@@ -12,8 +12,9 @@ from graphlab.errors import GraphlabError
 from graphlab.teaching import course
 from graphlab.teaching.arguments import Step
 from graphlab.teaching.devices import Device
-from graphlab.teaching.exercise import Exercise, Result
+from graphlab.teaching.exercise import Exercise
 from graphlab.teaching.home.progress import record_pass
+from graphlab.teaching.result import Result
 from graphlab.teaching.steps import exact_step
 from graphlab.trace.verdicts import Verdict
 

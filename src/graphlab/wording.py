@@ -1,8 +1,35 @@
-"""Counts, lists and shapes, as every message words them."""
+"""Counts, lists, shapes and verdicts, as every message words them."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+RAISES, WRONG, INCOMPLETE = "raises", "wrong-gradient", "incomplete"
+CORRECT, SKIPPED = "correct", "skipped"
+
+
+class Look(NamedTuple):
+    sign: str
+    words: str
+    tone: str  # a key of COLOURS, and of the scripts' styles, which follow the page's theme
+
+
+VERDICTS = {
+    RAISES: Look("✕", "Raises", "red"),
+    WRONG: Look("≠", "Runs, but wrong", "amber"),
+    INCOMPLETE: Look("≠", "Not yet", "amber"),
+    CORRECT: Look("✓", "Right", "green"),
+    SKIPPED: Look("–", "Skipped", "grey"),
+}
+# For HTML that has no style sheet. Each shows on a light page and on a dark one.
+COLOURS = {
+    "red": "#d1495b",
+    "amber": "#c98a00",
+    "green": "#2a9d6f",
+    "blue": "#1e88e5",
+    "grey": "#888888",
+}
 
 
 def counted(number: int, noun: str) -> str:

@@ -152,7 +152,7 @@ def test_a_bad_name_gets_a_sentence(name, message):
         ("def (", "SyntaxError: invalid syntax (mine.py, line 1)"),
         ("import no_such_neighbour", "No module named 'no_such_neighbour'"),
         (MODELS + LESSON, "no variants in the lesson résidu"),
-        (SOURCE.replace("build=build, ", ""), "needs the argument 'build'"),
+        (SOURCE.replace("build=build, ", ""), "required keyword-only argument: 'build'"),
         (SOURCE.replace('{"plain": reference}', "reference"), "references of the lesson"),
         (SOURCE.replace('"correct"', '"corect"'), "'corect' is not a verdict; choose from raises"),
         (SOURCE.replace("original(model", "original(net"), "variant original of the lesson"),

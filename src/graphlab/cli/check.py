@@ -5,16 +5,16 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from graphlab.files import write_whole
+from graphlab.wording import SKIPPED
 
 if TYPE_CHECKING:
     import torch
 
-    from graphlab.lessons import Lesson, Measurement
+    from graphlab.lessons import Lesson, Result
 
 _DETAIL_WIDTH = 72
 
@@ -61,7 +61,7 @@ def run_check(lessons: list[str], device: str | None, json_path: str | None) -> 
     return 0 if all(measurement.as_taught for measurement in everything) else 1
 
 
-def _check_lesson(lesson: Lesson, device: torch.device) -> list[Measurement]:
+def _check_lesson(lesson: Lesson, device: torch.device) -> list[Result]:
     print(f"\n{lesson.name}: {lesson.title}")
     width = max(map(len, lesson.variants))
     measurements = []
@@ -78,35 +78,27 @@ def _check_lesson(lesson: Lesson, device: torch.device) -> list[Measurement]:
     return measurements
 
 
-def _detail(lesson: Lesson, measurement: Measurement) -> str:
-    from graphlab.gradients.comparing.result import errors_text
-
-    if measurement.gradient_error is not None:
-        detail = errors_text(measurement.gradient_error)
-        if measurement and len(lesson.references) > 1:
-            detail += f" ({measurement.scheme})"
-    elif measurement.verdict == "skipped":
-        detail = measurement.error or ""  # in full, as it says what to install
-    else:
-        message = (measurement.error or "").removeprefix("RuntimeError: ")
-        detail = textwrap.shorten(message, _DETAIL_WIDTH, placeholder=" ...")
+def _detail(lesson: Lesson, measurement: Result) -> str:
+    detail = measurement.brief(_DETAIL_WIDTH)
+    if measurement and len(lesson.references) > 1:
+        detail += f" ({measurement.scheme})"
     if not measurement.as_taught:
         detail += f"  <-- the lesson teaches {measurement.expected}"
     return detail
 
 
-def _summary(measurements: list[Measurement]) -> str:
-    skipped = sum(measurement.verdict == "skipped" for measurement in measurements)
+def _summary(measurements: list[Result]) -> str:
+    skipped = sum(measurement.verdict == SKIPPED for measurement in measurements)
     ran = len(measurements) - skipped
     as_taught = ran - sum(not measurement.as_taught for measurement in measurements)
     summary = f"{as_taught} of {ran} verdicts are as the lessons teach"
     return f"{summary}; {skipped} skipped." if skipped else f"{summary}."
 
 
-def _as_json(measurement: Measurement) -> dict[str, Any]:
+def _as_json(measurement: Result) -> dict[str, Any]:
     errors = measurement.gradient_error
     return {
-        "name": measurement.variant,
+        "name": measurement.name,
         "verdict": measurement.verdict,
         "error": measurement.error,
         # JSON has no NaN, so the error of a gradient that is not finite is null.

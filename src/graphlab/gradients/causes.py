@@ -47,6 +47,8 @@ class Spot(NamedTuple):
     row: int  # A cause that holds for a whole network is tested only in its first.
     old: Parameter | None
     new: Parameter | None
+    was: Step | None  # what each did at that step
+    now: Step | None
     seen: Seen
 
     @property
@@ -56,14 +58,6 @@ class Spot(NamedTuple):
     @property
     def history(self) -> History:
         return self.seen.histories.get(self.parameter) or History()
-
-    @property
-    def was(self) -> Step | None:
-        return self.old.steps[self.step] if self.old and self.step < _count(self.old) else None
-
-    @property
-    def now(self) -> Step | None:
-        return self.new.steps[self.step] if self.new and self.step < _count(self.new) else None
 
     def arrivals(self, later: int = 0) -> list[Tensor | None]:
         return next(iter(self.history.arrivals[self.step + later :]), [])
@@ -80,9 +74,11 @@ def explain(words: Words, gaps: Gaps, seen: Seen | None = None) -> Iterator[str]
     """A sentence for each cause that holds, in the order of `words`, about its earliest step."""
     seen = seen or Seen()
     spots = [
-        Spot(network, step, row, old, new, seen)
+        Spot(network, step, row, old, new, was, now, seen)
         for network, step in sorted(gaps, key=lambda gap: gap[1])
-        for row, (old, new) in enumerate(network.rows)
+        for row, ((old, new), was, now) in enumerate(
+            zip(network.rows, network.before.at(step), network.after.at(step), strict=True)
+        )
     ]
     for cause, sentence in words.items():
         if found := list(filter(cause, spots)):
@@ -132,7 +128,8 @@ def other_step_count(spot: Spot) -> bool:
     """One more step, past those that can be compared, may be only where a run was cut short."""
     fewer, more = sorted((spot.network.before.steps, spot.network.after.steps))
     is_real = fewer < min(more, spot.network.steps) or more - fewer > 1
-    return fewer > 0 and is_real and _count(spot.old) != _count(spot.new)
+    old, new = (len(each.steps) if each else 0 for each in (spot.old, spot.new))
+    return fewer > 0 and is_real and old != new
 
 
 def other_closure_count(spot: Spot) -> object:
@@ -254,10 +251,6 @@ def _got_a_nan(spot: Spot) -> bool:
 
 def _are_finite(gradients: Iterable[Values | None]) -> bool:
     return all(math.isfinite(length(each)) for each in gradients)
-
-
-def _count(parameter: Parameter | None) -> int:
-    return len(parameter.steps) if parameter else 0
 
 
 def _times(count: int) -> str:

@@ -6,17 +6,18 @@
 """
 
 from graphlab.teaching.devices import choose_device, why_no_inductor
-from graphlab.teaching.lesson import Lesson, Measurement, Variant
+from graphlab.teaching.lesson import Lesson, Variant
 from graphlab.teaching.loading import NAMES, get, load
 from graphlab.teaching.memory import PeakMemory
+from graphlab.teaching.result import Result
 from graphlab.teaching.threads import backward_on_engine_thread
 from graphlab.teaching.training import Training
 
 __all__ = [
     "NAMES",
     "Lesson",
-    "Measurement",
     "PeakMemory",
+    "Result",
     "Training",
     "Variant",
     "backward_on_engine_thread",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,14 +16,23 @@ from graphlab.gradients.runs import Parameter, Run
 from graphlab.gradients.sketch import cpu_copy
 from graphlab.recorder.intercept import steps
 from graphlab.recorder.torch_internals.autograd import functions_disabled
+from graphlab.recorder.torch_internals.compiler import graphs_compiled
 from graphlab.teaching.arguments import Arguments, Step, bind, optimizers_in, weights_in
-from graphlab.teaching.compiled_backwards import no_late_flag
 from graphlab.teaching.printing import held_back
+from graphlab.teaching.rules import Rule, no_late_flag
 from graphlab.teaching.steps import isolated
 
-# A rule of a task. It is entered around a call, and passes on a sentence if the call breaks it.
-Rule = Callable[[Arguments, Callable[[str], None]], AbstractContextManager[None]]
-Setup = Callable[[], Arguments]
+
+@dataclass(frozen=True)
+class Task:
+    """What a step is held to. Of several ``references``, the nearest counts."""
+
+    setup: Callable[[], Arguments]
+    references: Mapping[str, Step]
+    times: int  # how many calls in a row are judged
+    compiles: bool
+    rules: Sequence[Rule] = ()
+    is_strict: bool = False  # must it return what the reference does, and compile if that is set?
 
 
 @dataclass
@@ -36,6 +45,7 @@ class Call:
     run: Run = field(default_factory=Run)
     after: dict[str, Tensor | None] = field(default_factory=dict)
     broken_rules: list[str] = field(default_factory=list)
+    has_compiled: bool = False
     left_grad_mode_off: bool = False
     printed: list[str] = field(default_factory=list)  # held back, in every call but the first
 
@@ -50,52 +60,40 @@ class Call:
         return consumed.by_hand or consumed.optimizer in self.optimizers
 
 
-def call_step(
-    step: Step,
-    setup: Setup,
-    times: int,
-    compiles: bool,
-    within: AbstractContextManager[Any] | None,
-    rules: Sequence[Rule] = (),
-) -> list[Call]:
+def call_step(step: Step, task: Task, within: AbstractContextManager[Any] | None) -> list[Call]:
     """Run a step on new arguments until it raises, with ``within`` around the first call alone."""
     calls: list[Call] = []
-    rules = [no_late_flag, *rules] if compiles else rules
-    with isolated(compiles):
-        for arguments in _repeated(setup(), times):
+    rules = [no_late_flag, *task.rules] if task.compiles else task.rules
+    with isolated(task.compiles):
+        graphs = task.compiles and graphs_compiled()
+        for arguments in _repeated(task.setup(), task.times):
             with (
                 _observed(arguments, rules) as call,
                 held_back(call.printed) if calls else nullcontext(),
             ):
                 call.run = capture(bind(step, arguments), arguments, None if calls else within)
+            call.has_compiled = task.compiles and graphs_compiled() > graphs
             calls.append(call)
             if call.run.error is not None:
                 break
     return calls
 
 
-def show_printed(calls: list[Call], right_calls: int) -> None:
-    """Print what the first wrong call printed, if that was held back."""
-    if right_calls < len(calls) and (text := "".join(calls[right_calls].printed)):
-        print(f"Call {right_calls + 1}, the first that goes wrong, printed:\n{text}", end="")
-
-
-def replay_step(
-    step: Step, setup: Setup, times: int, compiles: bool, within: AbstractContextManager[Any]
-) -> None:
+def replay_step(step: Step, task: Task, within: AbstractContextManager[Any]) -> None:
     """Make the same calls as ``call_step``, unmeasured, with ``within`` around them all."""
-    with isolated(compiles):
-        calls = [bind(step, arguments) for arguments in _repeated(setup(), times)]
+    with isolated(task.compiles):
+        calls = [bind(step, arguments) for arguments in _repeated(task.setup(), task.times)]
         with held_back([]), suppress(Exception, SystemExit), within:
             for call in calls:
                 call()
 
 
-def call_reference(reference: Step, setup: Setup, attempt: list[Call]) -> list[Call]:
+def call_reference(reference: Step, task: Task, attempt: list[Call]) -> list[Call]:
     """Call a reference on new arguments as often as the attempt, from the same random state."""
     calls = []
     with isolated(compiles=False):
-        for arguments, attempted in zip(_repeated(setup(), len(attempt)), attempt, strict=True):
+        repeated = _repeated(task.setup(), len(attempt))
+        for arguments, attempted in zip(repeated, attempt, strict=True):
             with _observed(arguments, ()) as call:
                 call.run = capture_reference(bind(reference, arguments), arguments)
             calls.append(call)

@@ -13,6 +13,7 @@ from torch import Tensor
 from graphlab.errors import GraphlabError
 from graphlab.recorder.compiled.progress import task
 from graphlab.recorder.torch_internals.compiler import forget_builds
+from graphlab.wording import counted
 
 Device = str | torch.device | None
 
@@ -33,7 +34,7 @@ def choose_device(device: Device = None) -> torch.device:
     if (chosen.index or 0) >= count:
         raise GraphlabError(
             f"The device {chosen} is not available: torch {torch.__version__} finds "
-            f"{count or 'no'} {chosen.type} accelerator{'' if count == 1 else 's'} here."
+            f"{counted(count, f'{chosen.type} accelerator')} here."
         )
     return _device_for_float64(chosen)
 

@@ -1,22 +1,24 @@
-"""Judge a step's calls by their gradients, then by the weights that they leave."""
+"""The one judge of a step: by its gradients, then by its rules, its weights and its value."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from graphlab.gradients import causes
-from graphlab.gradients.comparing.measure import measure
+from graphlab.gradients.comparing.measure import NothingMatches, measure
 from graphlab.gradients.comparing.result import Comparison
 from graphlab.gradients.distance import Sums, between, over_calls
 from graphlab.gradients.rounding import precision_of
 from graphlab.gradients.runs import Parameter
-from graphlab.teaching.calls import Call
+from graphlab.teaching.calls import Call, Task, call_reference
+from graphlab.teaching.result import Result
+from graphlab.wording import INCOMPLETE, WRONG
 
-INCOMPLETE = "incomplete"
 # An optimizer such as Adam magnifies the rounding in small gradients.
 _MAGNIFIED = 100
 _ROUNDING = 1e-10  # of weights that no optimizer moves
@@ -39,23 +41,43 @@ _SLIPS: causes.Words = {
     "calls, so the step uses only the last of {backwards}.",
 }
 
-# What else is wrong with a call, given the reference's.
-Objection = Callable[[Call, Call], str | None]
+
+def judge(calls: list[Call], task: Task) -> Result:
+    """The verdict on the calls that ``call_step`` made."""
+    try:
+        judged = {
+            scheme: _against(calls, call_reference(reference, task, calls), task)
+            for scheme, reference in task.references.items()
+        }
+    except NothingMatches:
+        return Result(WRONG, "the step trains none of the given networks.")
+    nearest = min(judged, key=lambda scheme: _distance(*judged[scheme]))
+    comparison, right_calls = judged[nearest]
+    if right_calls < len(calls) and (text := "".join(calls[right_calls].printed)):
+        print(f"Call {right_calls + 1}, the first that goes wrong, printed:\n{text}", end="")
+    scheme = nearest if comparison.error is None else None
+    return Result(comparison.verdict, comparison.summary, comparison, right_calls, scheme)
 
 
-def judge(
-    calls: list[Call], expected: list[Call], objection: Objection = lambda *_: None
-) -> tuple[Comparison, int]:
+def _distance(comparison: Comparison, right_calls: int) -> tuple[int, float]:
+    return -right_calls, sum((comparison.gradient_error or {}).values())
+
+
+def _against(calls: list[Call], expected: list[Call], task: Task) -> tuple[Comparison, int]:
     """The first call that is wrong, or else the very first; and how many calls were right."""
     comparisons = []
     for index, (ours, theirs) in enumerate(zip(calls, expected, strict=False)):
         comparison = measure(ours.run, theirs.run, cause_of=partial(_slip, ours, theirs))
-        if comparison.verdict == "wrong-gradient":
+        if comparison.verdict == WRONG:
             also = [f"Also, {rule}" for rule in ours.broken_rules[:1]]
             comparison = replace(comparison, notes=(*comparison.notes, *also))
         elif comparison:
             fault = next(iter(ours.broken_rules), None) or _wrong_weights(ours, theirs)
-            if fault := fault or objection(ours, theirs):
+            if task.is_strict and not fault:
+                fault = _wrong_return_value(ours.run.returned, theirs.run.returned)
+                if task.compiles and not calls[-1].has_compiled:
+                    fault = "nothing was compiled. Keep torch.compile."
+            if fault:
                 cause = f"the gradients are right, but {fault}"
                 comparison = replace(comparison, verdict=INCOMPLETE, cause=cause)
         if not comparison:
@@ -75,9 +97,11 @@ def _slip(ours: Call, theirs: Call, gaps: causes.Gaps) -> str | None:
         for name, consumed in (*ours.consumed.items(), *theirs.consumed.items())
         if name in ours.histories
     }
-    taken = (step.gradients for each in ours.run.parameters for step in each.steps)
-    arrived = (step for each in ours.histories.values() for step in each.arrivals)
-    has_backward = any(each is not None for step in (*taken, *arrived) for each in step)
+    gradients: list[Sequence[object]] = [
+        *(step.gradients for each in ours.run.parameters for step in each.steps),
+        *(step for each in ours.histories.values() for step in each.arrivals),
+    ]
+    has_backward = any(each is not None for step in gradients for each in step)
     return next(causes.explain(_SLIPS, gaps, causes.Seen(histories, idle, has_backward)), None)
 
 
@@ -137,3 +161,29 @@ def _differ(actual: Tensor | None, expected: Tensor | None, allowed: float = 0.0
     if actual is None or expected is None or actual.shape != expected.shape:
         return True
     return not (actual == expected).all() and not between(actual, expected).distance <= allowed
+
+
+def _wrong_return_value(actual: object, expected: object) -> str | None:
+    if not isinstance(expected, Tensor):
+        return None
+    got = "nothing" if actual is None else f"an object of type {type(actual).__name__}"
+    if isinstance(actual, (Tensor, float, int)):
+        value = torch.as_tensor(actual, dtype=expected.dtype, device="cpu")
+        if value.shape == expected.shape and torch.allclose(value, expected, rtol=1e-6):
+            return None
+        got = _describe(value, expected)
+        return f"the step returns {got}, and the task asks for {_describe(expected, value)}."
+    return f"the step returns {got}, and the task asks for {_describe(expected, None)}."
+
+
+def _describe(tensor: Tensor, other: Tensor | None) -> str:
+    """Its shape, and one value: the first that differs from the other tensor's."""
+    if tensor.dim() == 0:
+        return f"the number {tensor.item():.7g}"
+    text = f"a tensor of shape {list(tensor.shape)}"
+    if other is None or other.shape != tensor.shape:
+        return text
+    index = torch.unravel_index(
+        (~torch.isclose(tensor, other, rtol=1e-6)).byte().argmax(), tensor.shape
+    )
+    return f"{text} with {tensor[index].item():.7g} at {[int(each) for each in index]}"

@@ -1,29 +1,28 @@
-"""A lesson, its variants, and the measurement of one."""
+"""A lesson and its variants."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from graphlab.errors import GraphlabError, GraphlabWarning
-from graphlab.gradients.comparing.result import Comparison
 from graphlab.recorder.compiled.progress import task
 from graphlab.teaching.arguments import Arguments, Step, build_on
-from graphlab.teaching.calls import call_reference, call_step, replay_step, show_printed
+from graphlab.teaching.calls import Task, call_step, replay_step
 from graphlab.teaching.devices import Device, choose_device, why_no_inductor
 from graphlab.teaching.judge import judge
 from graphlab.teaching.memory import PeakMemory, measure_peak_memory
+from graphlab.teaching.result import Result
 from graphlab.teaching.steps import isolated, step_diff, step_source
 from graphlab.teaching.training import Training, run_training
-
-RAISES, WRONG, CORRECT, SKIPPED = "raises", "wrong-gradient", "correct", "skipped"
+from graphlab.wording import CORRECT, SKIPPED
 
 
 @dataclass(frozen=True)
@@ -54,51 +53,6 @@ class Variant:
         return self.taught if isinstance(self.taught, str) else self.taught(choose_device(device))
 
 
-@dataclass(frozen=True, repr=False)
-class Measurement:
-    """What happened when a step ran. It is true only when the verdict is "correct".
-
-    ``verdict`` is "raises", "wrong-gradient", "correct", "skipped", or "incomplete" for right
-    gradients from a step that is wrong in another way. ``expected`` is the taught verdict, or None
-    for your own step. ``scheme`` names the nearest reference. ``error`` is the exception as text,
-    or the reason for a skip, in which case ``comparison`` is None. ``right_calls`` counts the
-    calls in a row that were right.
-    """
-
-    variant: str
-    device: str
-    verdict: str
-    expected: str | None
-    error: str | None = None
-    scheme: str | None = None
-    comparison: Comparison | None = None
-    warnings: tuple[str, ...] = ()
-    right_calls: int = 0
-
-    def __bool__(self) -> bool:
-        return self.verdict == CORRECT
-
-    @property
-    def gradient_error(self) -> dict[str, float] | None:
-        """The relative error of each network, or None if the step raised or was skipped."""
-        return None if self.comparison is None else self.comparison.gradient_error
-
-    @property
-    def as_taught(self) -> bool:
-        """False only if the step ran and its verdict is not the one that the lesson teaches."""
-        return self.verdict == SKIPPED or self.expected in (None, self.verdict)
-
-    def __repr__(self) -> str:
-        return f"{SKIPPED}: {self.error}" if self.comparison is None else repr(self.comparison)
-
-    def _repr_html_(self) -> str | None:
-        return None if self.comparison is None else self.comparison._repr_html_()
-
-
-def _missing(name: str) -> NoReturn:
-    raise TypeError(f"Lesson() needs the argument {name!r}.")
-
-
 @dataclass(repr=False)
 class Lesson:
     """A failure from a public project, in miniature, with its variants in teaching order.
@@ -113,11 +67,12 @@ class Lesson:
 
     name: str
     title: str
+    _: KW_ONLY
     story: str = ""
     credit: str = ""
-    build: Callable[..., Arguments] = field(default_factory=partial(_missing, "build"))
+    build: Callable[..., Arguments]
     draw_batch: Callable[[], Arguments] = field(default=dict)
-    references: Mapping[str, Step] = field(default_factory=partial(_missing, "references"))
+    references: Mapping[str, Step]
     evaluate: Callable[..., dict[str, Tensor]] | None = None
     training_steps: int = 50
     training_note: str = ""
@@ -175,15 +130,19 @@ class Lesson:
             )
         return self.variants[name]
 
-    def diff(self, name: str, against: str | None = None) -> list[tuple[str, str]]:
-        """The variant's whole source as (mark, line), where a mark is " ", "-" or "+"."""
-        before = self.original if against is None else self[against]
-        return step_diff(before.step, self[name].step)
+    def diff(self, variant: str | Step) -> list[tuple[str, str]]:
+        """Its whole source against the original's, as (mark, line). A mark is " ", "-" or "+"."""
+        return step_diff(self.original.step, self._resolve(variant).step)
 
     def setup(self, device: Device = None, **options: Any) -> Arguments:
         """New networks, optimizers and a batch, the same every time: ``step(**lesson.setup())``."""
         with isolated(compiles=False):
             return build_on(choose_device(device), partial(self.build, **options), self.draw_batch)
+
+    def task(self, variant: Variant, device: Device = None) -> Task:
+        """What the judge holds this variant to."""
+        setup = partial(self.setup, device, **variant.options)
+        return Task(setup, self.references, self.measured_steps, self.compiles)
 
     def measure(
         self,
@@ -191,7 +150,7 @@ class Lesson:
         device: Device = None,
         *,
         within: AbstractContextManager[Any] | None = None,
-    ) -> Measurement:
+    ) -> Result:
         """Run a step for real, and compare its gradients and weights with the nearest reference's.
 
         ``within`` is entered around the first call alone, not the setup or the references, and sees
@@ -200,31 +159,14 @@ class Lesson:
         chosen, where = self._resolve(variant), choose_device(device)
         expected = chosen.expected(where) if isinstance(variant, str) else None
         if chosen.needs_inductor and (reason := why_no_inductor(where)):
-            return Measurement(chosen.name, str(where), SKIPPED, expected, reason)
-        setup = partial(self.setup, where, **chosen.options)
+            return Result(SKIPPED, reason, name=chosen.name, expected=expected)
+        held_to = self.task(chosen, where)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            calls = call_step(chosen.step, setup, self.measured_steps, self.compiles, within)
-        judged = {
-            scheme: judge(calls, call_reference(reference, setup, calls))
-            for scheme, reference in self.references.items()
-        }
-        scheme, (comparison, right_calls) = min(
-            judged.items(), key=lambda item: _distance(*item[1])
-        )
-        show_printed(calls, right_calls)
-        messages = (str(each.message) for each in caught if each.category is UserWarning)
-        return Measurement(
-            chosen.name,
-            str(where),
-            comparison.verdict,
-            expected,
-            comparison.error,
-            scheme if comparison.error is None else None,
-            comparison,
-            tuple(dict.fromkeys(messages)),
-            right_calls,
-        )
+            calls = call_step(chosen.step, held_to, within)
+        said = dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning)
+        result = judge(calls, held_to)
+        return replace(result, name=chosen.name, expected=expected, warnings=tuple(said))
 
     def replay(
         self, variant: str | Step, device: Device = None, *, within: AbstractContextManager[Any]
@@ -234,10 +176,9 @@ class Lesson:
         A recorder then sees a fault that the first call cannot show, such as a stale gradient.
         """
         chosen = self._resolve(variant)
-        setup = partial(self.setup, device, **chosen.options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # A measurement reports these.
-            replay_step(chosen.step, setup, self.measured_steps, self.compiles, within)
+            replay_step(chosen.step, self.task(chosen, device), within)
 
     def train(
         self,
@@ -289,7 +230,3 @@ def _are_written_together(earlier: Step, later: Step) -> bool:
     """True for two functions of one file or cell, and false for a cell that is run again."""
     one, other = (getattr(step, "__code__", None) for step in (earlier, later))
     return bool(one and other and one.co_filename == other.co_filename and one != other)
-
-
-def _distance(comparison: Comparison, right_calls: int) -> tuple[int, float]:
-    return -right_calls, sum((comparison.gradient_error or {}).values())

@@ -71,11 +71,11 @@ def _in_file(path: str, variable: str = "") -> dict[str, Lesson]:
         choices = ", ".join(names.values())
         raise GraphlabError(f"{path} has no variable {variable!r}; choose from {choices}.")
     # A file may borrow from a lesson of the course.
-    own = [name for name in names.values() if not _is_of_the_course(variables[name])]
+    own = [name for name in names.values() if not is_of_the_course(variables[name])]
     return {f"{path}:{name}": variables[name] for name in own or names.values()}
 
 
-def _is_of_the_course(lesson: Lesson) -> bool:
+def is_of_the_course(lesson: Lesson) -> bool:
     module = sys.modules.get(course.module_name(lesson.name, "lesson"))
     return lesson is getattr(module, "lesson", None)
 

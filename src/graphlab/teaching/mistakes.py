@@ -11,12 +11,12 @@ from graphlab.errors import GraphlabError
 from graphlab.recorder.source import cells
 from graphlab.recorder.source.sites import is_users_file
 from graphlab.teaching.arguments import bind
-from graphlab.teaching.judge import INCOMPLETE
-from graphlab.teaching.lesson import CORRECT, RAISES, WRONG, Lesson
+from graphlab.teaching.lesson import Lesson
 from graphlab.teaching.steps import isolated
 from graphlab.teaching.training import metrics_of
+from graphlab.wording import SKIPPED, VERDICTS
 
-_VERDICTS = (RAISES, WRONG, INCOMPLETE, CORRECT)
+_TAUGHT = [verdict for verdict in VERDICTS if verdict != SKIPPED]
 
 
 def require_usable(lesson: Lesson) -> None:
@@ -36,8 +36,8 @@ def require_usable(lesson: Lesson) -> None:
             arguments = lesson.setup("cpu", **variant.options)
         with reported_as(f"Cannot use the variant {name} of {subject}"):
             bind(variant.step, arguments)
-            if (verdict := variant.expected("cpu")) not in _VERDICTS:
-                choices = ", ".join(_VERDICTS)
+            if (verdict := variant.expected("cpu")) not in _TAUGHT:
+                choices = ", ".join(_TAUGHT)
                 raise GraphlabError(f"{verdict!r} is not a verdict; choose from {choices}.")
     with isolated(compiles=False):
         for scheme, reference in lesson.references.items():

@@ -9,6 +9,7 @@ from html import escape
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
 from graphlab.view import flows, text
+from graphlab.wording import COLOURS
 
 _BOX = "border-left:4px solid {};padding:.4em .9em;margin:.5em 0;text-align:left"
 _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
@@ -16,12 +17,13 @@ _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
 
 def explanation_html(timeline: Timeline) -> str:
     """`tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths."""
-    parts = [_finding(finding, "#d0453c") for finding in timeline.findings]
-    parts += [_finding(warning, "#c98a00") for warning in timeline.warnings]
+    parts = [_finding(finding, COLOURS["red"]) for finding in timeline.findings]
+    parts += [_finding(warning, COLOURS["amber"]) for warning in timeline.warnings]
     if not parts:
-        parts = [f'<div style="{_BOX.format("#888")}">{escape(text.summary(timeline))}</div>']
+        box = _BOX.format(COLOURS["grey"])
+        parts = [f'<div style="{box}">{escape(text.summary(timeline))}</div>']
     if verdict := timeline.verdict:
-        box = _BOX.format("#2a9d6f" if verdict.passed else "#c98a00")
+        box = _BOX.format(COLOURS["green" if verdict.passed else "amber"])
         parts.insert(0, f'<div style="{box}"><strong>{escape(verdict.text)}</strong></div>')
     if flows.is_worth_showing(timeline):
         rows = "".join(_table_row(map(escape, row)) for row in flows.rows(timeline))

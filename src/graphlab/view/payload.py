@@ -205,6 +205,8 @@ class ResultEntry(TypedDict):
     """One run of a variant. A number that is not finite is None."""
 
     verdict: str
+    sign: str
+    tone: str
     headline: str
     summary: str
     brief: str  # for the table of all verdicts

@@ -73,7 +73,7 @@ def test_nothing_gives_a_verdict_away_before_the_student_commits(page):
         click(page, view)
         text = page.locator(".toggles").inner_text()
         assert not [word for word in ("✓", "✕", "≠", "backwards.", "sum points") if word in text]
-        assert page.locator(".explorer, .plots, [data-verdict], [data-tone=correct]").count() == 0
+        assert page.locator(".explorer, .plots, [data-verdict], [data-tone=green]").count() == 0
 
     verdict(page).get_by_role("button", name="It is correct").click()
     assert "Not this time" in verdict(page).inner_text()
@@ -150,4 +150,4 @@ def test_without_scripts_each_variant_unfolds(saved, chromium):  # noqa: F811
         assert "wrong" not in tab.page.inner_text("body")
         tab.page.locator("details[open] details summary").click()
         text = tab.page.inner_text("body")
-        assert "Runs, but the gradient is wrong" in text and "the sum points the other way" in text
+        assert "Runs, but wrong" in text and "the sum points the other way" in text

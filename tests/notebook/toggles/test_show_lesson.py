@@ -153,8 +153,8 @@ def test_a_step_that_goes_wrong_in_its_second_call_is_explored_over_both():
 
 
 def test_a_correct_verdict_names_its_scheme_where_there_are_two():
-    assert result_of("bigan", "second_forward")["headline"] == "Correct, for alternating updates"
-    assert result_of("bigan", "backward_inputs")["headline"] == "Correct, for simultaneous updates"
+    assert result_of("bigan", "second_forward")["headline"] == "Right, for alternating updates"
+    assert result_of("bigan", "backward_inputs")["headline"] == "Right, for simultaneous updates"
 
 
 def test_text_stays_text_and_the_list_needs_no_script():

@@ -1,8 +1,5 @@
 """pyzag: a flag that is set on one thread, and read by a backward on another."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 import warnings
@@ -16,9 +13,10 @@ from torch import Tensor, nn
 from torch._functorch import config
 
 from graphlab.recorder.torch_internals.compiler import donation_flag_is_per_thread
-from graphlab.teaching.lesson import CORRECT, RAISES, Lesson
+from graphlab.teaching.lesson import Lesson
 from graphlab.teaching.steps import exact_step
 from graphlab.teaching.threads import backward_on_engine_thread
+from graphlab.wording import CORRECT, RAISES
 
 SIZE, STEPS, DT = 4, 20, 0.05
 # The two directions pass different numbers of rows, which turns the compiled graph dynamic.

@@ -1,8 +1,5 @@
 """Exercises on two rivals whose losses share a forward."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any

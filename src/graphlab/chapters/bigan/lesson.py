@@ -1,8 +1,5 @@
 """BiGAN: the discriminator is stepped while the generator's loss still needs its old weights."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any
@@ -11,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphlab.teaching.lesson import CORRECT, RAISES, WRONG, Lesson
+from graphlab.teaching.lesson import Lesson
 from graphlab.teaching.steps import exact_step
+from graphlab.wording import CORRECT, RAISES, WRONG
 
 
 class Imputer(nn.Module):

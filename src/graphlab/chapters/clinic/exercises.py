@@ -1,8 +1,5 @@
 """Broken programs whose names and tasks do not give the cause away."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from functools import partial

@@ -1,8 +1,5 @@
 """Exercises on graphs that two backwards share."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any

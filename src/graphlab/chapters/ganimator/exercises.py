@@ -1,8 +1,5 @@
 """Exercises on stages that feed each other but learn from their own losses."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any

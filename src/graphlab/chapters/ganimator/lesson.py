@@ -1,8 +1,5 @@
 """GANimator: the fine stage's backward runs on into a coarse stage that has already stepped."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any
@@ -11,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from graphlab.teaching.lesson import CORRECT, RAISES, WRONG, Lesson
+from graphlab.teaching.lesson import Lesson
 from graphlab.teaching.steps import exact_step
+from graphlab.wording import CORRECT, RAISES, WRONG
 
 CHANNELS, FRAMES = 429, 16
 

@@ -1,8 +1,5 @@
 """Exercises on a loss that passes through another network."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any

@@ -1,8 +1,5 @@
 """Exercises on a NaN: born in the forward, born in the backward, and entered with the data."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 import math

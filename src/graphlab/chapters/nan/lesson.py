@@ -1,8 +1,5 @@
 """A Siamese network: one pair of equal samples gives every weight a NaN, under a finite loss."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from functools import cache
@@ -13,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from graphlab.gradients.random_state import seeded
-from graphlab.teaching.lesson import CORRECT, WRONG, Lesson
+from graphlab.teaching.lesson import Lesson
 from graphlab.teaching.steps import exact_step
+from graphlab.wording import CORRECT, WRONG
 
 CLASSES, FEATURES, MARGIN = 4, 8, 10
 

@@ -1,7 +1,6 @@
 """Exercises on loops that run, and leave a model or a part of it untrained."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs, disable-error-code="assignment, attr-defined"
+# mypy: disable-error-code="assignment, attr-defined"
 
 from __future__ import annotations
 

@@ -1,8 +1,5 @@
 """RAE: a compiled backward donates its buffers, until the GAN loss needs the graph kept."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from typing import Any
@@ -12,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch._functorch import config
 
-from graphlab.teaching.lesson import CORRECT, RAISES, WRONG, Lesson
+from graphlab.teaching.lesson import Lesson
 from graphlab.teaching.steps import exact_step
+from graphlab.wording import CORRECT, RAISES, WRONG
 
 PIXELS = 16
 

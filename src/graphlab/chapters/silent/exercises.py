@@ -1,8 +1,5 @@
 """Exercises on steps that raise nothing and are wrong all the same."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 from functools import partial

@@ -1,8 +1,5 @@
 """Exercises on writes to what backward has saved."""
 
-# The steps carry no annotations because students read, edit and copy them as they stand.
-# mypy: allow-untyped-defs
-
 from __future__ import annotations
 
 import torch

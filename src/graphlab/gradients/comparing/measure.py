@@ -16,6 +16,7 @@ from graphlab.gradients.match import match
 from graphlab.gradients.pairing import Network, pair
 from graphlab.gradients.rounding import Judge, Rerun
 from graphlab.gradients.runs import Parameter, Run
+from graphlab.wording import CORRECT, RAISES, WRONG
 
 _NOTES: causes.Words = {
     causes.left_out: "Nothing in step {step} matches the reference's {parameters}.",
@@ -52,7 +53,7 @@ def measure(
     judge = Judge([actual, expected], rerun, tolerance)
     if actual.error is not None:
         line = actual.error_place.text if actual.error_place else None
-        return Comparison("raises", {}, judge.loosest, actual.error, line or None)
+        return Comparison(RAISES, {}, judge.loosest, actual.error, line or None)
 
     stepped = {id(each.tensor) for each in actual.parameters}
     if any(id(each.tensor) in stepped for each in expected.parameters):
@@ -77,11 +78,11 @@ def measure(
         remarks += [remark] if remark else []
     wrong = [(networks[name], each.step - 1) for name, each in results.items() if not each.correct]
     if not wrong:
-        return Comparison("correct", results, judge.loosest, notes=tuple(remarks))
+        return Comparison(CORRECT, results, judge.loosest, notes=tuple(remarks))
     if cause := cause_of(wrong):
-        return Comparison("wrong-gradient", results, judge.loosest, cause=cause)
+        return Comparison(WRONG, results, judge.loosest, cause=cause)
     remarks += causes.explain(_NOTES, wrong) if judged else ["No optimizer took a step."]
-    return Comparison("wrong-gradient", results, judge.loosest, notes=tuple(remarks))
+    return Comparison(WRONG, results, judge.loosest, notes=tuple(remarks))
 
 
 def _is_input(ours: Parameter, actual: Run, pairs: dict[Parameter, Parameter]) -> bool:

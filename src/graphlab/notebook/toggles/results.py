@@ -9,12 +9,14 @@ from collections.abc import Mapping
 import torch
 
 from graphlab.errors import GraphlabError
-from graphlab.lessons import NAMES, Lesson, Variant, choose_device, get
+from graphlab.lessons import Lesson, Variant, choose_device
 from graphlab.notebook.toggles.runs import code_of, run
 from graphlab.recorder.compiled.progress import task
 from graphlab.teaching.course import module_name
+from graphlab.teaching.loading import is_of_the_course
 from graphlab.view.payload import LessonPage, MemoryEntry, VariantEntry
 from graphlab.view.toggles_page import toggles_html
+from graphlab.wording import SKIPPED
 
 _WAITS = "It compiles with Inductor, so it runs only when you choose it."
 # Results of the course's own lessons, which no cell can redefine, for when a cell is run again.
@@ -92,7 +94,7 @@ class Results:
         variants = self.page["variants"]
         variants[:] = [entry if each["name"] == name else each for each in variants]
         result, variant = entry["result"], self.lesson.variants.get(name)
-        if variant and self._is_the_courses(variant) and result and result["verdict"] != "skipped":
+        if variant and self._is_the_courses(variant) and result and result["verdict"] != SKIPPED:
             _kept[self.lesson.name, name, choose_device()] = variant, entry
         return entry
 
@@ -143,6 +145,5 @@ class Results:
         return entry if variant is self.lesson[name] and self._is_the_courses(variant) else None
 
     def _is_the_courses(self, variant: Variant) -> bool:
-        name = self.lesson.name
-        is_added = getattr(variant.step, "__module__", None) != module_name(name, "lesson")
-        return name in NAMES and self.lesson is get(name) and not is_added
+        home = module_name(self.lesson.name, "lesson")
+        return is_of_the_course(self.lesson) and getattr(variant.step, "__module__", None) == home

@@ -6,31 +6,25 @@ import inspect
 import io
 import math
 import os
-import textwrap
 from contextlib import redirect_stdout
 
 from graphlab.api.recording import Recording
-from graphlab.gradients.comparing.result import errors_text, table_of
-from graphlab.lessons import Lesson, Measurement
+from graphlab.gradients.comparing.result import table_of
+from graphlab.lessons import Lesson, Result
 from graphlab.recorder.source import cells
 from graphlab.teaching.arguments import Step
-from graphlab.teaching.steps import step_diff
+from graphlab.teaching.result import shortened
 from graphlab.trace.credentials import masked
 from graphlab.trace.timeline import Timeline
 from graphlab.trace.verdicts import Verdict
 from graphlab.view.payload import FileEntry, ResultEntry, Scene
 from graphlab.view.scene import build_scene
 from graphlab.view.step_listing import listing, renumbered
+from graphlab.wording import INCOMPLETE, VERDICTS, WRONG, counted
 
-_HEADLINES = {
-    "raises": "Raises",
-    "wrong-gradient": "Runs, but the gradient is wrong",
-    "incomplete": "Runs, but is not complete",
-    "correct": "Correct",
-    "skipped": "Skipped",
-}
 _UNSEEN = "The explorer finds no fault in this run: only the measurement shows that it is wrong."
 _MOST_PRINTED = 5000  # characters
+_BRIEF = 110
 
 
 def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
@@ -45,8 +39,7 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
         trains = lesson.trains and (measurement.error is None or measurement.right_calls > 0)
         curves, stopped = _trained(lesson, variant) if trains else ({}, None)
     comparison = measurement.comparison
-    summary = measurement.error or "" if comparison is None else comparison.summary
-    headline = _HEADLINES[measurement.verdict]
+    sign, headline, tone = VERDICTS[measurement.verdict]
     if measurement and len(lesson.references) > 1:
         headline += f", for {measurement.scheme} updates"
     remarks = [masked(f"It warned: {warning}") for warning in measurement.warnings]
@@ -55,10 +48,12 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
     step = lesson[variant].step if isinstance(variant, str) else variant
     return {
         "verdict": measurement.verdict,
+        "sign": sign,
+        "tone": tone,
         "headline": headline,
         # The explorer has the whole error. Its hint would take two lines of a small screen.
-        "summary": summary.partition(" Hint: ")[0],
-        "brief": _brief(measurement),
+        "summary": measurement.summary.partition(" Hint: ")[0],
+        "brief": measurement.brief(_BRIEF),
         "remarks": remarks,
         "printed": masked(printed.getvalue())[:_MOST_PRINTED],
         "errors": [(name, _number(e)) for name, e in (measurement.gradient_error or {}).items()],
@@ -74,17 +69,15 @@ def run(lesson: Lesson, variant: str | Step) -> ResultEntry:
 def code_of(lesson: Lesson, step: Step) -> FileEntry | None:
     """The step against the reported one, or None if Python has kept no source of either."""
     try:
-        return listing(step_diff(lesson.original.step, step))
+        return listing(lesson.diff(step))
     except (OSError, TypeError, SyntaxError):
         return None
 
 
-def _scene(
-    lesson: Lesson, step: Step, measurement: Measurement, timeline: Timeline
-) -> Scene | None:
+def _scene(lesson: Lesson, step: Step, measurement: Result, timeline: Timeline) -> Scene | None:
     if measurement.comparison is None:
         return None
-    if measurement.verdict in ("wrong-gradient", "incomplete") and not timeline.faults:
+    if measurement.verdict in (WRONG, INCOMPLETE) and not timeline.faults:
         timeline.verdict = Verdict(False, _UNSEEN)
     scene, code = build_scene(timeline), code_of(lesson, step)
     if code is None:
@@ -105,17 +98,8 @@ def _trained(
     curves = {metric: list(map(_number, values)) for metric, values in training.curves.items()}
     if training.error is None:
         return curves, None
-    return curves, f"stopped after {training.done} training steps. {_shortened(training.error)}"
-
-
-def _brief(measurement: Measurement) -> str:
-    if (errors := measurement.gradient_error) is None:
-        return _shortened(measurement.error or "")
-    return errors_text(errors)
-
-
-def _shortened(error: str) -> str:
-    return textwrap.shorten(error.removeprefix("RuntimeError: "), 110, placeholder=" …")
+    done = counted(training.done, "training step")
+    return curves, f"stopped after {done}. {shortened(training.error, _BRIEF)}"
 
 
 def _number(value: float) -> float | None:

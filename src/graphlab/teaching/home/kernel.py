@@ -22,6 +22,7 @@ from IPython.display import display
 from graphlab.teaching.home.cells import Cell, read_cells, section_of
 from graphlab.teaching.home.chapters import chapters, is_course_folder
 from graphlab.teaching.home.names import names_bound, names_needed
+from graphlab.wording import COLOURS, listed
 
 _LOADS_GRAPHLAB = re.compile(r"^%(re)?load_ext graphlab\b", re.MULTILINE)
 
@@ -110,7 +111,7 @@ class MissingNames:
             if cell.is_code:
                 homes |= dict.fromkeys(sorted(missing & names_bound(cell.source)), index)
         for index in sorted(set(homes.values())):
-            names = ", ".join(f"`{name}`" for name, home in homes.items() if home == index)
+            names = listed(f"`{name}`" for name, home in homes.items() if home == index)
             _send_to(self._notebook, cells, index, f"This kernel does not have {names} yet.")
 
 
@@ -147,5 +148,5 @@ def _say(text: str, link: tuple[str, str] | None = None) -> None:
         words, href = map(escape, link)
         html = html.replace(words, f'<a href="{href}">{words}</a>', 1)
     html = re.sub(r"`(.+?)`", r"<code>\1</code>", html)
-    box = f'<div style="border-left:4px solid #1e88e5;padding:0.1em 0.8em">{html}</div>'
+    box = f'<div style="border-left:4px solid {COLOURS["blue"]};padding:0.1em 0.8em">{html}</div>'
     display({"text/plain": text, "text/html": box}, raw=True)

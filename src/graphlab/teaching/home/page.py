@@ -10,6 +10,7 @@ from urllib.parse import quote
 from graphlab.teaching.home.chapters import earlier_copies
 from graphlab.teaching.home.progress import PROGRESS
 from graphlab.teaching.home.standing import Copy, Place, copies_in, where_to_carry_on
+from graphlab.wording import listed
 
 _STYLE = Path(__file__).with_name("page.css")
 
@@ -92,8 +93,8 @@ def _earlier_edition(folder: Path) -> str:
     numbers = [str(chapter.number) for chapter in earlier_copies(folder)]
     if not numbers:
         return ""
-    return f"""<p class="notice">You have an earlier edition of
-{"chapter" if len(numbers) == 1 else "chapters"} {", ".join(numbers)}. It still works, and an
+    which = f"{'chapter' if len(numbers) == 1 else 'chapters'} {listed(numbers, len(numbers))}"
+    return f"""<p class="notice">You have an earlier edition of {which}. It still works, and an
 exercise that you solved there gets its tick when you run its cell again. For the new edition, stop
 JupyterLab, and add <code>--update</code> to your <code>graphlab lab</code> command (with make, run
 <code>make lab ARGS=--update</code>). Your own copies are kept, under other names.</p>"""

@@ -2,7 +2,7 @@
 
 import { MEMORY } from "./choices.js";
 import { html, svg } from "./dom.js";
-import { howToMeasure, SIGNS } from "./outcome.js";
+import { howToMeasure } from "./outcome.js";
 
 const DECADES = { least: -16, span: 18 }; // float64 resolves no smaller error
 const PLOT = { width: 300, height: 190, left: 56, right: 10, top: 10, bottom: 32 };
@@ -134,9 +134,9 @@ export function memoryView(choices) {
 export function verdictsView(choices) {
   const rows = choices.page.variants.map(({ name, title, absent }) => {
     const result = choices.revealed(name);
-    const cells = result ? [html("b", { class: "sign" }, `${SIGNS[result.verdict]} ${result.headline}`), result.brief]
+    const cells = result ? [html("b", { class: "sign" }, `${result.sign} ${result.headline}`), result.brief]
       : choices.mustPredict(name) ? ["Predict it first", ""] : ["No result", absent];
-    return html("tr", { "data-tone": result?.verdict }, html("th", { scope: "row" }, title), cells.map((cell) => html("td", {}, cell)));
+    return html("tr", { "data-tone": result?.tone }, html("th", { scope: "row" }, title), cells.map((cell) => html("td", {}, cell)));
   });
   return [html("p", { class: "quiet" }, choices.page.caption), html("table", { class: "verdicts" }, rows)];
 }

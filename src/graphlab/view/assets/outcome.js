@@ -2,8 +2,6 @@
 
 import { html, setChildren, setText } from "./dom.js";
 
-/** @type {Record<string, string>} */
-export const SIGNS = { raises: "✕", "wrong-gradient": "≠", incomplete: "≠", correct: "✓", skipped: "–" };
 /** @type {Record<string, string[]>} */
 const GUESSES = {
   "It raises": ["raises"],
@@ -26,7 +24,7 @@ export function outcomePane(choices, column) {
     const now = [name, asks || variant, asks, result, choices.guesses.get(name), choices.shown[1]];
     if (now.every((part, index) => part === drawn[index])) return;
     drawn = now;
-    element.dataset.tone = result?.verdict ?? "";
+    element.dataset.tone = result?.tone ?? "";
     if (result) element.dataset.verdict = result.verdict;
     else delete element.dataset.verdict;
     if (!name) return setChildren(words);
@@ -55,7 +53,7 @@ function verdictWords({ note, result }, guess) {
   const judged = guess && result.verdict !== "skipped" && html("span", { class: "guess", "data-right": `${right}` },
     right ? "You predicted it." : `Not this time: you said “${guess}”.`);
   return [
-    html("p", {}, judged, html("b", { class: "sign" }, `${SIGNS[result.verdict]}\u00a0${result.headline}`), `: ${result.summary}`),
+    html("p", {}, judged, html("b", { class: "sign" }, `${result.sign}\u00a0${result.headline}`), `: ${result.summary}`),
     note && html("p", {}, note),
     result.remarks.map((remark) => html("p", {}, remark)),
     result.printed && html("details", {}, html("summary", {}, "What it printed"), html("pre", {}, result.printed)),

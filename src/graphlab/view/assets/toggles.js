@@ -5,7 +5,7 @@ import { Choices, MEMORY } from "./choices.js";
 import { html, isNotebookShortcut, setChildren, setText } from "./dom.js";
 import { mountExplorer } from "./explorer.js";
 import { meetingPlace } from "./link.js";
-import { outcomePane, SIGNS } from "./outcome.js";
+import { outcomePane } from "./outcome.js";
 import { listingOf } from "./source.js";
 import { followTheme } from "./theme.js";
 
@@ -75,10 +75,10 @@ function variantButtons(choices) {
     const sign = html("span", { class: "sign", "aria-hidden": "true" });
     const element = html("button", { type: "button", "data-variant": name, onclick: () => choices.choose(name) }, sign, title);
     choices.subscribe(() => {
-      const verdict = (choices.seen.has(name) || choices.guesses.has(name)) && choices.revealed(name)?.verdict;
+      const result = choices.seen.has(name) || choices.guesses.has(name) ? choices.revealed(name) : null;
       element.setAttribute("aria-pressed", `${name === choices.shown[0]}`);
-      sign.dataset.tone = verdict || "";
-      setText(sign, verdict ? SIGNS[verdict] : "○");
+      sign.dataset.tone = result?.tone ?? "";
+      setText(sign, result?.sign ?? "○");
     });
     return element;
   });
