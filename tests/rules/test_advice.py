@@ -53,6 +53,57 @@ def test_the_call_that_is_advised_for_a_wrapped_weight_trains_what_computes_it(r
     run(program.format(call)).assert_no_warning()
 
 
+@pytest.mark.parametrize("write", ["layer.weight.copy_(weight)", "layer.weight[:] = weight"])
+def test_a_copy_into_a_weight_is_sent_to_functional_call(run, write):
+    program = """
+        maker, layer, x = nn.Linear(2, 2), nn.Linear(2, 2), torch.ones(1, 2)
+        opt = torch.optim.SGD([*maker.parameters(), *layer.parameters()], 0.1)
+        weight = maker(torch.eye(2))
+        {}
+        {}.sum().backward()
+        opt.step()
+    """
+    (warning,) = run(program.format(f"with torch.no_grad(): {write}", "layer(x)")).trace.warnings
+    assert warning.advice[0] == FUNCTIONAL_CALL
+    call = 'torch.func.functional_call(layer, {"weight": weight}, x)'
+    run(program.format("", call)).assert_no_warning()
+
+
+SAMPLED = """
+    from torch.distributions import *
+    w = torch.zeros((), requires_grad=True)
+    dist = {}
+    sample = dist.{}((20_000,))
+    cost = sample.float()
+    (cost.mean(){}).backward()
+    assert abs(w.grad - {}) < 0.02
+"""
+
+
+@pytest.mark.parametrize("dist", ["Normal(w, 1.0)", "Independent(Laplace(w, 1.0), 0)"])
+def test_a_sample_is_sent_to_rsample(run, dist):
+    (finding,) = run(SAMPLED.format(dist, "sample", "", 1)).trace.findings
+    assert finding.advice[0].startswith("Call rsample() in place of sample().")
+    run(SAMPLED.format(dist, "rsample", "", 1)).assert_healthy()
+
+
+@pytest.mark.parametrize("dist", ["Bernoulli(logits=w)", "Categorical(logits=w * torch.arange(2))"])
+def test_a_sample_that_has_no_rsample_is_sent_to_a_score_function(run, dist):
+    term = "(dist.log_prob(sample) * cost.detach()).mean()"
+    (finding,) = run(SAMPLED.format(dist, "sample", "", 0.25)).trace.findings
+    assert term in finding.advice[0] and not finding.remedies
+    run(SAMPLED.format(dist, "sample", f" + {term}", 0.25)).assert_healthy()
+
+
+def test_what_a_line_says_does_not_make_its_cut_a_checkpoint_or_a_sample(run):
+    (finding,) = run("""
+        checkpoint = nn.Linear(2, 1)
+        with torch.no_grad(): loss = checkpoint(torch.ones(2))  # not dist.sample()
+        loss.backward()
+    """).trace.findings
+    assert finding.advice[0] == "Run this line with gradients on." and not finding.remedies
+
+
 def test_a_write_that_is_no_step_is_not_called_one(run):
     finding = run("""
         new, old = (nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)) for _ in range(2))

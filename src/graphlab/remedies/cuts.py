@@ -20,20 +20,18 @@ def for_cut(cut: Cut, *, is_total: bool) -> list[Remedy]:
     at, switch = cut.place, cut.switch
     if at is None:
         return []
+    edits: dict[str, Edit] = {}
     if cut.how == "grad":
-        edits: dict[str, Edit] = {"Keep the history of the gradient": CreateGraph(at)}
+        edits["Keep the history of the gradient"] = CreateGraph(at)
     elif cut.how == "inference" and switch:
-        title = "Use no_grad, inside which gradients can be turned on"
-        edits = {title: LeaveInference(switch, at)}
-    elif cut.how == "no_grad" and switch and "checkpoint" in switch.text:
-        edits = {"Checkpoint without reentering": NotReentrant(switch)}
-    elif cut.how == "no_grad" and switch and ".sample(" in switch.text:
-        edits = {"Sample with rsample, which has a gradient": Rsample(switch)}
-    elif cut.how == "copy" and cut.action != "deepcopy":
-        edits = {"Join the tensors with torch.stack": Stack(at)}
-    else:
-        edits = {}
-    if is_total and cut.how in ("copy", "rewrap"):
+        edits["Use no_grad, inside which gradients can be turned on"] = LeaveInference(switch, at)
+    elif cut.via == "checkpoint" and switch:
+        edits["Checkpoint without reentering"] = NotReentrant(switch)
+    elif cut.via == "sample":
+        edits["Sample with rsample, which has a gradient"] = Rsample(switch or at)
+    elif is_total and cut.how in ("copy", "rewrap"):
+        if cut.how == "copy" and cut.action != "deepcopy":
+            edits["Join the tensors with torch.stack"] = Stack(at)
         edits["Use the tensor itself, with its history"] = Unwrap(at)
     return [
         Remedy(title, "", (edit,), ANY_CHANGE, is_fallback=True) for title, edit in edits.items()

@@ -59,6 +59,17 @@ _CUTS = {
         " model's output, as output.sum() * 0.",
     ),
 }
+_BY_ROUTE = {
+    "checkpoint": (
+        "A reentrant checkpoint needs an input that requires grad. Pass use_reentrant=False."
+    ),
+    "sample": "Call rsample() in place of sample(). It has a gradient.",
+    "draw": (
+        "This distribution has no rsample(), so add a score-function term to the loss:"
+        " (dist.log_prob(sample) * cost.detach()).mean(), where cost is the loss of each sample."
+    ),
+    "leaf": FUNCTIONAL_CALL,
+}
 
 
 class NoGradPath(Rule):
@@ -164,7 +175,9 @@ def _doubt(cuts: list[Cut], failure: Failure) -> str | None:
 
 def cut_beat(cut: Cut) -> Beat:
     effect = _CUTS[cut.how][0]
-    if cut.how in ("no_grad", "inference"):
+    if cut.via in ("sample", "draw"):
+        note = "sample() gives values with no history"
+    elif cut.how in ("no_grad", "inference"):
         note = f"{effect} since {cut.switch}" if cut.switch else effect
     else:
         note = f"{(cut.action or '').strip(' =')} {effect}"
@@ -186,6 +199,4 @@ def _took_inner_step(event: Op | Backward, events: list[Event]) -> bool:
 def cut_advice(cut: Cut) -> str:
     if cut.action == "data =":
         return FUNCTIONAL_CALL
-    if cut.how == "no_grad" and cut.switch and "checkpoint" in cut.switch.text:
-        return "A reentrant checkpoint needs an input that requires grad. Pass use_reentrant=False."
-    return _CUTS[cut.how][1]
+    return _BY_ROUTE.get(cut.via or "") or _CUTS[cut.how][1]

@@ -19,6 +19,9 @@ class Cut(Moment):
     in_way: bool | None = None
     is_sole_source: bool = False  # no values that came from no cut went into the failing tensor
     through_integers: bool = False  # its result has passed through integers on the way
+    # What it is a part of: a reentrant "checkpoint", a distribution's "sample", a "draw" from one
+    # that has no `rsample`, or a write to a "leaf".
+    via: str | None = None
 
 
 @dataclass(slots=True, eq=False)

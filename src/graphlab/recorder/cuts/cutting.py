@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphlab.recorder.call import Call, Kind
 from graphlab.recorder.cuts import constants
-from graphlab.recorder.cuts.grad_mode import GradMode, line_in_scope
+from graphlab.recorder.cuts.grad_mode import GradMode, line_in_scope, sampling
 from graphlab.recorder.cuts.trails import Cuts, Escape, Trail
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.source.sites import Site, Sites
@@ -146,6 +146,10 @@ class Cutting:
             cut.action, cut.how = "deepcopy", "copy"
         elif how in _GRADIENTS_OFF and (switch := self.grad_mode.switch_behind(how)):
             cut.place, cut.switch = line_in_scope(site.place, switch), switch.place
+            is_leaf = any(base_of(each).requires_grad for each, _ in call.targets)
+            cut.via = switch.via or ("leaf" if is_leaf else None)
+        elif how == "discrete":
+            cut.via = sampling(call.frame)
         trail = self.cuts.start(cut, ())
         self._add_sources(trail, inputs, site)
         return trail

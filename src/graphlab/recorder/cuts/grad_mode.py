@@ -9,6 +9,7 @@ from types import FrameType
 import torch
 
 from graphlab.recorder.call import Call
+from graphlab.recorder.source import frames
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.places import Place
@@ -20,6 +21,7 @@ class Switch:
 
     place: Place | None
     form: str  # "with", "decorator" or "call"
+    via: str | None = None  # as in a `Cut`
 
 
 class _Thread(threading.local):
@@ -48,7 +50,7 @@ class GradMode:
         if enabled:
             thread.switch = None
         elif torch.is_grad_enabled():
-            thread.switch = Switch(self.sites.here(frame)[0].place, "call")
+            thread.switch = Switch(self.sites.here(frame)[0].place, "call", sampling(frame))
         else:
             # `with set_grad_enabled(False)` switches once when built and once when entered.
             switch = thread.switch
@@ -66,6 +68,19 @@ class GradMode:
                 if caller.f_code.co_name == "__enter__":
                     thread.switch.form = "with"
                 caller = caller.f_back
+
+
+def sampling(frame: FrameType | None) -> str | None:
+    """Whether the program has called a distribution's `sample`, as a `Cut` says it."""
+    outermost = None
+    while frame and (module := frame.f_globals.get("__name__", "")).startswith("torch."):
+        if frame.f_code.co_name == "sample" and module.startswith("torch.distributions."):
+            outermost = frame
+        frame = frame.f_back
+    if outermost is None:
+        return None
+    distribution = frames.variables(outermost).get("self")
+    return "sample" if getattr(distribution, "has_rsample", False) else "draw"
 
 
 def line_in_scope(place: Place | None, switch: Switch) -> Place | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 
@@ -36,7 +37,14 @@ class CustomFunctions:
             return None
         self.fast_path.interrupt()
         if torch.is_grad_enabled():  # `forward` runs without gradients
-            self.grad_mode.thread.switch = Switch(self.names.locate(call.frame)[0].place, "with")
+            via = (
+                "checkpoint"
+                if autograd.is_reentrant_checkpoint(cast(type, call.function))
+                else None
+            )
+            self.grad_mode.thread.switch = Switch(
+                self.names.locate(call.frame)[0].place, "with", via
+            )
         return [(tensor, version_of(tensor)) for tensor in tensors_in(call.args)]
 
     def after(self, call: Call, function: type, inputs: list[Target]) -> None:
