@@ -103,3 +103,20 @@ def test_a_patch_that_was_not_measured_is_headed_so(write_program, program, reas
     assert heading.startswith("1. Not measured: ") and why.startswith(f"   {reason}")
     assert report.as_dict(outcome)["patches"][0]["not_measured"].startswith(reason)
     assert "Compared" not in report.as_text(outcome)
+
+
+def test_a_warning_that_waits_behind_the_crash_is_named_and_holds_no_patch_back(write_program):
+    script = write_program("""
+        used, spare = nn.Linear(2, 2), nn.Linear(2, 2)
+        opt = torch.optim.SGD([*used.parameters(), *spare.parameters()], 0.1)
+        for x in torch.randn(4, 2):
+            opt.zero_grad()
+            h = used(x).tanh()
+            h += 1
+            h.sum().backward()
+            opt.step()
+    """)
+    outcome = find(script)
+    (patch,) = outcome.patches
+    assert "h = h + 1" in patch.sources[str(script)] and patch.diff.verdict == "same"
+    assert "own no-gradient remains: spare got no gradient" in report.as_text(outcome)

@@ -8,7 +8,7 @@ import pytest
 from graphlab.patches.edits import EDITS, patches_for
 from graphlab.patches.source import Unfit
 from graphlab.trace import edits
-from graphlab.trace.places import Place
+from graphlab.trace.places import Line, Place
 from graphlab.trace.remedies import Remedy
 
 EXITS = ["continue", "break", "return", "raise Stop"]
@@ -104,3 +104,76 @@ def test_a_sum_that_is_still_read_is_reset_on_each_way_out():
 def test_no_part_may_be_left_out_where_a_trial_can_miss_a_path(last, parts):
     (way,) = ways(f"loss.backward()\n{last}", edits.Retain, "loss.backward")
     assert len(way.parts) == parts
+
+
+def test_a_helper_that_takes_retain_graph_is_given_it_by_its_caller():
+    text = "def learn(loss, keep=False):\n    loss.backward(retain_graph=keep)\nlearn(first)\n"
+    at = Place("f", 2, "learn", "f", "", (Line("f", 3, "<module>", "f", ""),))
+    way = next(patches_for(Remedy("", "", (edits.Retain(at),)), lambda _: text))
+    assert way.texts["f"] == text.replace("(first)", "(first, keep=True)")
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        ("h = net(x)\nx = other\nwhile on:\n loss = f(h)", "x"),
+        ("h = net(x)\nfor x in more:\n loss = f(h, x)", "x"),
+        ("h = net(x)\nwhile on:\n loss = f(h)\n x = next(more)", "x"),
+        ("h, g = net(x)\ng = other\nwhile on:\n loss = f(h, g)", "g"),
+    ],
+)
+def test_no_forward_is_run_again_where_its_variables_mean_something_else(body, name):
+    with pytest.raises(Unfit, match=f"gives {name} another value"):
+        ways(body, edits.Recompute, "loss =", lines=["h"])
+
+
+@pytest.mark.parametrize(
+    ("later", "is_freed"),
+    [
+        ("def push(t): t.backward()\ndef late(t, n):\n if n > 9: push(t)\nlate(out, n)", False),
+        ("if n > 9:\n imported.update(out)", False),
+        ("if n > 9:\n imported.log(out.item(), n)\n print(out)", True),
+        ("score = accuracy(out, x)", True),
+    ],
+)
+def test_a_graph_is_not_freed_if_a_function_may_use_it_later(later, is_freed):
+    body = f"out = net(x)\nout.backward(retain_graph=True)\n{later}"
+    assert bool(ways(body, edits.FreeGraph, "out.backward", forward="out =")) == is_freed
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["for p in weights: p.grad.clamp_(-1, 1)", "clip_grad_norm(weights, 1)", "average(net)"],
+)
+def test_a_step_is_added_below_whatever_changes_the_gradients(change):
+    body = f"loss.backward()\n{change}\nprint(loss)\nschedule.step()\nopt.zero_grad()\nlog(x)"
+    lines = edited(body, edits.AddStep, "loss.backward", optimizer="opt")
+    assert lines[1:4] == [change, "opt.step()", "print(loss)"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "loss = scaler.scale(loss)\nloss.backward()",
+        "loss.backward()\nif late: trainer.opt.step()",
+        "loss.backward()\nif late: apply(opt)",
+        "if due:\n loss.backward()\nw.grad *= mask",
+        "loss.backward()\nif bad: continue\nw.grad *= mask",
+    ],
+)
+def test_no_step_is_added_where_its_place_is_in_doubt(body):
+    assert ways(f"opt.zero_grad()\n{body}", edits.AddStep, "loss.back", optimizer="opt") == []
+
+
+def test_a_gradient_that_only_weighs_the_next_loss_gets_no_graph():
+    rest = ["outer = f(slopes)", "shares = grad(outer, eps)", "(shares * costs).backward()"]
+    lines = edited("\n".join(("slopes = grad(inner, w)", *rest)), edits.CreateGraph, "slopes")
+    assert lines == ["slopes = grad(inner, w, create_graph=True)", *rest]
+
+
+def test_a_network_that_is_hidden_in_a_list_is_not_registered():
+    edit, path = (edits.RegisterContainer, "self.held"), "nets[1].held[0].weight"
+    with pytest.raises(Unfit, match="A list of one"):
+        ways("self.held = [teacher]", *edit, parameter=path)
+    lines = edited("self.held = [first]\nself.held.append(nn.Tanh())", *edit, parameter=path)
+    assert lines[0] == "self.held = nn.ModuleList([first])"

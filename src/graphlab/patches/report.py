@@ -103,6 +103,8 @@ def _patch(number: int, patch: Patch, label: Callable[[str], str]) -> str:
     steps = f"{patch.diff.steps} step{'s' * (patch.diff.steps != 1)}"
     lines.append(f"   It runs. Compared over {steps} with the program as written:")
     lines += [_wrapped(each, "     ") for each in figures]
+    for each in patch.warnings:
+        lines.append(_wrapped(f"The program's own {each.kind} remains: {each.headline}", "   "))
     return "\n".join(lines)
 
 

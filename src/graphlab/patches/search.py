@@ -4,22 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Protocol
 
 from graphlab.gradients.diffing import Baseline, Diff, NetworkChange
-from graphlab.gradients.diffing.changes import A_TERM, SHIFTED_STREAM, other_effect
-from graphlab.gradients.pairing import pair
+from graphlab.gradients.diffing.changes import A_TERM, SHIFTED_STREAM
+from graphlab.gradients.diffing.patched import (
+    SWAPPED_DRAWS,
+    trains_alike,
+    warnings_behind_the_crash,
+    with_swapped_draws,
+)
 from graphlab.gradients.runs import DEFAULTS, Program, Refusal, Run, Settings
 from graphlab.patches.edits import Way, patches_for
 from graphlab.patches.source import Read, Unfit
 from graphlab.patches.text import carried_over, old_line, unified_diff
-from graphlab.trace.edits import Edit, Retain, StepInstead
+from graphlab.trace.edits import CallOnClones, Edit, MoveAfter, Retain, StepInstead
 from graphlab.trace.findings import Finding
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import Remedy
 
 MAX_RUNS = 60
-_REORDERED = "A forward now draws its random numbers after a step, not before it."
 
 
 class Editable(Program, Protocol):
@@ -42,6 +47,11 @@ class Patch:
         """Why its gradients could not be compared with those of the program as written."""
         reason = self.diff.reason if self.diff.verdict == "no-baseline" else None
         return reason and reason.replace("BEFORE", "The program as written")
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """Those that the program had already, and still has."""
+        return _faults(self.diff.run)
 
     @property
     def title(self) -> str:
@@ -174,6 +184,14 @@ class _Search:
             for each in _faults(run)
             if each in run.findings or self._identity(each, attempt.sources) not in tolerated
         ]
+        # A warning with no remedy, such as an unused layer, need not keep a crash from its patch.
+        left = [
+            each
+            for each in left
+            if each in run.findings
+            or _remedies(each)
+            or self._identity(each, attempt.sources) not in self._waiting
+        ]
         if left:
             return self._go_on(attempt, fault, left)
         if run.blind_notice:
@@ -211,21 +229,15 @@ class _Search:
         return further if isinstance(further, Patch) else patch
 
     def _diff(self, edited: Editable, run: Run, remedies: tuple[Remedy, ...]) -> Diff:
-        """A forward that moves past a step swaps its draws with others, and shifts no stream."""
         diff = self.baseline.diff(edited, run)
-        if not any("random" in remedy.allows for remedy in remedies):
-            return diff
-        rows = (row for each in pair(self.baseline.run, run).values() for row in each.rows)
-        steps = (zip(old.steps, new.steps, strict=False) for old, new in rows if old and new)
-        if all(old.random_state == new.random_state for pairs in steps for old, new in pairs):
-            return diff
-        networks = (
-            replace(each, causes=(_REORDERED,))
-            if each.change == "other" and not each.causes
-            else each
-            for each in diff.networks
-        )
-        return replace(diff, networks=tuple(networks))
+        may_swap = any("random" in remedy.allows for remedy in remedies)
+        return with_swapped_draws(diff, self.baseline.run) if may_swap else diff
+
+    @cached_property
+    def _waiting(self) -> set[object]:
+        """The warnings that the crash has hidden."""
+        hidden = warnings_behind_the_crash(self.baseline, self.program)
+        return {self._identity(each, {}) for each in hidden}
 
     def _loses_its_own(self, network: NetworkChange, attempt: _Attempt) -> bool:
         """Mending a leak drops a whole backward from a network, and one that is another's."""
@@ -253,7 +265,7 @@ class _Search:
             self.seen.append(fewer)
             self.progress(f"Trying edit {len(self.seen)}: an earlier one, with a part left out")
             trial = self.baseline.attempt(self.program.edited(fewer))
-            if _trains_alike(patch.diff.run, trial):
+            if trains_alike(patch.diff.run, trial):
                 sources, run = fewer, trial
                 needed.remove(way)
         if run is patch.diff.run:
@@ -272,13 +284,11 @@ class _Search:
         reason = f"It leaves a {following.kind}: {following.headline}"
         is_back = any(self._identity(each, attempt.sources) in attempt.mended for each in left)
         # Keeping a graph alive past a step, or hiding a write, only changes the fault's form.
+        kinds = fault.kind, following.kind
         is_retained = _has(attempt.remedies[-1], Retain)
-        is_disguised = is_retained and (fault.kind, following.kind) == (
-            "graph-freed",
-            "modified-in-place",
-        )
+        is_disguised = is_retained and kinds == ("graph-freed", "modified-in-place")
         # So does freeing a compiled graph that a later backward needs.
-        is_disguised |= (fault.kind, following.kind) == ("donated-buffer", "graph-freed")
+        is_disguised |= kinds == ("donated-buffer", "graph-freed")
         if is_back or is_disguised or not attempt.remedies[-1].may_go_on:
             return reason
         for remedy in _in_keeping(_remedies(following), attempt.remedies):
@@ -315,11 +325,12 @@ def _allows(remedy: Remedy, network: NetworkChange) -> bool:
     words = {network.change}
     if network.step and network.step > 1:
         words.add("later")
-    if SHIFTED_STREAM in network.causes or _REORDERED in network.causes:
+    if SHIFTED_STREAM in network.causes or SWAPPED_DRAWS in network.causes:
         words.add("random")
     is_meant = not remedy.changes_only or _is_among(network, remedy.changes_only)
-    # A forward that is repeated, moved or run on clones updates running statistics accordingly.
-    is_same = network.change == "same" or network.effect == "buffers"
+    # A forward that is moved or run on clones updates running statistics accordingly.
+    may_count = bool(remedy.allows) or _has(remedy, CallOnClones, MoveAfter)
+    is_same = network.change == "same" or (network.effect == "buffers" and may_count)
     return is_same or (is_meant and not words.isdisjoint(remedy.allows))
 
 
@@ -329,19 +340,6 @@ def _has(remedy: Remedy, *kinds: type[Edit]) -> bool:
 
 def _is_among(network: NetworkChange, names: tuple[str, ...]) -> bool:
     return f"{network.name}.".startswith(tuple(f"{name}." for name in names))
-
-
-def _trains_alike(first: Run, second: Run) -> bool:
-    """The losses must also reach the same networks, as a leak may be zero during a warm-up."""
-
-    def course(run: Run) -> object:
-        flows = run.timeline.flows if run.timeline else []
-        applied = sorted((each.network, each.applied) for each in flows if each.applied)
-        kinds = sorted(each.kind for each in _faults(run))
-        return run.error, run.blind_notice, run.steps, len(run.refusals), kinds, applied
-
-    networks = pair(first, second).values() if course(first) == course(second) else ()
-    return bool(networks) and not any(each.first_doubt or other_effect(each) for each in networks)
 
 
 def _faults(run: Run) -> list[Finding]:

@@ -33,9 +33,8 @@ def for_retained(node: Node, event: Backward, events: list[Event]) -> list[Remed
         edit = LastLayerOutside(node.place, layers[-1], inside)
         title = "Keep the last layer outside the compiled part"
         remedies.append(Remedy(title, "", (edit,), may_go_on=False))
-    if not any("BatchNorm" in layer.kind for layer in layers):  # It would count each batch twice.
-        title = "Run the forward again for the next backward"
-        remedies.append(Remedy(title, "", (RepeatForward(at, node.place),), is_fallback=True))
+    title = "Run the forward again for the next backward"
+    remedies.append(Remedy(title, "", (RepeatForward(at, node.place),), is_fallback=True))
     return [*remedies, *donation_off(node, event, events)]
 
 

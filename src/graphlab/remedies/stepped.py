@@ -137,12 +137,14 @@ def _stepped_too_early(
     outdated = descendants(stepped.leaves, situation.nodes)
     again = Recompute(at, lines=places_of(outdated))
     own = trained.label("the other network")
+    # One `.grad` cannot hold a gradient for each of two optimizers.
+    both = (*first, *_retain(situation), trained.aim(at), *moves)
     return [
         Remedy(
             "Take both gradients before either step (simultaneous updates)",
             "Take both gradients before either step (simultaneous updates): aim each loss at its"
             f" own network with backward(inputs=…), this one at {own}, and move {step} {goal}.",
-            (*first, *_retain(situation), trained.aim(at), *moves),
+            both if stepped.leaves.isdisjoint(trained.leaves) else (),
             _LEAK_MENDED,
         ),
         Remedy(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from graphlab.remedies.cuts import for_cut
+from graphlab.remedies.phrases import where
 from graphlab.rules.no_grad_path import cut_advice, cut_beat
 from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
@@ -211,7 +212,16 @@ class NoGradient(Rule):
             [advice, freeze],
             parameters,
             idle.steps,
-            for_cut(cut, is_total=not is_any_fed) if cut else (),
+            for_cut(cut, is_total=not is_any_fed) if cut and self._is_lone(cut, parameters) else (),
+        )
+
+    def _is_lone(self, cut: Cut, parameters: list[Parameter]) -> bool:
+        """Mending one of two like cuts would end the warning, and leave the other's term out."""
+        return not any(
+            (other.how, other.via) == (cut.how, cut.via) and where(other.place) != where(cut.place)
+            for paths in filter(None, self._backwards)
+            for other, behind in paths.cuts
+            if not behind.isdisjoint(parameters)
         )
 
 

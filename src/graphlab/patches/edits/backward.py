@@ -36,7 +36,17 @@ def backward_call(sources: Sources, place: Place) -> tuple[Source, Statement, cs
 
 
 def retain(sources: Sources, edit: Retain) -> Iterator[list[Change]]:
-    source, _, call = backward_call(sources, edit.at)
+    """A helper that takes the flag as an argument gets it from its caller."""
+    source, here, call = backward_call(sources, edit.at)
+    flag = syntax.keyword(call, "retain_graph")
+    function = source.scope(here)
+    if flag and isinstance(function, cst.FunctionDef) and edit.at.callers:
+        taken = {each.name.value for each in parts(function.params, cst.Param)}
+        outer, there = sources.at(edit.at.callers[0])
+        calls = syntax.calls(there, function.name.value)
+        if code(flag.value) in taken and len(calls) == 1:
+            change = partial(with_keyword, name=code(flag.value), value="True")
+            yield [Change(outer, calls[0], change)]
     yield [Change(source, call, partial(with_keyword, name="retain_graph", value="True"))]
 
 

@@ -136,7 +136,11 @@ def _compile_the_rest(source: Source, here: Statement, index: str) -> Iterator[l
         is_compile = source.is_torch(call.func) and last_name(call.func) == "compile"
         if name not in called or not is_compile or not call.args:
             continue
-        uses = [source.parent(node) for node in syntax.reads(source.tree) if code(node) == name]
+        # `self.model` is also `trainer.model`.
+        word = syntax.last_word(name)
+        uses = [
+            source.parent(node) for node in syntax.reads(source.tree) if last_name(node) == word
+        ]
         if not all(isinstance(use, cst.Call) or last_name(use) in _ALIKE for use in uses):
             raise Unfit
         net = call.args[0].value

@@ -72,9 +72,19 @@ def _beside(
             pairs.append(scopes.in_one_function(sources, place.chain, edit.at.chain))
     for caller in reversed(edit.at.chain):
         source, goal = sources.at(caller)
-        if lines := {source.beside(line, goal) for _, line, to in pairs if to is goal}:
+        if lines := {_forward_of(source, line, goal) for _, line, to in pairs if to is goal}:
             return source, lines, goal
     raise Unfit
+
+
+def _forward_of(source: Source, line: Statement, goal: Statement) -> Statement:
+    """All that `line` is a part of; but of an earlier loop that trains, only its own statement."""
+    whole = source.beside(line, goal)
+    if isinstance(whole, cst.For | cst.While) and syntax.has_backward(whole):
+        return next(
+            (each for each in source.statements(whole) if each in source.outwards(line)), whole
+        )
+    return whole
 
 
 def _lines_and_goal(sources: Sources, edit: Recompute) -> tuple[Source, list[Statement], Statement]:
@@ -89,7 +99,34 @@ def _lines_and_goal(sources: Sources, edit: Recompute) -> tuple[Source, list[Sta
             if start is None or not (start in lines or is_initial_value(start, name)):
                 raise Unfit
             lines.add(start)
-    return source, sorted(lines, key=source.line_of), goal
+    ordered = sorted(lines, key=source.line_of)
+    _check_variables(source, ordered, goal)
+    return source, ordered, goal
+
+
+def _check_variables(source: Source, lines: list[Statement], goal: Statement) -> None:
+    """At `goal`, the lines must find the values that they had, and spoil no other line's."""
+    others = [
+        each
+        for each in source.statements(source.scope(goal))
+        if set(lines).isdisjoint(source.outwards(each))
+    ]
+    below = [each for each in others if source.line_of(each) >= source.line_of(goal)]
+    renewed: set[str] = set()
+    for line in lines:
+        outer = source.beside(goal, line)
+        is_looped = isinstance(outer, cst.For | cst.While)
+        end = source.last_line_of(outer) + 1 if is_looped else source.line_of(goal)
+        inputs = set(map(code, syntax.reads(line))) - renewed - results_of(line)
+        for each in others:
+            if source.line_of(line) < source.line_of(each) < end and not parts(each, cst.AugAssign):
+                for name in map(code, syntax.targets(each)):
+                    is_spoiled = (
+                        each not in below and name in results_of(line) and is_read(name, *below)
+                    )
+                    if name in inputs or is_spoiled:
+                        raise Unfit(f"Line {source.line_of(each)} gives {name} another value.")
+        renewed |= results_of(line)
 
 
 def _updated(statement: Statement) -> set[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import product, takewhile
 
 import libcst as cst
 
@@ -11,7 +12,7 @@ from graphlab.patches import scopes, syntax
 from graphlab.patches.changes import Change, constant, without_gap
 from graphlab.patches.edits.backward import stepped_by
 from graphlab.patches.edits.forward import wrap_in_parameter
-from graphlab.patches.source import Sources
+from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, is_read, sole
 from graphlab.trace.edits import (
     AddStep,
@@ -23,6 +24,7 @@ from graphlab.trace.edits import (
 )
 
 _CASTS = ("to", "cuda", "cpu", "type", "float", "double", "half", "bfloat16")
+_GRADIENT_WORDS = ("grad", "clip_grad_norm_", "clip_grad_norm", "clip_grad_value_")
 _ITEM = re.compile(r"(\w+)\[([^\]]+)\](\.|$)")  # as in `model.layers[0].weight`
 
 
@@ -41,25 +43,32 @@ def cast_inside(sources: Sources, edit: CastInside) -> Iterator[list[Change]]:
 
 def register_container(sources: Sources, edit: RegisterContainer) -> Iterator[list[Change]]:
     """Let the module register the list or dict that holds `parameter`, which `at` made."""
-    item = _ITEM.search(edit.parameter)
-    if item is None:
-        return
-    attribute, key, more = item.groups()
-    kind = ("Module" if more else "Parameter") + ("List" if key.isdigit() else "Dict")
-    for source, here in map(sources.at, edit.at.chain):
-        lines = map(sole, source.statements(source.scope(here)))
+    for item, line in product(_ITEM.finditer(edit.parameter), edit.at.chain):
+        attribute, key, more = item.groups()
+        source, here = sources.at(line)
         values = [
-            line.value
-            for line in lines
-            if isinstance(line, cst.Assign) and code(line.targets[0].target) == f"self.{attribute}"
+            each.value
+            for each in map(sole, source.statements(source.scope(here)))
+            if isinstance(each, cst.Assign) and code(each.targets[0].target) == f"self.{attribute}"
         ]
-        if len(values) == 1:
-            has_nn = is_read("nn", source.scope(here))
-            name = cst.parse_expression(f"nn.{kind}" if has_nn else f"torch.nn.{kind}")
-            args = [] if code(values[0]) in ("[]", "{}") else [cst.Arg(values[0])]
-            change = Change(source, values[0], constant(cst.Call(name, args)))
-            yield [change] if has_nn else [change, *scopes.importing_torch(source)]
-            return
+        if len(values) != 1:
+            continue
+        (value,) = values
+        is_single = isinstance(value, cst.List | cst.Tuple) and len(value.elements) == 1
+        if is_single and attribute not in syntax.owners(source.tree, "append", "extend"):
+            raise Unfit("A list of one is the usual way to keep a network out of parameters().")
+        kind = ("Module" if more else "Parameter") + ("List" if key.isdigit() else "Dict")
+        aliases = (name for name, full in source.imported.items() if full == "torch.nn")
+        nn = next((name for name in aliases if is_read(name, source.tree)), None)
+        args = (
+            []
+            if code(value) in ("[]", "{}")
+            else [cst.Arg(syntax.bracketed(value) if isinstance(value, cst.Tuple) else value)]
+        )
+        registered = cst.Call(cst.parse_expression(f"{nn or 'torch.nn'}.{kind}"), args)
+        imports = [] if nn else scopes.importing_torch(source)
+        yield [Change(source, value, constant(registered)), *imports]
+        return
 
 
 def build_later(sources: Sources, edit: BuildLater) -> Iterator[list[Change]]:
@@ -97,18 +106,47 @@ def step_instead(sources: Sources, edit: StepInstead) -> Iterator[list[Change]]:
 
 
 def add_step(sources: Sources, edit: AddStep) -> Iterator[list[Change]]:
-    """Step `optimizer` after the backward `at`, and after any clipping."""
+    """Step `optimizer` after the backward `at`, and after whatever may change its gradients."""
     source, here = sources.at(edit.at)
     name = scopes.expression_for(sources, edit.optimizer, edit.at.chain)
-    # A scaled gradient needs its scaler, and a step that is written may only have been skipped.
-    is_written = any(
-        stepped_by(source, each) == name
-        for each in source.statements(source.tree, nested_scopes=True)
-    )
-    if not name or is_written or not sole(here) or syntax.calls(here, "scale"):
+    if not name or not sole(here):
         return
-    block = source.siblings(here)
-    clippings = syntax.calls_under(source.scope(here), "clip_grad_norm_", "clip_grad_value_")
-    below = [each for each in block[block.index(here) :] if set(clippings) & set(syntax.walk(each))]
-    if below or not clippings:
-        yield [Change(source, (here, *below)[-1], after=[syntax.statement(f"{name}.step()")])]
+    siblings = source.siblings(here)
+    rest = list(
+        takewhile(lambda each: not _ends_round(source, each), siblings[siblings.index(here) + 1 :])
+    )
+    words = set(map(syntax.last_word, (name, edit.optimizer)))
+    for file, caller in map(sources.at, edit.at.chain):
+        # A step that is written may only have been skipped, and a scaled loss needs its scaler.
+        steps = (stepped_by(file, each) for each in file.statements(file.tree, nested_scopes=True))
+        is_written = words & {syntax.last_word(each) for each in steps if each}
+        if is_written or syntax.calls_under(file.scope(caller), "scale", "scale_loss"):
+            return
+        for each in file.statements(file.scope(caller)):
+            # A helper or a loop may step it under another name.
+            is_handed_on = any(
+                syntax.last_name(node) in words and not isinstance(file.parent(node), cst.Attribute)
+                for node in syntax.reads(each)
+            )
+            is_missed = _uses_gradients(each) and set(rest).isdisjoint(file.outwards(each))
+            if file.line_of(each) > file.line_of(caller) and (is_handed_on or is_missed):
+                return
+    last = [here, *(each for each in rest if _uses_gradients(each) or _calls_helper(each))][-1]
+    yield [Change(source, last, after=[syntax.statement(f"{name}.step()")])]
+
+
+def _ends_round(source: Source, statement: Statement) -> bool:
+    """A scheduler's step belongs after the optimizer's."""
+    is_next = syntax.calls_under(statement, "zero_grad", "step") or syntax.has_backward(statement)
+    return bool(is_next or source.exits(statement, statement))
+
+
+def _uses_gradients(statement: Statement) -> bool:
+    return any(syntax.last_name(node) in _GRADIENT_WORDS for node in syntax.reads(statement))
+
+
+def _calls_helper(statement: Statement) -> bool:
+    """A call that is there for its effect may clip, mask or average the gradients."""
+    lines = (node for node in syntax.walk(statement) if isinstance(node, cst.Expr))
+    calls = (line.value for line in lines if isinstance(line.value, cst.Call))
+    return any(syntax.last_name(call.func) not in ("print", "append") for call in calls)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
@@ -15,6 +16,8 @@ from graphlab.patches.edits.forward import results_of
 from graphlab.patches.source import Source, Sources, Unfit
 from graphlab.patches.syntax import Statement, code, sole
 from graphlab.trace.edits import Edit, FreeGraph, MergeBackwards, OfRetained, RepeatForward
+
+_BACKWARDS = ("grad", "backward", "manual_backward")
 
 
 def free_graph(sources: Sources, edit: FreeGraph) -> Iterator[list[Change]]:
@@ -58,7 +61,7 @@ def repeat_forward(sources: Sources, edit: RepeatForward) -> Iterator[list[Chang
     for each in reversed(below):
         if results_of(each) & needed or any(each in source.outwards(user) for user in users):
             needed |= _reads(each)
-    carriers = _carrying(source, forward, between)
+    carriers = carrying(source, forward, between)
     repeated: list[Statement] = []
     renewed: set[str] = set()  # by the lines that are repeated
     kept: set[str] = set()  # by the others
@@ -93,15 +96,37 @@ def _later_backwards(sources: Sources, edit: OfRetained) -> list[Statement]:
     for source, here in map(sources.at, edit.at.chain):
         statements = source.statements(source.scope(here))
         forward = next((each for each in statements if each in made), None)
-        users = _carrying(source, forward, statements) if forward else statements
+        users = carrying(source, forward, statements) if forward else statements
         below = (each for each in users if source.line_of(each) > source.line_of(here))
-        found += filter(_runs_backward, below)
+        carried = set().union(*map(results_of, users))
+        found += (each for each in below if _may_run_backward(source, each, here, carried))
         if forward:
             break
     return found
 
 
-def _carrying(source: Source, forward: Statement, statements: list[Statement]) -> list[Statement]:
+def _may_run_backward(
+    source: Source, statement: Statement, here: Statement, carried: set[str]
+) -> bool:
+    """Also in a function. What another file's does is unknown, if a trial may not come to it."""
+    functions = [each for each in syntax.walk(source.tree) if isinstance(each, cst.FunctionDef)]
+    names = set(_BACKWARDS)
+    while (
+        more := {each.name.value for each in functions if syntax.calls_under(each, *names)} - names
+    ):
+        names |= more
+    if syntax.calls(statement, *names):
+        return True
+    known = {*dir(builtins), "append", *(each.name.value for each in functions)}
+    return source.around(statement, cst.If) not in (None, *source.outwards(here)) and any(
+        code(arg.value) in carried
+        for call in syntax.parts(statement, cst.Call)
+        if not source.is_torch(call.func) and syntax.last_name(call.func) not in known
+        for arg in call.args
+    )
+
+
+def carrying(source: Source, forward: Statement, statements: list[Statement]) -> list[Statement]:
     """`forward`, and those of the statements below it that read what was computed from it."""
     names, found = results_of(forward), [forward]
     if not names:  # `self.forward()` leaves its results where they cannot be followed
@@ -125,4 +150,4 @@ def _reads(statement: Statement) -> set[str]:
 
 
 def _runs_backward(statement: Statement) -> bool:
-    return bool(syntax.calls(statement, "grad", "backward", "manual_backward"))
+    return bool(syntax.calls(statement, *_BACKWARDS))
