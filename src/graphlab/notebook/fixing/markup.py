@@ -17,10 +17,10 @@ from graphlab.trace.credentials import masked, masked_lines
 from graphlab.trace.timeline import Timeline
 from graphlab.view.bundle import STYLES, joined_script
 from graphlab.view.scene import build_scene, scene_json
-from graphlab.wording import counted
+from graphlab.wording import COLOURS, counted
 
 _CONTEXT_LINES = 4
-_SAME, _CHANGED, _FAULT, _UNKNOWN = "#2a9d6f", "#1976d2", "#d1495b", "#c77700"
+_SAME, _CHANGED, _FAULT, _UNKNOWN = (COLOURS[tone] for tone in ("green", "blue", "red", "amber"))
 _CHANGES = {None: "a gradient", "update": "an update", "writes": "weights", "buffers": "buffers"}
 _DIFF_TAGS = {" ": "span", "+": "ins", "-": "del"}
 
