@@ -141,6 +141,20 @@ def test_a_graph_is_not_freed_if_a_function_may_use_it_later(later, is_freed):
     assert bool(ways(body, edits.FreeGraph, "out.backward", forward="out =")) == is_freed
 
 
+def test_a_graph_is_not_freed_in_a_loop_over_its_losses():
+    body = "out = net(x)\nfor loss in losses(out):\n loss.backward(retain_graph=True)"
+    assert ways(body, edits.FreeGraph, "loss.backward", forward="out =") == []
+
+
+@pytest.mark.parametrize(("result", "count"), [("return out", 0), ("print(out)", 1)])
+def test_a_graph_is_not_freed_if_the_caller_gets_it_for_a_backward(result, count):
+    text = f"def fit():\n out = net(x)\n out.backward(retain_graph=True)\n {result}\n"
+    text += "y = fit()\nif late: y.backward()\n"
+    at, forward = (Place("f", n, "fit", "f", "", (Line("f", 5, "", "f", ""),)) for n in (3, 2))
+    remedy = Remedy("", "", (edits.FreeGraph(at, forward),))
+    assert len(list(patches_for(remedy, lambda _: text))) == count
+
+
 @pytest.mark.parametrize(
     "change",
     ["for p in weights: p.grad.clamp_(-1, 1)", "clip_grad_norm(weights, 1)", "average(net)"],

@@ -100,7 +100,11 @@ def _later_backwards(sources: Sources, edit: OfRetained) -> list[Statement]:
         below = (each for each in users if source.line_of(each) > source.line_of(here))
         carried = set().union(*map(results_of, users))
         found += (each for each in below if _may_run_backward(source, each, here, carried))
-        if forward:
+        # A loop may come round again, with a loss that no trial had.
+        own = set(source.outwards(here)).difference(source.outwards(forward or source.scope(here)))
+        found += (each for each in own if isinstance(each, cst.For | cst.While))
+        is_stored = any("." in name for name in carried)
+        if forward and not is_stored and not any(syntax.parts(each, cst.Return) for each in users):
             break
     return found
 
