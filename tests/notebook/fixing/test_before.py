@@ -6,6 +6,7 @@ import weakref
 from functools import partial
 
 import pytest
+import torch
 
 SETUP = """\
 import torch, types
@@ -97,13 +98,52 @@ def test_training_and_running_a_cell_again_are_no_edits(empty_notebook):
         ("net.act = nn.Tanh()", "net.act"),
         slow("opt = torch.optim.Adam(net.parameters())", "opt"),
         slow(SETUP.replace("= 0, []", "= 100, []"), "history"),
+        ("nn.init.zeros_(net.layer.weight)\ntrain()", "net"),
+        ("weights = net.layer.bias.detach().numpy(); weights.fill(1)", "net"),
+        (
+            SETUP.replace(
+                "    def forward", "        nn.init.eye_(self.layer.weight)\n    def forward"
+            ),
+            "net",
+        ),
+        ("net.forward = lambda x: net.layer(x)", "net.forward"),
+        slow("X.mul_(2)", "X"),
+        slow(f"import torch; torch.manual_seed(1)\n{SETUP}", "net"),
+        slow("for each in net.parameters(): each.register_hook(torch.neg)", "net"),
     ],
-    ids=range(4),
+    ids=range(11),
 )
 def test_an_edit_that_cannot_be_undone_is_refused(empty_notebook, edit, named):
     assert f"It used {named}, which" in empty_notebook.refusal(SETUP, FIRST, edit, SECOND)
     empty_notebook.run(FIRST)
     assert verdict(empty_notebook) == ("same", "")
+
+
+def test_data_that_is_read_again_is_an_edit_only_if_the_file_has_changed(empty_notebook, tmp_path):
+    file, read = tmp_path / "x.pt", f"X = torch.load({str(tmp_path / 'x.pt')!r})"
+    torch.save(torch.ones(4, 3), file)
+    empty_notebook.run(SETUP, read, FIRST, read, "print(net(X), X.clone().mul_(2))")
+    assert verdict(empty_notebook) == ("same", "")
+    torch.save(torch.zeros(4, 3), file)
+    assert "It used X, which" in empty_notebook.refusal(read, "train()", SECOND)
+
+
+def test_a_rebuilt_model_with_a_harmless_edit_is_the_same(empty_notebook):
+    start = "def start(net):\n    X = 0.1\n    nn.init.normal_(net.layer.weight, X)\nstart(net)"
+    empty_notebook.run(SETUP, start, FIRST, SETUP.replace("0.5)", "0.5, inplace=True)"), start)
+    assert verdict(empty_notebook) == ("same", "net.act.inplace and type(net).")
+
+
+def test_a_change_says_what_else_was_not_measured(empty_notebook):
+    empty_notebook.run(SETUP, FIRST, "nn.init.zeros_(net.layer.weight)")
+    shown = " ".join(empty_notebook.run(SECOND.replace("()", "(2)"))[1].split())
+    assert "have been given to net. That is not measured" in shown and "changed: " in shown
+
+
+def test_a_timed_line_is_read_too(empty_notebook):
+    first, second = (cell.replace("\n", "\n%time ") for cell in (FIRST, SECOND))
+    empty_notebook.run(SETUP, first, "options.scale = 2")
+    assert verdict(empty_notebook, second) == ("changed", "options.scale.")
 
 
 @pytest.mark.parametrize("how", ["reload", *map(slow, ("autoreload", "in the cell", "data"))])

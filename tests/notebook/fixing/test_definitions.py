@@ -88,3 +88,19 @@ def test_other_definitions(notebook, definition, call):
     notebook.run(f"{definition}\nlog.append(1)", BUILD)
     notebook.run(f"{call}(net(torch.ones(2))).sum().backward()\nopt.step()", FIX)
     assert notebook.run(notebook.new_cell(1))[0] is None and notebook.names["log"] == [1]
+
+
+def test_a_patch_keeps_the_defaults_that_the_function_was_made_with(notebook):
+    train = TRAIN.replace("(steps):\n    for", "(steps=STEPS):\n    for")
+    notebook.run(f"{BUILD}\nSTEPS = 2\n{train}", "STEPS = 5", "train()", FIX)
+    assert notebook.run(notebook.new_cell(1))[0] is None and notebook.names["log"] == [1, 1]
+
+
+def test_a_model_that_is_older_than_its_class_is_named(notebook):
+    assert "an object of the old Net" in notebook.refusal(NET, BUILD, NET, STEP, FIX)
+
+
+def test_a_patch_is_compared_with_the_cell_that_it_mends(notebook):
+    notebook.run(f"{BUILD}\n{TRAIN}", "%%graphlab a\ntrain(1)", "%%graphlab --diff a b\ntrain(2)")
+    notebook.run(f"{FIX} b")
+    assert notebook.new_cell(1).startswith("%%graphlab --diff b\n")

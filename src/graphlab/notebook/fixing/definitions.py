@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import linecache
 import re
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 from graphlab.notebook.fixing.history import Cell
@@ -29,7 +31,7 @@ def definitions_behind(shell: Any, failed: Cell, fault: Finding) -> Iterator[lis
         text = "".join(linecache.getlines(file))
         used = {line for each, line in lines if each == file}
         for node in _covering(ast.parse(text).body, used):
-            for way, found in zip(ways, _ways(text, node, used), strict=True):
+            for way, found in zip(ways, _ways(text, node, used, shell.user_ns), strict=True):
                 for name, source in found:
                     way.append(Cell.made(shell, number, source, name))
     for index, way in enumerate(ways):
@@ -37,7 +39,20 @@ def definitions_behind(shell: Any, failed: Cell, fault: Finding) -> Iterator[lis
             yield way
 
 
-def _ways(text: str, node: ast.stmt, used: set[int]) -> list[list[tuple[str, str]]]:
+def outdated_class(shell: Any, definitions: list[Cell]) -> str | None:
+    """One whose name has since been given to a new class, which its old objects know nothing of."""
+    for cell in definitions:
+        owner, _, name = (cell.defines or "").partition(".")
+        if isinstance(kind := shell.user_ns.get(owner), type):
+            code = getattr(inspect.unwrap(getattr(kind, name, kind)), "__code__", None)
+            if code and (cells.number_in(cells.label(code.co_filename)) or 0) > cell.number:
+                return owner
+    return None
+
+
+def _ways(
+    text: str, node: ast.stmt, used: set[int], namespace: dict[str, Any]
+) -> list[list[tuple[str, str]]]:
     """As it stands; with a method set on its old class; and with a function's code replaced too."""
     if isinstance(node, ast.Assign) and isinstance(node.value, ast.Lambda):
         source = "\n" * (node.lineno - 1) + f"{ast.get_source_segment(text, node)}\n"
@@ -58,8 +73,23 @@ def _ways(text: str, node: ast.stmt, used: set[int]) -> list[list[tuple[str, str
     renamed = re.sub(rf"(?m)^def\s+{name}\b", f"def _{owner}", source, count=1)
     swap = f"{owner}.__code__ = _{owner}.__code__  # Whatever holds the old one takes it.\n"
     swapped = source if node.decorator_list else f"{renamed}\n{swap}"
-    plain = source if owner == name else swapped
+    plain = source if owner == name and _keeps_defaults(node, namespace) else swapped
     return [[(owner, each)] for each in (plain, plain, swapped)]
+
+
+def _keeps_defaults(node: ast.FunctionDef, namespace: dict[str, Any]) -> bool:
+    """Whether a new definition would have the same ones, as `def f(lr=LR)` has until LR changes."""
+    function = namespace.get(node.name)
+    held = [*(getattr(function, "__defaults__", None) or ())]
+    held += (getattr(function, "__kwdefaults__", None) or {}).values()
+    defaults = filter(None, (*node.args.defaults, *node.args.kw_defaults))
+    for default, value in zip(defaults, held, strict=False):
+        if any(isinstance(each, ast.Name) for each in ast.walk(default)):
+            first, *attributes = ast.unparse(default).split(".")
+            now = reduce(lambda old, new: getattr(old, new, None), attributes, namespace.get(first))
+            if now is not value:
+                return False
+    return True
 
 
 def _method(text: str, owner: str, node: ast.FunctionDef) -> str:
@@ -67,6 +97,8 @@ def _method(text: str, owner: str, node: ast.FunctionDef) -> str:
     source, name = _alone(text, node), node.name
     if arguments := [*node.args.posonlyargs, *node.args.args]:
         source = _BARE_SUPER.sub(f"super({owner}, {arguments[0].arg})", source)
+    if name.startswith("__") and not name.endswith("__"):
+        name = f"_{owner.lstrip('_')}{name}"
     gap = len(source) - len(source.lstrip("\n"))
     method = f'vars(_{owner})["{name}"]' if node.decorator_list else f"_{owner}.{name}"
     return (

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import dis
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import CodeType
@@ -33,7 +30,7 @@ class Cell:
 
     @classmethod
     def of(cls, shell: Any, number: int, typed: str) -> Cell:
-        return cls.made(shell, number, _as_python(shell, typed))
+        return cls.made(shell, number, as_python(shell, typed))
 
     @classmethod
     def made(cls, shell: Any, number: int, source: str, defines: str | None = None) -> Cell:
@@ -72,52 +69,13 @@ class Cell:
         ]
 
 
-def made_otherwise(shell: Any, names: set[str], number: int) -> Iterator[str]:
-    """Those that cells since this one have assigned with other code, or from other variables."""
-    recipes: dict[str, int] = {}
-    known: list[dict[str, int]] = []  # before that cell, and after it
-    for index, typed in enumerate(shell.history_manager.input_hist_raw[:-1]):
-        known += [dict(recipes)] * (index == number)
-        with suppress(SyntaxError):
-            for statement, bound in _assignments(ast.parse(_as_python(shell, typed))):
-                # A definition is made from its text alone, as what it names may come later.
-                read = () if hasattr(statement, "name") else _read(statement)
-                recipe = hash((ast.dump(statement), *map(recipes.get, read)))
-                recipes |= dict.fromkeys(bound, recipe)
-        known += [dict(recipes)] * (index == number)
-    return (name for name in names if all(recipes.get(name) != each.get(name) for each in known))
-
-
-def _assignments(block: Any) -> Iterator[tuple[ast.stmt, set[str]]]:
-    """Loops are left out, since that is where training changes things."""
-    for statement in (*block.body, *getattr(block, "orelse", ())):
-        if isinstance(statement, ast.If | ast.With | ast.Try):
-            yield from _assignments(statement)
-        elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
-            yield statement, {statement.name}
-        elif isinstance(statement, ast.Assign):
-            yield statement, set().union(*map(_assigned, statement.targets))
-        elif isinstance(statement, ast.AugAssign | ast.AnnAssign):
-            yield statement, _assigned(statement.target)
-
-
-def _assigned(target: ast.expr) -> set[str]:
-    """`a` for `a.b[i]`."""
-    if isinstance(target, ast.Attribute | ast.Subscript | ast.Starred):
-        return _assigned(target.value)
-    if isinstance(target, ast.Tuple | ast.List):
-        return set().union(*map(_assigned, target.elts))
-    return {target.id} if isinstance(target, ast.Name) else set()
-
-
-def _read(statement: ast.stmt) -> list[str]:
-    names = [each for each in ast.walk(statement) if isinstance(each, ast.Name)]
-    read = [each.id for each in names if isinstance(each.ctx, ast.Load)]
-    return read + [each.id for each in names[:1] if isinstance(statement, ast.AugAssign)]
-
-
-def _as_python(shell: Any, typed: str) -> str:
+def as_python(shell: Any, typed: str) -> str:
     return shell.transform_cell(_LEFT_OUT.sub(cells.MAGIC_COMMENT, typed))
+
+
+def untimed(typed: str) -> str:
+    """Python sees what follows `%time` only as a string."""
+    return re.sub(r"(?m)^([ \t]*(?:[\w, ]+= *)?)%time +", r"\1", typed)
 
 
 def as_one_cell(sources: list[str]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.gradients.runs import explained
-from graphlab.notebook.fixing.definitions import definitions_behind
+from graphlab.notebook.fixing.definitions import definitions_behind, outdated_class
 from graphlab.notebook.fixing.history import Cell, as_one_cell
 from graphlab.notebook.fixing.replay import CannotReplay, Replay
 from graphlab.notebook.magics.failures import RanCell
@@ -31,8 +31,12 @@ class Fixes:
         code = as_one_cell([*edited, patch.sources.get(failed.file, failed.source)])
         if self.name is None:
             return code
-        named = rf"(?m)^(%%graphlab(?: [^#\n]*)?) {self.name}(?!\S)"
-        return re.sub(named, rf"\1 --diff {self.name}", code, count=1)
+        header = re.search(rf"(?m)^%%graphlab(?: [^#\n]*)? {self.name}(?!\S).*", code)
+        if header is None:
+            return code
+        others = re.sub(r" --diff \S+", "", header[0])  # It was measured against the failed cell.
+        line = re.sub(rf" {self.name}(?!\S)", f" --diff {self.name}", others, count=1)
+        return code.replace(header[0], line, 1)
 
 
 def find_fixes(
@@ -53,13 +57,20 @@ def find_fixes(
             f"It showed {failed.kinds[0]}, but from the notebook's present state it {now}."
             " Run the cells that set it up again, and then %graphlab fix.",
         )
-    found = alone
+    found, outdated = alone, None
     for definitions in () if alone.outcome.patches else definitions_behind(shell, cell, fault):
         wider = replace(_search(shell, [*definitions, cell], progress, confined), name=name)
         if wider.outcome.fault and wider.outcome.fault.kind == fault.kind:
             found = wider  # Even with no patch, it knows better why none holds.
         if found.outcome.patches:
-            break
+            return found
+        outdated = outdated or outdated_class(shell, definitions)
+    if outdated:
+        raise GraphlabError(
+            f"The fault is in an object of the old {outdated}, whose cell has run again since the"
+            " object was made, so no patch can reach it. Run the cell that makes it again, and"
+            f" then {cell.label}."
+        )
     return found
 
 

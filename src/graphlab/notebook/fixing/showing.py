@@ -13,8 +13,9 @@ from graphlab.errors import GraphlabError
 from graphlab.gradients.diffing import Baseline
 from graphlab.gradients.runs import DEFAULTS
 from graphlab.notebook.fixing.before import Before, Change, Path
-from graphlab.notebook.fixing.history import Cell, made_otherwise
+from graphlab.notebook.fixing.history import Cell
 from graphlab.notebook.fixing.markup import fixes_html
+from graphlab.notebook.fixing.origins import made_otherwise
 from graphlab.notebook.fixing.replay import Replay
 from graphlab.notebook.fixing.search import find_fixes
 from graphlab.notebook.magics.failures import Listing, RanCell
@@ -44,35 +45,53 @@ def show_fixes(shell: Any, failed: RanCell, name: str | None, confined: bool) ->
 def show_diff(shell: Any, name: str, before: RanCell, after: RanCell, confined: bool) -> None:
     """Print what `graphlab diff` would say if the two cells were scripts."""
     first, second = (Cell.of(shell, cell.number, cell.typed) for cell in (before, after))
+
+    def refusal(reason: str) -> GraphlabError:
+        return GraphlabError(
+            f"{name} cannot be replayed as it ran in {first.label}, so there is no verdict, and"
+            f" this cell was not run. {reason}"
+        )
+
+    def loss_of(lost: str) -> GraphlabError:
+        return refusal(
+            f"It used {lost}, which has since been changed or made in another way, and"
+            " graphlab keeps no copy of models and data. To measure such an edit, make"
+            f" {lost} in each of the two cells. To take the notebook as it is now for BEFORE,"
+            f" run the cell named {name} again."
+        )
+
+    if (used := before.used) is None or before.watch is None:
+        raise refusal("graphlab could not note what it used, as when a cell awaits.")
+    if "reload" in first.code.co_names and (files := used.edited_files()):
+        raise refusal(f"It reloads {files[0]}, which has changed. Reload it in an earlier cell.")
     with task(lambda: f"{name} and this cell run several times"), ExitStack() as on_exit:
-        edits = _edits_since(shell, name, first, before.used, confined)
+        edits, state = _edits_and_state(shell, first, used, confined)
+        if lost := [each.name for each in edits if not each.can_be_undone]:
+            raise loss_of(lost[0])
         old = on_exit.enter_context(Replay.of(shell.user_ns, [first], confined, edits))
         new = on_exit.enter_context(Replay.of(shell.user_ns, [second], confined))
         diff = Baseline(old, patience=_PATIENCE).diff(new)
+    remade = made_otherwise(shell, before.number, before.watch, used.with_data, state)
+    if remade and diff:
+        raise loss_of(remade[0])
     opening = f"BEFORE is {name}, and AFTER is this cell."
-    if names := list(dict.fromkeys(each.name for each in edits)):
+    if edits:
         opening += (
             f" These have changed since {first.label}, and BEFORE has them as they were then:"
-            f" {listed(names, _MOST_NAMES)}."
+            f" {listed((each.name for each in edits), _MOST_NAMES)}."
+        )
+    if remade:
+        opening += (
+            f" Other values may since have been given to {listed(remade, _MOST_NAMES)}. That is"
+            " not measured, as both start from the present ones."
         )
     print(f"{textwrap.fill(opening, 100)}\n\n{diff}\n")
 
 
-def _edits_since(
-    shell: Any, name: str, cell: Cell, used: Before | None, confined: bool
-) -> list[Change]:
-    """What must be undone for a cell to be the program that it was."""
-
-    def refusal(reason: str) -> GraphlabError:
-        return GraphlabError(
-            f"{name} cannot be replayed as it ran in {cell.label}, so nothing was compared, and"
-            f" this cell was not run. {reason}"
-        )
-
-    if used is None:
-        raise refusal("graphlab could not note what it used, as when a cell awaits.")
-    if "reload" in cell.code.co_names and (files := used.edited_files()):
-        raise refusal(f"It reloads {files[0]}, which has changed. Reload it in an earlier cell.")
+def _edits_and_state(
+    shell: Any, cell: Cell, used: Before, confined: bool
+) -> tuple[list[Change], set[str]]:
+    """What must be undone for a cell to be the program that it was, and what it changes itself."""
     changes = used.changes()
     state = _state_of(shell, cell, used, changes, confined)
     edits = [
@@ -81,16 +100,7 @@ def _edits_since(
         if change.is_code
         or not any(path[: len(change.path)] == change.path[: len(path)] for path in state)
     ]
-    unseen = used.with_data | {each.path[0] for each in changes if each not in edits}
-    lost = [each.name for each in edits if not each.can_be_undone]
-    if lost := lost or sorted(made_otherwise(shell, unseen, cell.number)):
-        raise refusal(
-            f"It used {lost[0]}, which has since been changed or made in another way, and"
-            " graphlab keeps no copy of models and data. To measure such an edit, make"
-            f" {lost[0]} in each of the two cells. To take the notebook as it is now for BEFORE,"
-            f" run the cell named {name} again."
-        )
-    return edits
+    return edits, {each.path[0] for each in changes if each not in edits}
 
 
 def _state_of(

@@ -39,9 +39,10 @@ class Commands:
         options = arguments.cell_options(line)
         shell = self._shell
         parts = Body.of(shell, caller, f"%%graphlab {line}", text).compiled(shell)
+        running = RanCell(running_cell() or 0, f"%%graphlab {line}\n{text}", (), None)
         if options.before is not None:
-            self._diff(options.before, f"%%graphlab {line}\n{text}", options.confined)
-        self._failures.name_running_cell(options.name)
+            self._diff(options.before, running, options.confined)
+        self._failures.name_running_cell(options.name, running)
         if any(map(awaits, parts)):
             if not awaits(caller.f_code):
                 raise GraphlabError("A cell can await only if %%graphlab is its first line.")
@@ -172,10 +173,10 @@ class Commands:
         if number is not None:
             self._shell.set_next_input(listing.new_cell(number))
 
-    def _diff(self, name: str, typed: str, confined: bool) -> None:
+    def _diff(self, name: str, after: RanCell, confined: bool) -> None:
         from graphlab.notebook.fixing.showing import show_diff
 
-        before, after = self._failures.named(name), RanCell(running_cell() or 0, typed, (), None)
+        before = self._failures.named(name)
         with set_aside():
             show_diff(self._shell, name, before, after, confined)
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from graphlab.errors import GraphlabError
 from graphlab.notebook.fixing.before import Before
-from graphlab.notebook.fixing.history import Cell
+from graphlab.notebook.fixing.fingerprints import Fingerprints, Watch
+from graphlab.notebook.fixing.history import Cell, untimed
 from graphlab.recorder.source import cells
 from graphlab.trace.messages import kind_of
 
@@ -27,6 +28,7 @@ class RanCell:
     kinds: tuple[str, ...]  # of its faults; none if its error was not autograd's
     error: str | None  # the name of the exception
     used: Before | None = field(default=None, compare=False)  # if it has a name
+    watch: Watch | None = field(default=None, compare=False)  # over its weights and data
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class Failures:
         self._last: RanCell | None = None
         self._kinds: list[str] = []  # those that the running cell has shown
         self._name: str | None = None  # that the running cell has given its trace
+        self._start: Watch | None = None  # of that cell
         # The shell keeps these, so that they outlast `%reload_ext`.
         self._named: dict[str, RanCell] = shell.meta.setdefault("graphlab_named_cells", {})
         # For each run of a cell, by its number: its id in the editor, or else its name.
@@ -62,8 +65,12 @@ class Failures:
     def add_kinds(self, kinds: list[str]) -> None:
         self._kinds += kinds
 
-    def name_running_cell(self, name: str | None) -> None:
-        self._name = name
+    def name_running_cell(self, name: str | None, cell: RanCell) -> None:
+        self._name, self._start = name, None
+        if name is not None:
+            with suppress(Exception):  # No object of the user's may spoil a recording.
+                names = self._uses(cell).variables
+                self._start = Watch(names, Fingerprints(self._shell.user_ns))
 
     def after_cell(self, result: Any) -> None:
         kinds, name, self._kinds, self._name = self._kinds, self._name, [], None
@@ -73,12 +80,20 @@ class Failures:
         cell = _ran(result.execution_count or 0, result.info.raw_cell, kinds, error)
         if kinds or error:
             self._last, self._shown = cell, None
-        if name is not None:
-            used = None
-            with suppress(Exception):  # No object of the user's may spoil a recording.
-                used = Cell.of(self._shell, cell.number, cell.typed).uses(self._shell.user_ns)
-            self._named[name] = replace(cell, used=used)
         self._runs[cell.number] = getattr(result.info, "cell_id", None) or name
+        if name is not None:
+            self._named[name] = cell  # An interrupt must not leave the name to its last run.
+        now = Fingerprints(self._shell.user_ns)
+        with suppress(Exception):
+            for watch in filter(None, (each.watch for each in self._named.values())):
+                watch.after_cell(cell.number, now)
+            if name is not None and self._start is not None:
+                self._start.after_own_cell(now)
+                used = self._uses(cell)
+                self._named[name] = replace(cell, used=used, watch=self._start)
+
+    def _uses(self, cell: RanCell) -> Before:
+        return Cell.of(self._shell, cell.number, untimed(cell.typed)).uses(self._shell.user_ns)
 
     def named(self, name: str) -> RanCell:
         if name not in self._named:
