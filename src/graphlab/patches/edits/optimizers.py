@@ -58,8 +58,8 @@ def register_container(sources: Sources, edit: RegisterContainer) -> Iterator[li
         if is_single and attribute not in syntax.owners(source.tree, "append", "extend"):
             raise Unfit("A list of one is the usual way to keep a network out of parameters().")
         kind = ("Module" if more else "Parameter") + ("List" if key.isdigit() else "Dict")
-        aliases = (name for name, full in source.imported.items() if full == "torch.nn")
-        nn = next((name for name in aliases if is_read(name, source.tree)), None)
+        aliases = [name for name, full in source.imported.items() if full == "torch.nn"]
+        nn = next((name for name in reversed(aliases) if is_read(name, source.tree)), None)
         args = (
             []
             if code(value) in ("[]", "{}")
