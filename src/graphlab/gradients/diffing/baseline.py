@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 
 from graphlab.errors import GraphlabError
-from graphlab.gradients.diffing import changes, effects
 from graphlab.gradients.diffing.report import Diff, NetworkChange
-from graphlab.gradients.pairing import Gap, Network, pair
-from graphlab.gradients.rounding import Judge
+from graphlab.gradients.diffing.trials import (
+    Runner,
+    Trials,
+    changes_among,
+    first_doubt,
+    first_gaps,
+    other_effects,
+)
+from graphlab.gradients.pairing import Network, pair
 from graphlab.gradients.runs import (
     DEFAULTS,
     STEPS_PAST_A_FAULT,
@@ -19,13 +25,9 @@ from graphlab.gradients.runs import (
     Settings,
     explained,
 )
-from graphlab.wording import listed
 
 _STEPS_PAST_A_GAP = 50
-_LARGEST_DRIFT = 0.1
 _FORGIVEN = "with its saved tensors copied and its graphs kept"
-
-Runner = Callable[[Settings], Run]
 
 
 class Baseline:
@@ -100,13 +102,12 @@ class Baseline:
             cause = "BEFORE never updated it." if run.updates else "It is no longer updated."
             found = {name: NetworkChange(name, "other", causes=(cause,)) for name in networks}
         elif (
-            first := _first_doubt(intended, run, networks, real := _effects(networks))
+            first := first_doubt(intended, run, networks, real := other_effects(networks))
         ) is not None:
             steps = min(steps, first + _STEPS_PAST_A_GAP if intended.updates else first + 1)
             networks = pair(intended, run, steps)
-            held, pinned = _unevenly_stepped(networks), _split_otherwise(networks)
-            settings = replace(self._settings, steps=steps, held=held, pinned=pinned)
-            trials = _Trials(self._before, self._again, cache(edited.run), settings)
+            settings = replace(self._settings, steps=steps)
+            trials = Trials(self._before, self._again, cache(edited.run), settings, networks)
             repeats = self._steps_that_repeat(trials, first)
             if repeats <= first:
                 reason = (
@@ -118,7 +119,7 @@ class Baseline:
             if repeats < steps:
                 trials.steps = steps = repeats
                 networks = pair(intended, run, steps)
-            found, drift = _changes(networks, real, trials, run, self._is_broken)
+            found, drift = changes_among(networks, real, trials, run, self._is_broken)
             if drift is not None:
                 notes.append(f"From step {drift + 1} on, the two runs round differently.")
         return Diff(
@@ -143,12 +144,12 @@ class Baseline:
         """The run that gives the gradients which the program describes."""
         return self._before(replace(self._settings, forgive=True)) if self._is_broken else self.run
 
-    def _steps_that_repeat(self, trials: _Trials, first: int) -> int:
+    def _steps_that_repeat(self, trials: Trials, first: int) -> int:
         settings = replace(self._settings, steps=trials.steps, forgive=self._is_broken)
-        gaps = _gaps(pair(self._intended, self._again(settings), trials.steps))
+        gaps = first_gaps(pair(self._intended, self._again(settings), trials.steps))
         if 0 < min((gap.step for gap in gaps.values()), default=0) <= first:
             # Training magnifies the last bits, which a GPU's atomic sums leave to chance.
-            gaps = _gaps(pair(*trials.twice))
+            gaps = first_gaps(pair(*trials.twice))
         return min((gap.step for gap in gaps.values()), default=trials.steps)
 
     def _notes(self, run: Run, networks: dict[str, Network]) -> Iterator[str]:
@@ -169,159 +170,6 @@ class Baseline:
         for fault in run.timeline.faults if run.timeline else ():
             where = f" at {fault.culprit}" if fault.culprit else ""
             yield f"graphlab run reports {fault.kind} in AFTER{where}."
-
-
-class _Trials:
-    def __init__(self, before: Runner, again: Runner, after: Runner, settings: Settings) -> None:
-        self._before, self._again, self._after = before, again, after
-        self._nudged = replace(settings, forgive=True, weights="nudged")
-        self.steps = settings.steps or 0  # how many of them to compare
-
-    @cached_property
-    def nudged(self) -> dict[str, Network]:
-        def run_both(disturbance: tuple[int, int] | None) -> list[Run]:
-            settings = replace(self._nudged, disturbance=disturbance)
-            return [self._before(settings), self._after(settings)]
-
-        before, after = runs = run_both(None)
-        return pair(before, after, self.steps, Judge(runs, run_both, allows_shared_nan=True))
-
-    @property
-    def twice(self) -> tuple[Run, Run]:
-        """BEFORE nudged, and the same again."""
-        return self._before(self._nudged), self._again(self._nudged)
-
-    def steady(self, change: NetworkChange | None, network: Network) -> NetworkChange | None:
-        """That effect, apart from the buffers that differ each time."""
-        if change is None or change.effect != "buffers":
-            return change
-        restless = set().union(*map(effects.restless_buffers, pair(*self.twice).values()))
-        return changes.other_effect(network, restless) if restless else change
-
-    def followers(self) -> dict[str, NetworkChange]:
-        found = effects.other_followers(self._before(self._nudged), self._after(self._nudged))
-        restless = effects.other_followers(*self.twice) if found else {}
-        return _written({key: found[key] for key in found if key not in restless})
-
-    @property
-    def has_autocast(self) -> bool:
-        return self._before(self._nudged).has_autocast or self._after(self._nudged).has_autocast
-
-    @cached_property
-    def frozen(self) -> dict[str, Network]:
-        frozen = replace(self._nudged, weights="frozen")
-        return pair(self._before(frozen), self._after(frozen), self.steps)
-
-    @cached_property
-    def spoiled(self) -> dict[str, Network]:
-        unforgiven = replace(self._nudged, forgive=False)
-        return pair(self._after(self._nudged), self._after(unforgiven), self.steps)
-
-
-def _changes(
-    networks: dict[str, Network],
-    seen: dict[str, NetworkChange],
-    trials: _Trials,
-    run: Run,
-    is_forgiven: bool,
-) -> tuple[dict[str, NetworkChange], int | None]:
-    """The networks that changed; and, if none did, the step from which rounding took over.
-
-    `seen` has the effects in which the real runs differ.
-    """
-    found, gaps = trials.followers(), _gaps(networks)
-    agreed = min((gap.step for gap in gaps.values()), default=trials.steps)
-    seen = {name: each for name, each in seen.items() if (each.step or 0) <= trials.steps}
-    for name, network in networks.items():
-        change = changes.own_change(network, trials, run.findings)
-        if change is None and (twin := trials.nudged.get(name)):
-            change = trials.steady(changes.other_effect(twin), twin)
-        # Only the real runs have checkpoints, whole hand-written updates and every write.
-        real = seen.get(name)
-        if real and real.effect == "writes" and (real.step or 0) <= agreed:
-            change = replace(change, causes=real.causes + change.causes) if change else real
-        elif change is None and (real := trials.steady(real, network)):
-            is_fair = real.effect != "buffers" or not is_forgiven
-            change = real if is_fair and not _differ_within(networks, real.step or 0) else None
-        if change is not None:
-            found[name] = change
-    if found or not gaps:
-        return found, None
-    # The real gradients differ, and something must be said to have begun it.
-    found = {name: each for name, each in seen.items() if each.effect == "update"}
-    if not found:
-        name = min(gaps, key=lambda name: gaps[name].time)
-        agrees = name in trials.nudged and trials.nudged[name].steps > gaps[name].step
-        may_round = trials.has_autocast or _differ_within(networks, gaps[name].step)
-        if agrees and may_round and gaps[name].error < _LARGEST_DRIFT:
-            return {}, gaps[name].step
-        found[name] = changes.change_in_training(networks[name], gaps[name], run.findings)
-    return found, None
-
-
-def _effects(networks: dict[str, Network]) -> dict[str, NetworkChange]:
-    return {name: each for name in networks if (each := changes.other_effect(networks[name]))}
-
-
-def _written(followers: dict[tuple[str, str], int]) -> dict[str, NetworkChange]:
-    found = {}
-    for name in dict.fromkeys(network for network, _ in followers):
-        steps = {path: step for (network, path), step in followers.items() if network == name}
-        step = min(steps.values())
-        cause = f"By step {step}, other values have been written to {listed(steps)}."
-        found[name] = NetworkChange(name, "other", step=step, causes=(cause,), effect="writes")
-    return found
-
-
-def _gaps(networks: dict[str, Network]) -> dict[str, Gap]:
-    return {name: gap for name, each in networks.items() if (gap := each.first_gap)}
-
-
-def _first_doubt(
-    before: Run, after: Run, networks: dict[str, Network], seen: dict[str, NetworkChange]
-) -> int | None:
-    """The first step at which a gradient differs, or else at which anything may."""
-    doubts = [each.first_doubt.step for each in networks.values() if each.first_doubt]
-    if doubts and (gaps := _gaps(networks)):
-        return min(gap.step for gap in gaps.values())
-    others = [each.step or 1 for each in seen.values()]
-    others += effects.other_followers(before, after).values()
-    return min([*doubts, *(step - 1 for step in others)], default=None)
-
-
-def _differ_within(networks: dict[str, Network], steps: int) -> bool:
-    """Whether any gradient of the first steps differs, be it only in its last bit."""
-    return any(
-        network.gap_at(step).error > 0
-        for network in networks.values()
-        for step in range(min(steps, network.steps))
-    )
-
-
-def _unevenly_stepped(networks: dict[str, Network]) -> frozenset[bytes]:
-    """A parameter that one program steps more often cannot be nudged alike in both."""
-    return frozenset(
-        parameter.first_weights
-        for network in networks.values()
-        for row in network.rows
-        if len({min(len(each.steps), network.steps) if each else 0 for each in row}) > 1
-        for parameter in row
-        if parameter and parameter.first_weights
-    )
-
-
-def _split_otherwise(networks: dict[str, Network]) -> frozenset[tuple[bytes, bytes]]:
-    """Nor can one that a program clips or decays in its step, and the other outside it."""
-    gaps = _gaps(networks)
-    return frozenset(
-        (each.first_weights, old.first_weights * (old.first_weights != new.first_weights))
-        for name, network in networks.items()
-        for old, new in network.rows
-        if old and new and old.first_weights
-        if effects.is_split_otherwise(old, new, gaps[name].step if name in gaps else network.steps)
-        for each in (old, new)
-        if each.first_weights
-    )
 
 
 def _no_baseline(run: Run, reason: str, intended: Run) -> Diff:

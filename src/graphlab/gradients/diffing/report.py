@@ -99,15 +99,6 @@ class Diff:
         """Each network's change, by name."""
         return {network.name: network.change for network in self.networks}
 
-    @property
-    def summary(self) -> str:
-        """The whole result in one line."""
-        if self.verdict == "raises":
-            return (self.reason or "").partition("\n")[0]
-        if self.verdict == "no-baseline":
-            return "Runs. The original has no gradients to compare with."
-        return " ".join(["Runs.", *(f"{each.name}: {each.sentence}." for each in self.networks)])
-
     def to_dict(self) -> dict[str, Any]:
         """The result as ``graphlab diff --json`` writes it."""
         return {
