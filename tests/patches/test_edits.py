@@ -23,7 +23,7 @@ def ways(body, kind, *starts, **fields):
         number = next(n for n, line in enumerate(lines, 1) if line.startswith(start))
         return Place("f", number, "train", "f", lines[number - 1])
 
-    for name in fields.keys() & {"lines", "maker", "user", "forward"}:
+    for name in fields.keys() & {"lines", "steps", "maker", "user", "forward"}:
         given = fields[name]
         fields[name] = place(given) if isinstance(given, str) else tuple(map(place, given))
     edit = kind(*map(place, starts), **fields)
@@ -191,3 +191,20 @@ def test_a_network_that_is_hidden_in_a_list_is_not_registered():
         ways("self.held = [teacher]", *edit, parameter=path)
     lines = edited("self.held = [first]\nself.held.append(nn.Tanh())", *edit, parameter=path)
     assert lines[0] == "self.held = nn.ModuleList([first])"
+
+
+@pytest.mark.parametrize(("networks", "inputs"), [("ab", "[*a.parameters()"), ("abcd", "[p for g")])
+def test_many_networks_are_named_by_their_optimizer(networks, inputs):
+    body = "loss = a(b(c(d(x))))\nloss.backward()\nopt.step()"
+    lines = edited(body, edits.Aim, "loss.backward", networks=tuple(networks))
+    assert lines[1].startswith(f"loss.backward(inputs={inputs}")
+
+
+@pytest.mark.parametrize(
+    ("outside", "is_inside"), [("log(x)", True), ("other.backward()", False), ("b.step()", False)]
+)
+def test_a_forward_is_repeated_only_where_a_step_has_outdated_it(outside, is_inside):
+    body = f"y = net(x)\nif on:\n f(y).backward()\n a.step()\n{outside}\ng(y).backward()"
+    steps = ["a.step", *[outside] * ("step" in outside)]
+    text = ways(body, edits.Recompute, "g(y)", lines=["y ="], steps=steps)[0].texts["f"]
+    assert ("a.step()\n   y = net(x)\n" in text) == is_inside and text.count("net(x)") == 2

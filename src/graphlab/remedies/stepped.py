@@ -62,7 +62,7 @@ def for_one_network(situation: Situation, at: Place) -> list[Remedy]:
         Remedy(
             "Run the forward again after the step",
             f"If this loss should see the new weights, run {forward} again after {step}.",
-            (Recompute(at, lines=places_of(outdated)), *_no_retain(situation)),
+            (_again(situation, outdated, at), *_no_retain(situation)),
             _NEWER if all(each.is_step for each in updates) else (*_NEWER, "other"),
         ),
         Remedy(
@@ -70,6 +70,11 @@ def for_one_network(situation: Situation, at: Place) -> list[Remedy]:
             "If one step should apply both losses, add them, call backward once and step after it.",
         ),
     ]
+
+
+def _again(situation: Situation, outdated: set[Node], at: Place) -> Recompute:
+    steps = tuple(update.place for update in situation.updates if update.place)
+    return Recompute(at, lines=places_of(outdated), steps=steps)
 
 
 def for_two_networks(
@@ -135,7 +140,7 @@ def _stepped_too_early(
     first = _aim_earlier(situation, stepped)
     moves = [MoveAfter(each, at, stepped.networks, tuple(steps)) for each in steps]
     outdated = descendants(stepped.leaves, situation.nodes)
-    again = Recompute(at, lines=places_of(outdated))
+    again = _again(situation, outdated, at)
     own = trained.label("the other network")
     # One `.grad` cannot hold a gradient for each of two optimizers.
     both = (*first, *_retain(situation), trained.aim(at), *moves)

@@ -149,6 +149,7 @@ class Remove(Edit):
 class Recompute(OfNetworks):
     lines: tuple[Place, ...] = ()
     is_after: bool = False
+    steps: tuple[Place, ...] = ()  # those that have outdated the lines
 
 
 @dataclass

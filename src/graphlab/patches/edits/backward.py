@@ -24,6 +24,8 @@ from graphlab.trace.edits import (
 )
 from graphlab.trace.places import Line, Place
 
+_MOST_NAMES = 3  # An optimizer reads better than a longer list of its layers.
+
 
 def backward_call(sources: Sources, place: Place) -> tuple[Source, Statement, cst.Call]:
     """`loss.backward()`, `autograd.grad(…)`, or a framework's `manual_backward(loss)`."""
@@ -72,6 +74,13 @@ def parameter_lists(
     sources: Sources, edit: OfNetworks, source: Source, here: Statement
 ) -> Iterator[str]:
     """Ways to spell `tensors` together with the parameters of `networks`."""
+    below = (
+        each for each in scopes.later(source, here) if source.line_of(each) > source.line_of(here)
+    )
+    optimizer = next(filter(None, (stepped_by(source, each) for each in below)), None)
+    held = [f'[p for group in {optimizer}.param_groups for p in group["params"]]'] * bool(optimizer)
+    is_long = len(edit.networks + edit.tensors) > _MOST_NAMES
+    yield from held * is_long
     if found := _in_scope(sources, edit, edit.at.chain):
         networks, tensors = found
         items = [*(f"*{each}.parameters()" for each in networks), *tensors]
@@ -79,11 +88,7 @@ def parameter_lists(
         listed = items[0][1:] if is_one_network else f"[{', '.join(items)}]"
         yield f"list({listed})" if is_one_network else listed
         yield f"[p for p in {listed} if p.requires_grad]"  # torch refuses frozen ones
-    below = (
-        each for each in scopes.later(source, here) if source.line_of(each) > source.line_of(here)
-    )
-    if optimizer := next(filter(None, (stepped_by(source, each) for each in below)), None):
-        yield f'[p for group in {optimizer}.param_groups for p in group["params"]]'
+    yield from held * (not is_long)
 
 
 def stepped_by(source: Source, statement: Statement) -> str | None:

@@ -56,10 +56,33 @@ def recompute(sources: Sources, edit: Recompute) -> Iterator[list[Change]]:
             changes.append(Change(source, line, is_removed=True))
         repeated.insert(0, without_gap(part))
         needed |= {code(node) for node in syntax.reads(part)}
+    if branch := _only_branch(sources, edit, source, lines[0], goal):
+        above = [line for line in lines if source.line_of(line) < source.line_of(branch)]
+        if above and set(above) <= set(readers):
+            # Where the step is skipped, the first forward is still good.
+            yield [Change(source, branch.body.body[-1], after=repeated[: len(above)])]
     if not edit.is_after:
         yield [*changes, Change(source, _with_its_zero_grad(source, goal), before=repeated)]
     elif not source.exits(step := source.beside(goal, lines[-1]), step):
         yield [*changes, Change(source, step, after=repeated)]
+
+
+def _only_branch(
+    sources: Sources, edit: Recompute, source: Source, first: Statement, goal: Statement
+) -> cst.If | None:
+    """The `if` that holds all the steps, and every backward between the two lines."""
+    siblings = source.siblings(goal)
+    between = siblings[siblings.index(first) : siblings.index(goal)] if first in siblings else []
+    holders = {each for each in between if syntax.has_backward(each)}
+    for step in edit.steps:
+        around = {
+            node for file, here in map(sources.at, step.chain) for node in file.outwards(here)
+        }
+        holders |= {each for each in between if each in around} or {goal}
+    branch = holders.pop() if edit.steps and len(holders) == 1 else None
+    if not isinstance(branch, cst.If) or branch.orelse or source.exits(branch, branch):
+        return None
+    return branch if isinstance(branch.body, cst.IndentedBlock) else None
 
 
 def _beside(
