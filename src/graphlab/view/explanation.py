@@ -9,6 +9,7 @@ from html import escape
 from graphlab.trace.findings import Beat, Finding
 from graphlab.trace.timeline import Timeline
 from graphlab.view import flows, text, vitals
+from graphlab.wording import COLOURS
 
 _BOX = "border-left:4px solid {};padding:.4em .9em;margin:.5em 0;text-align:left"
 _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
@@ -16,14 +17,15 @@ _CELL = "text-align:left;vertical-align:top;padding:.15em .9em .15em 0;border:0"
 
 def explanation_html(timeline: Timeline) -> str:
     """`tex2jax_ignore` and `mathjax_ignore` keep a `$` in the user's code from becoming maths."""
-    parts = [_finding(finding, "#d0453c") for finding in timeline.findings]
-    parts += [_finding(warning, "#c98a00") for warning in timeline.warnings]
+    parts = [_finding(finding, COLOURS["red"]) for finding in timeline.findings]
+    parts += [_finding(warning, COLOURS["amber"]) for warning in timeline.warnings]
     if summary := text.summary(timeline):
-        parts.append(f'<div style="{_BOX.format("#888")}">{escape(summary)}</div>')
+        box = _BOX.format(COLOURS["grey"])
+        parts.append(f'<div style="{box}">{escape(summary)}</div>')
     if checks := "".join(f"<li>{escape(check)}</li>" for check in text.checks(timeline)):
         parts.append(f"<details><summary>What was checked for</summary><ul>{checks}</ul></details>")
     if verdict := timeline.verdict:
-        box = _BOX.format("#2a9d6f" if verdict.passed else "#c98a00")
+        box = _BOX.format(COLOURS["green" if verdict.passed else "amber"])
         parts.insert(0, f'<div style="{box}"><strong>{escape(verdict.text)}</strong></div>')
     if lines := vitals.as_text(timeline):
         parts.append(f"<pre>{escape(lines)}</pre>")

@@ -24,6 +24,8 @@ from graphlab.trace.edits import (
 )
 from graphlab.trace.places import Line, Place
 
+_MOST_NAMES = 3  # An optimizer reads better than a longer list of its layers.
+
 
 def backward_call(sources: Sources, place: Place) -> tuple[Source, Statement, cst.Call]:
     """`loss.backward()`, `autograd.grad(…)`, or a framework's `manual_backward(loss)`."""
@@ -36,7 +38,17 @@ def backward_call(sources: Sources, place: Place) -> tuple[Source, Statement, cs
 
 
 def retain(sources: Sources, edit: Retain) -> Iterator[list[Change]]:
-    source, _, call = backward_call(sources, edit.at)
+    """A helper that takes the flag as an argument gets it from its caller."""
+    source, here, call = backward_call(sources, edit.at)
+    flag = syntax.keyword(call, "retain_graph")
+    function = source.scope(here)
+    if flag and isinstance(function, cst.FunctionDef) and edit.at.callers:
+        taken = {each.name.value for each in parts(function.params, cst.Param)}
+        outer, there = sources.at(edit.at.callers[0])
+        calls = syntax.calls(there, function.name.value)
+        if code(flag.value) in taken and len(calls) == 1:
+            change = partial(with_keyword, name=code(flag.value), value="True")
+            yield [Change(outer, calls[0], change)]
     yield [Change(source, call, partial(with_keyword, name="retain_graph", value="True"))]
 
 
@@ -62,6 +74,13 @@ def parameter_lists(
     sources: Sources, edit: OfNetworks, source: Source, here: Statement
 ) -> Iterator[str]:
     """Ways to spell `tensors` together with the parameters of `networks`."""
+    below = (
+        each for each in scopes.later(source, here) if source.line_of(each) > source.line_of(here)
+    )
+    optimizer = next(filter(None, (stepped_by(source, each) for each in below)), None)
+    held = [f'[p for group in {optimizer}.param_groups for p in group["params"]]'] * bool(optimizer)
+    is_long = len(edit.networks + edit.tensors) > _MOST_NAMES
+    yield from held * is_long
     if found := _in_scope(sources, edit, edit.at.chain):
         networks, tensors = found
         items = [*(f"*{each}.parameters()" for each in networks), *tensors]
@@ -69,11 +88,7 @@ def parameter_lists(
         listed = items[0][1:] if is_one_network else f"[{', '.join(items)}]"
         yield f"list({listed})" if is_one_network else listed
         yield f"[p for p in {listed} if p.requires_grad]"  # torch refuses frozen ones
-    below = (
-        each for each in scopes.later(source, here) if source.line_of(each) > source.line_of(here)
-    )
-    if optimizer := next(filter(None, (stepped_by(source, each) for each in below)), None):
-        yield f'[p for group in {optimizer}.param_groups for p in group["params"]]'
+    yield from held * (not is_long)
 
 
 def stepped_by(source: Source, statement: Statement) -> str | None:
