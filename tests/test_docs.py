@@ -18,6 +18,7 @@ from doc_examples import (
 import graphlab
 from graphlab.cli import main
 from graphlab.rules import all_rules
+from graphlab.trace import edits
 from graphlab.trace.tables import RECORDS
 
 ROOT = Path(__file__).parents[1]
@@ -94,7 +95,8 @@ def test_the_manual_lists_every_page_command_attribute_and_table(capsys):
     assert [page for page in DOCS.glob("*.md") if f"(docs/{page.name})" not in readme] == []
     assert [name for name in commands if f"`graphlab {name} " not in reference] == []
     assert [name for name in attributes if f"`{name}" not in reference] == []
-    assert [name for name in RECORDS if f"`{name}`" not in trace_format] == []
+    tables = RECORDS.keys() - {kind.__name__ for kind in edits.KINDS}  # those share one row
+    assert [name for name in tables if f"`{name}`" not in trace_format] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
