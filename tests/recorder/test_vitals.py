@@ -195,6 +195,12 @@ COMPILED = {
         def iteration():
             net(x).square().mean().backward(); step(); opt.zero_grad()
     """,
+    "a fused step": """
+        opt = torch.optim.Adam(net.parameters(), fused=net.weight.is_cpu)
+        step = torch.compile(lambda: opt.step(), backend="aot_eager")
+        def iteration():
+            net(x).square().mean().backward(); step(); opt.zero_grad()
+    """,
     "a function that steps and clears, after a step that is not compiled": """
         @torch.compile(backend="eager")
         def update():

@@ -375,6 +375,19 @@ def test_a_scaler_that_is_made_anew_skips_every_step(run, fused):
     run(START + SCALED.format(fused=fused, power=30, renew="")).assert_no_warning()
 
 
+@pytest.mark.cpu_only
+def test_a_scalers_step_inside_another_step_is_not_taken_for_a_skipped_one(run):
+    source = """
+        inner, scaler = sgd(net), torch.amp.GradScaler("cpu")
+        class Wrapper(torch.optim.Optimizer):
+            def step(self):
+                scaler.step(inner); scaler.update()
+        loss_of = lambda net: scaler.scale(F.mse_loss(net(x), y))
+        train(net, Wrapper(net.parameters(), {}), loss_of=loss_of)
+    """
+    assert "weights-still" not in [each.kind for each in run(program(source)).trace.warnings]
+
+
 def test_a_late_death_is_marked_with_its_layers_and_its_step(run):
     source = """
         net, steps = relu_net(), iter(range(1, 100))

@@ -14,7 +14,7 @@ from graphlab.wording import counted, listed
 
 _TINY_RATE = 1e-7
 _LONG_STILLNESS = 30  # steps, and most of the run, for a schedule to have ended too soon
-_ROUNDED_AWAY = 0.1  # the share of the weights that a step changes, on average
+_ROUNDED_AWAY = 0.2  # the share of the weights that a step changes, on average
 _SAME_FAULT = {"no-gradient", "lost-gradient", "never-updated", "non-finite", "scaled-gradient"}
 
 
@@ -193,7 +193,7 @@ def _rate_ran_out(progress: Progress, optimizer: Optimizer, since: int) -> Cause
 def _rounded_away(progress: Progress, steps: int) -> Finding | None:
     total, samples, most = progress.survival
     halves = [each.parameter for each in progress.figures.values() if each.survived is not None]
-    if samples < FEWEST_STEPS or total > _ROUNDED_AWAY * samples or most > 2.5 * _ROUNDED_AWAY:
+    if samples < FEWEST_STEPS or total > _ROUNDED_AWAY * samples or most > 1.5 * _ROUNDED_AWAY:
         return None
     if not (halves and progress.latest.is_plain and progress.gradient > FAINT):
         return None

@@ -20,8 +20,8 @@ from graphlab.recorder.observe.optimizers import Steps, is_torchs
 from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.training.sampler import Measuring, Sampler
 from graphlab.recorder.torch_internals import autograd
-from graphlab.recorder.torch_internals.autograd import SCALER_STEP, scale_of
 from graphlab.recorder.torch_internals.compiler import never_compile
+from graphlab.recorder.torch_internals.scaling import SCALER_STEP, scale_of
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
@@ -34,6 +34,7 @@ class RecordedSteps:
     compiled: CompiledCalls
     ledger: Ledger
     sampler: Sampler
+    _calls: int = 0  # of any optimizer's step
 
     def install(self) -> Iterator[Undo]:
         yield steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
@@ -43,9 +44,9 @@ class RecordedSteps:
         @never_compile
         @wraps(maybe_step)
         def watched(scaler: GradScaler, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-            before = sampler.steps
+            before = self._calls
             result = maybe_step(scaler, optimizer, *args, **kwargs)
-            if sampler.steps == before and isinstance(optimizer, Optimizer) and not thread.entry:
+            if self._calls == before and isinstance(optimizer, Optimizer) and not thread.entry:
                 guard.run(sampler.skipped, optimizer, scale_of(scaler), sys._getframe(1))
             return result
 
@@ -60,6 +61,7 @@ class RecordedSteps:
         self.ledger.zero_grad(call.optimizer, call.variables["set_to_none"], call.frame)
 
     def _step(self, call: steps.OptimizerCall) -> None:
+        self._calls += 1
         if self.compiled.thread.entry:
             self.compiled.steps.called(call.optimizer)
             return

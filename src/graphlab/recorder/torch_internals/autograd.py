@@ -48,8 +48,6 @@ APPLY_OWNER = (
 )
 CLIPPING, SCALING = "torch.nn.utils.clip_grad", "torch.amp.grad_scaler"
 GRADIENT_TOOLS = (CLIPPING, SCALING)  # modules whose own arithmetic no loss is computed from
-SCALER_STEP = "_maybe_opt_step"  # the method in which GradScaler calls a step, or skips it
-private(f"torch.amp.GradScaler.{SCALER_STEP}")
 DECORATORS = "torch.utils._contextlib"  # the module in which `@torch.no_grad()` runs
 MODULE_CALL: CodeType = private_code("torch.nn.Module._wrapped_call_impl")
 OPTIMIZER_STEP: CodeType = private_code("torch.optim.Optimizer.profile_hook_step", "wrapper")
@@ -233,11 +231,6 @@ def is_checkpoint_call(frame: FrameType) -> bool:
 
 def is_reentrant_checkpoint(function: type) -> bool:
     return function.__module__ == _CHECKPOINTING and function.__name__ == "CheckpointFunction"
-
-
-def scale_of(scaler: Any) -> torch.Tensor | None:
-    """Unlike `get_scale`, it does not wait for the device."""
-    return vars(scaler).get("_scale")
 
 
 def has_step_hooks(optimizer: Any) -> bool:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any
 
-from graphlab.recorder.torch_internals.autograd import scale_of
+from graphlab.recorder.torch_internals.lookup import private
 
 # The functions that write to the gradients, each with its name for the threshold.
 THRESHOLDS = {"_clip_grads_with_norm_": "max_norm", "clip_grad_value_": "clip_value"}
+SCALER_STEP = "_maybe_opt_step"  # the method in which GradScaler calls a step, or skips it
+private(f"torch.amp.GradScaler.{SCALER_STEP}")
 
 
 def unscaling_in(frame: FrameType) -> tuple[Any, Any]:
@@ -33,3 +35,8 @@ def factor_of(scaler: Any) -> float:
     """On a device it is the factor that it began with, since to ask would be to wait."""
     scale = scale_of(scaler)
     return float(scale if scale is not None and scale.is_cpu else vars(scaler)["_init_scale"])
+
+
+def scale_of(scaler: Any) -> Any:
+    """Unlike `get_scale`, it does not wait for the device."""
+    return vars(scaler).get("_scale")

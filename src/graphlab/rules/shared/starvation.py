@@ -187,7 +187,9 @@ def _vanished(
         return None
     if not any(starved[each].nonzero for each in faint) and len(squashers) < 2:
         return None
-    note = f"It shrinks on its way back, to {share:.0e} of the largest layer's"
+    note = "It shrinks on its way back, to " + (
+        f"{share:.0e} of the largest layer's" if share else "nothing"
+    )
     if not squashers:
         place = faint[0].initialised or made_at(faint, ())
         return Cause(

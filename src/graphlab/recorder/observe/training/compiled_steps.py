@@ -13,6 +13,7 @@ from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.source.sites import Site
+from graphlab.recorder.state.fingerprint import fingerprint
 from graphlab.trace.light_events import Parameter
 
 _CALLS_IN_VAIN = 4  # with gradients at hand, after which a line is taken to run no step
@@ -27,6 +28,7 @@ class _Ready:
     optimizer: torch.optim.Optimizer
     versions: dict[Parameter, tuple[Tensor, int]]
     gauges: dict[Parameter, Gauge] | None
+    signs: list[object]
 
 
 @dataclass
@@ -60,7 +62,11 @@ class CompiledSteps:
             if versions:
                 is_due = self.sampler.is_next_due(optimizer)
                 gauges = self.sampler.gauges(optimizer) if is_due else None
-                self._ready.append(_Ready(optimizer, versions, gauges))
+                latest = self.ledger.latest
+                for gauge in gauges.values() if gauges and latest and latest.loss.is_scaled else ():
+                    gauge.forget_gradient()  # it may be unscaled only inside the call
+                signs = _signs(optimizer, versions)
+                self._ready.append(_Ready(optimizer, versions, gauges, signs))
 
     def called(self, optimizer: torch.optim.Optimizer) -> None:
         """The compiler has left torch's wrapper around this step to run as it is."""
@@ -71,6 +77,7 @@ class CompiledSteps:
         ready, called, self._ready, self._called = self._ready, self._called, [], set()
         for each in ready:
             is_written = all(tensor._version != old for tensor, old in each.versions.values())
+            is_written |= each.signs != _signs(each.optimizer, each.versions)
             if self.entry and self._site and (is_written or id(each.optimizer) in called):
                 self._in_vain[self._site] = -_LONGEST_ACCUMULATION
                 self.ledger.compiled_step(each.optimizer, frozenset(each.versions), self.entry)
@@ -81,3 +88,17 @@ class CompiledSteps:
             self.catch_up()
         finally:
             self.entry = None
+
+
+def _signs(
+    optimizer: torch.optim.Optimizer, versions: dict[Parameter, tuple[Tensor, int]]
+) -> list[object]:
+    """A fused step moves no weight's version, but it does change its own state, and the bytes."""
+    if not any(group.get("fused") for group in optimizer.param_groups):
+        return []
+    tensor = min((tensor for tensor, _ in versions.values()), key=Tensor.numel)
+    state = optimizer.state.get(tensor, {}).values()
+    return [
+        fingerprint(tensor) if tensor.is_cpu else None,
+        *(each._version for each in state if isinstance(each, Tensor)),
+    ]

@@ -31,9 +31,11 @@ class Gauge:
         self._is_half = tensor.dtype in _HALVES
         self.scalars: dict[str, Tensor] = {}
         self._before = _copy(weights)
+        self._has_gradient = False
         self._strides = weights is not None and weights.stride()
 
     def read_gradient(self, gradient: Tensor | None) -> None:
+        self._has_gradient |= gradient is not None
         if gradient is None or (numbers := numbers_of(gradient)) is None:
             return
         scalars = self.scalars
@@ -45,6 +47,9 @@ class Gauge:
             scalars["pushed"] = scalars["nonzero"]
         elif (subset := _subset(numbers)) is not None:
             scalars["pushed"] = _count(subset)
+
+    def forget_gradient(self) -> None:
+        self.scalars.clear()
 
     def finish(self, tensor: Tensor, earlier: Tensor | None) -> Tensor | None:
         """`earlier` is what this returned for the same parameter at the sample before."""
@@ -65,7 +70,11 @@ class Gauge:
             figures.gradient = values["gradient"] / scale if scale else math.nan
             figures.nonzero = min(int(values["nonzero"]), self._size)
         # A subset that the gradient misses, as it may an embedding's, says nothing of the rest.
-        is_missed = self._size > SUBSET and figures.nonzero and not values.get("pushed")
+        is_missed = (
+            self._size > SUBSET
+            and values.get("nonzero", self._has_gradient)
+            and not values.get("pushed")
+        )
         if "change" in values and self._before is not None and (values["change"] or not is_missed):
             whole = math.sqrt(self._size / self._before.numel())
             figures.weights, figures.change = values["weights"] * whole, values["change"] * whole
