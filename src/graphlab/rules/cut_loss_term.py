@@ -18,8 +18,6 @@ from graphlab.trace.light_events import (
     StepTaken,
 )
 
-_RSAMPLE = "Call rsample() in place of sample(). It has a gradient."
-
 
 class CutLossTerm(Rule):
     kind = "cut-loss-term"
@@ -94,9 +92,7 @@ class CutLossTerm(Rule):
             notes.append(
                 "More than one line cuts it, and which of them is unintended is not known."
             )
-        advice = [
-            *dict.fromkeys(_RSAMPLE if cut.via == "sample" else cut_advice(cut) for cut in cuts)
-        ]
+        advice = [*dict.fromkeys(map(cut_advice, cuts))]
         if not term.reaches:
             advice.append("If the term is only there to be logged, leave it out of the loss.")
         return warning(
