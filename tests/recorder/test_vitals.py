@@ -115,6 +115,15 @@ def test_the_step_of_a_nan_is_sampled_and_marked(device):
     assert (spoiled[0], warning.step, warning.layers) == (30, 30, ("net",))
 
 
+def test_the_lines_of_an_update_by_hand_are_one_step():
+    net = nn.Linear(4, 1)
+    with graphlab.record() as trace:
+        for x in (X, X, X, X * math.nan):
+            net.zero_grad()
+            by_hand(net, net(x).sum().backward)
+    assert (steps_in(trace), trace.warnings[0].step) == ([1, 2, 3, 4], 4)
+
+
 def test_recordings_that_overlap_count_their_own_steps():
     net = nn.Linear(4, 1)
     opt = torch.optim.SGD(net.parameters(), 0.01)

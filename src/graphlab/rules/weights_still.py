@@ -166,7 +166,7 @@ def _no_rate(progress: Progress, optimizer: Optimizer, is_alone: bool) -> Cause 
         note += ", although its schedule was stepped."
         advice = "Check the rates that the schedule gives, by printing its get_last_lr()."
     else:
-        note += ": its schedule starts there, and was never stepped."
+        note += ": its schedule starts there, and was not stepped."
         advice = f"Call {schedule.name or 'scheduler'}.step() after each step of the optimizer."
     story = (Beat("built", schedule.built, None, "sets the learning rate"),)
     return Cause(parameters, note, advice, schedule.built, story)

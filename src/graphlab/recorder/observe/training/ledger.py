@@ -332,10 +332,10 @@ class Ledger:
         is_new = any(not applied.isdisjoint(each.waiting) for each in self._waiting)
         if not is_new and (used := self._use_returned(parameters)):
             step = self._step(self._by_hand, place, _NONE, _NONE, used)
-            self._sampler.updated_by_hand(step, self._handed_over)
+            self.longest = max(self.longest, self._sampler.updated_by_hand(step, self._handed_over))
         elif is_new or not applied & self._spent:
             step = self._step(self._by_hand, place, applied, parameters - applied)
-            self._sampler.updated_by_hand(step, self.latest)
+            self.longest = max(self.longest, self._sampler.updated_by_hand(step, self.latest))
             if self.tools.idle:
                 self.tools.stepped(step, None)
 
@@ -384,7 +384,7 @@ class Ledger:
         self.steps += 1
         if self.steps > 2 and self.steps.bit_count() == 1:
             self._registry.note_values()
-        if record.steps > self.longest:
+        if optimizer and record.steps > self.longest:
             self.longest = record.steps
         self._hand.looked_at = event.time
         if missing or again:

@@ -179,8 +179,8 @@ class Sampler:
             self._read_by_hand[parameter] = gauge = Gauge(parameter, tensor, None)
             gauge.read_gradient(gradient)
 
-    def updated_by_hand(self, step: StepTaken, backward: object) -> None:
-        """The lines that apply one backward's gradient are one step."""
+    def updated_by_hand(self, step: StepTaken, backward: object) -> int:
+        """The lines that apply one backward's gradient are one step. Returns its number."""
         track = self._by_hand
         track.steps += backward is not self._applied_by_hand
         self._applied_by_hand, self._reads_in_vain = backward, 0
@@ -191,6 +191,7 @@ class Sampler:
             for table in (self._read_by_hand, track.kept):
                 for gone in [each for each in table if self._registry.tensor(each) is None]:
                     del table[gone]
+        return track.steps
 
     # Around a backward
 
