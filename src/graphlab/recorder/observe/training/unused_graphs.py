@@ -15,7 +15,7 @@ from graphlab.recorder.observe.training.live_graph import behind, kind_of, paren
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.state.nodes import Graph
 from graphlab.recorder.state.storages import tick
-from graphlab.recorder.torch_internals import autograd
+from graphlab.recorder.torch_internals import autograd, lookup
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.recorder.torch_internals.compiler import never_compile
 from graphlab.trace.light_events import GraphsPiled
@@ -34,7 +34,7 @@ class UnusedGraphs:
     ) -> None:
         self._names, self._graph, self._fast_path = names, graph, fast_path
         self._listeners = listeners
-        self._start = autograd.next_sequence()
+        self._start = 0 if lookup.notice() else autograd.next_sequence()
         self._first_look, self._looks = _FIRST_LOOK, 0
         self._has_backward = False
         self._known: set[str] = set()  # holders
