@@ -47,6 +47,11 @@ class Listeners:
             listener.take(event, error)
 
     def take_light(self, event: LightEvent) -> None:
+        if isinstance(event, Repeatable):
+            self._told.clear()  # a rule may wait for what comes first after something unusual
+        self._tell(event)
+
+    def _tell(self, event: LightEvent) -> None:
         self.tell_repeats()
         for listener in self.all:
             listener.take_light(event)
@@ -59,7 +64,7 @@ class Listeners:
             if len(self._told) >= _MAX_ROUTINES:
                 self._told.clear()
             self._told.add(likeness)
-            return self.take_light(event)
+            return self._tell(event)
         self._repeats[likeness] = event
 
     def tell_repeats(self) -> None:

@@ -24,13 +24,15 @@ def install() -> Undo:
     show = getattr(warnings, _SHOW)
 
     def show_at_its_line(warning: Any) -> None:
-        stack = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
+        # Native code can warn with no frame under it, as when the interpreter shuts down.
+        stack = [frame for frame, _ in traceback.walk_stack(sys._getframe())][1:]
         lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in stack]
         named = warning.filename, warning.lineno
         level = lines.index(named) if named in lines else len(stack)
         plain = without_recorder(stack[::-1])[::-1]
-        is_ours = warning.category is GraphlabWarning or stack[0].f_globals is globals()
-        if is_ours or level >= len(plain) or (frame := plain[level]) is stack[level]:
+        if level >= len(plain) or (frame := plain[level]) is stack[level]:
+            return show(warning)
+        if warning.category is GraphlabWarning or stack[0].f_globals is globals():
             return show(warning)
         # Or the next line to cause this warning would be taken for a repeat.
         stack[level].f_globals.get("__warningregistry__", {}).clear()
