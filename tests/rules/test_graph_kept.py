@@ -305,3 +305,14 @@ torch.autograd.grad(total, net[2].weight)
 )
 def test_forwards_that_are_no_pile(run, program):
     run(program).assert_no_warning()
+
+
+def test_an_episode_that_the_end_of_the_run_cuts_short(run):
+    program = program_of("""
+        opt, scores = sgd(net), []
+        for length in (5, 8, 40):
+            for _ in range(length): scores.append(net(x).mean())
+            if length < 40:
+                opt.zero_grad(); torch.stack(scores).sum().backward(); opt.step(); scores.clear()
+    """)
+    run(program).assert_no_warning()

@@ -33,6 +33,32 @@ def evaluate():
 for epoch in range(3):
     evaluate(); train()
 """,
+    "a class with a train() of its own": """
+class Net(nn.Sequential):
+    def train(self, mode=True): return super().train(mode)
+model = Net(*model)
+for epoch in range(3):
+    train()
+    model.eval()  # culprit
+    with torch.no_grad(): model(x)
+    # end
+""",
+    "with a backbone that was always frozen": """
+model[0].requires_grad_(False); opt = sgd(model[1:])
+for epoch in range(3):
+    train()
+    model.eval()  # culprit
+    with torch.no_grad(): model(x)
+    # end
+""",
+    "updated by hand": """
+for step in range(12):
+    model.zero_grad(); F.mse_loss(model(x), y).backward()
+    for w in model.parameters(): w.data -= 0.01 * w.grad
+    model.eval()  # culprit
+    with torch.no_grad(): model(x)
+    # end
+""",
     "a functional dropout": """
 class Net(nn.Linear):
     def forward(self, x): return super().forward(F.dropout(x, training=self.training))
@@ -54,6 +80,24 @@ for epoch in range(3):
     "frozen statistics": """
 for epoch in range(3):
     model.train(); model[1].eval()
+    with torch.no_grad(): model(x)
+    train()
+""",
+    "only its head is switched back": """
+for epoch in range(3):
+    model.eval()
+    with torch.no_grad(): model(x)
+    model[3].train(); train()
+""",
+    "a second stage that freezes the backbone": """
+train(); model.eval()
+with torch.no_grad(): model(x)
+model[:3].requires_grad_(False); opt = sgd(model[3]); train()
+""",
+    "a probe on a frozen backbone": """
+model[:3].requires_grad_(False); opt = sgd(model[3])
+for epoch in range(3):
+    model.eval()
     with torch.no_grad(): model(x)
     train()
 """,

@@ -1,6 +1,6 @@
 """A gradient that is cleared before any step uses it."""
 
-from training_programs import each
+from training_programs import each, program_of
 
 BROKEN = {
     "between the backward and the step": """
@@ -287,4 +287,43 @@ def test_broken(run, program):
 
 @each(HEALTHY)
 def test_healthy(run, program):
+    run(program).assert_no_warning()
+
+
+def test_a_hook_that_only_logs_hides_no_broken_accumulation(run):
+    program = program_of("""
+        opt, norms = sgd(net), []
+        net[2].register_full_backward_hook(lambda _, __, out: norms.append(out[0].norm()))
+        for batch in range(12):
+            opt.zero_grad()  # culprit
+            net(x).mean().backward()
+            if batch % 3 == 2: opt.step()
+    """)
+    assert run(program).warning("lost-gradient").count == 8
+
+
+def test_hooks_that_collect_what_the_step_then_adds(run):
+    program = program_of("""
+        opt, sums = sgd(net), []
+        net[2].register_full_backward_hook(lambda _, __, out: sums.append(out[0].sum()))
+        for batch in range(12):
+            opt.zero_grad()
+            net(x).mean().backward()
+            if batch % 3 == 2:
+                net[2].bias.grad.add_(sum(sums[-3:-1])); opt.step()
+    """)
+    run(program).assert_no_warning()
+
+
+def test_one_line_that_runs_both_passes_of_a_per_sample_clipping(run):
+    program = program_of("""
+        opt, norms = sgd(net), []
+        net[2].register_full_backward_hook(lambda _, __, out: norms.append(out[0].norm(dim=1)))
+        for step in range(4):
+            losses = net(x).square()[:, 0]
+            for is_first in (True, False):
+                opt.zero_grad()
+                (losses if is_first else losses / norms[-1]).sum().backward(retain_graph=is_first)
+            opt.step()
+    """)
     run(program).assert_no_warning()

@@ -95,3 +95,15 @@ HEALTHY = {
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy(run, name):
     run(HEALTHY[name]).assert_no_warning()
+
+
+@pytest.mark.cpu_only
+def test_a_plain_step_that_begins_late(run):
+    program = program_of("""
+        opt, scaler = sgd(net), torch.amp.GradScaler("cpu", init_scale=4.0)
+        for step in range(30):
+            opt.zero_grad(); scaler.scale(F.mse_loss(net(x), y)).backward()
+            if step < 25: scaler.step(opt); scaler.update()
+            else: opt.step()  # culprit
+    """)
+    run(program).warning("scaled-gradient")

@@ -35,7 +35,9 @@ ROUND = "opt.zero_grad(); net(x).float().mean().backward()"
                 with torch.autocast("cpu"):  # culprit
                     for _ in range(steps): step()
         """,
-        "a cast of the program's own": """
+        "a cast of the program's own, below another function's decorator": """
+            @torch.autocast("cpu")
+            def unrelated(): pass
             w = nn.Parameter(torch.ones(4)); opt = torch.optim.SGD([w], 0.1)
             wide = w.double()  # culprit
             for step in range(6):

@@ -299,3 +299,41 @@ def test_a_recording_inside_another_counts_only_its_own_steps():
     headlines = sorted(warning.headline for warning in inner.warnings)
     assert headlines[0].startswith("In 4 of 5 steps")
     assert headlines[1].startswith("In step 4,")
+
+
+CHANCES = {
+    "": "net(x).mean().backward(); opt.step()",
+    "clipping that limits no step": (
+        "net(x).mean().backward(); nn.utils.clip_grad_norm_(net.parameters(), 1); opt.step()"
+    ),
+    "gradients that are used while scaled": (
+        "scaler.scale(net(x).mean()).backward(); scaler.step(opt); scaler.update()"
+    ),
+    "casts of the weights that miss a step": (
+        "with torch.autocast('cpu'): net(x).float().mean().backward(); opt.step()"
+    ),
+    "a model that is left in eval mode": (
+        "net(x).mean().backward(); opt.step(); net.eval(); net(x); net.train()"
+    ),
+    "terms of a loss that train nothing": (
+        "(net(x).mean() + net[0].weight.square().sum()).backward(); opt.step()"
+    ),
+    "probabilities in place of logits": (
+        "F.binary_cross_entropy_with_logits(net(x), y.sigmoid()).backward(); opt.step()"
+    ),
+    "a column that meets a row in a loss": "F.mse_loss(net(x), y).backward(); opt.step()",
+}
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("claim", CHANCES)
+def test_the_all_clear_claims_a_check_only_where_the_program_gave_it_a_chance(run, claim):
+    program = program_of(f"""
+        net.insert(1, nn.Dropout())
+        opt, scaler = sgd(net), torch.amp.GradScaler("cpu")
+        for step in range(6):
+            opt.zero_grad()
+            {CHANCES[claim]}
+    """)
+    checks = run(program).trace.checks
+    assert checks and {*checks} & {*CHANCES, "replicas that are not averaged"} == {claim} - {""}

@@ -15,6 +15,11 @@ class BroadcastLoss(Rule):
     is_warning = True
     sign = "A loss pairs every example with every other, because `[N, 1]` met `[N]`"
     blames = "The line where the shapes met"
+    rules_out = "a column that meets a row in a loss"
+
+    def could_report(self) -> bool:
+        differences = "MseLoss", "SmoothL1Loss", "HuberLoss", "SubBackward"
+        return any(node.kind.startswith(differences) for node in self.nodes_run())
 
     def on_end(self, event: RunEnded) -> None:
         for loss in self.counts.calls_of:

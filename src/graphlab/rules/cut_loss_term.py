@@ -24,13 +24,20 @@ class CutLossTerm(Rule):
     is_warning = True
     sign = "A term of a loss cannot train the weights that it was computed from"
     blames = "The line that cut the term's graph"
+    rules_out = "terms of a loss that train nothing"
 
     def __init__(self) -> None:
         self._applied: dict[Loss, Parameters] = {}  # where a step has used its gradient
+        self._sums: dict[Loss, None] = {}  # those with several terms
         self._idle: set[Parameter] = set()
         self._in_eval_mode: dict[Loss, Parameters] = {}
 
+    def could_report(self) -> bool:
+        return not self._sums.keys().isdisjoint(self._applied)
+
     def on_backward(self, event: BackwardRan) -> None:
+        if event.paths and len(event.paths.terms) > 1:
+            remember(self._sums, event.loss, None)
         if event.paths and event.paths.in_eval_mode:
             remember(self._in_eval_mode, event.loss, event.paths.in_eval_mode)
 

@@ -37,6 +37,11 @@ class DoubleSoftmax(Rule):
     is_warning = True
     sign = "Probabilities went into a loss that expects logits"
     blames = "The softmax, or the sigmoid"
+    rules_out = "probabilities in place of logits"
+
+    def could_report(self) -> bool:
+        losses = "LogSoftmax", "NllLoss", "BinaryCrossEntropyWithLogits"
+        return any(node.kind.startswith(losses) for node in self.nodes_run())
 
     def on_end(self, event: RunEnded) -> None:
         slips = (slip for loss in self.counts.calls_of for slip in loss.slips.values())

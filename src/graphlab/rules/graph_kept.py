@@ -6,7 +6,7 @@ from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import remember, warning
 from graphlab.trace.edits import DetachKept
 from graphlab.trace.findings import Beat, Finding
-from graphlab.trace.light_events import GraphsPiled, RunEnded
+from graphlab.trace.light_events import BackwardRan, GraphsPiled, RunEnded
 from graphlab.trace.remedies import Remedy
 from graphlab.wording import counted
 
@@ -21,6 +21,10 @@ class GraphKept(Rule):
 
     def __init__(self) -> None:
         self._piles: dict[GraphsPiled, None] = {}
+        self._last_backward = 0
+
+    def on_backward(self, event: BackwardRan) -> None:
+        self._last_backward = max(self._last_backward, event.time)
 
     def on_pile(self, event: GraphsPiled) -> None:
         remember(self._piles, event, None)
@@ -29,9 +33,15 @@ class GraphKept(Rule):
         told: set[object] = set()
         for pile in self._piles:
             causes = {pile.holder, pile.keeping.key if pile.keeping else pile}
-            if not pile.is_harmless and told.isdisjoint(causes):
+            if told.isdisjoint(causes) and not (pile.is_harmless or self._still_waits(pile)):
                 told |= causes
                 self.report(self._warning(pile) if pile.holder else self._unexplained(pile))
+
+    def _still_waits(self, pile: GraphsPiled) -> bool:
+        """The run ended in the middle of an episode, whose like have had their backward."""
+        if pile.loss or not pile.place or pile.time < self._last_backward:
+            return False
+        return any(node.place is pile.place for node in self.nodes_run())
 
     def _unexplained(self, pile: GraphsPiled) -> Finding:
         return warning(

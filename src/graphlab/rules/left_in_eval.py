@@ -18,9 +18,17 @@ class ModelLeftInEval(Rule):
     is_warning = True
     sign = "An evaluation left a model in eval mode, and it was trained like that"
     blames = "The call of `eval()`"
+    rules_out = "a model that is left in eval mode"
 
     def __init__(self) -> None:
         self._events: list[LeftInEval] = []
+
+    def could_report(self) -> bool:
+        return any(
+            steps > _FEWEST_STEPS and any(each.was_back_from_eval for each in optimizer.parameters)
+            for optimizer, steps in self.counts.steps_of.items()
+            if optimizer
+        )
 
     def on_left_in_eval(self, event: LeftInEval) -> None:
         self._events.append(event)

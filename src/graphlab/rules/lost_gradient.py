@@ -64,13 +64,13 @@ class LostGradient(Rule):
 
     def __init__(self) -> None:
         self._losses: dict[tuple[Loss, int], _Losses] = {}
-        self._applied: dict[Loss, None] = {}
+        self._applied: dict[Loss, bool] = {}  # True if by one of torch's optimizers
         self._unsettled: dict[int, _Losses] = {}  # whose parameters have not been stepped since
 
     def on_zero_grad(self, event: GradientsCleared) -> None:
         for share in event.shares:
             backward = share.backward
-            if backward.was_applied or backward.was_read or backward.loss.is_hooked:
+            if backward.was_applied or backward.was_read:
                 continue
             if not any(each.optimizers or each.was_updated for each in backward.waiting):
                 losses = self._losses_of(share, event)
@@ -79,9 +79,9 @@ class LostGradient(Rule):
                 losses.measured += share.calls * backward.was_measured
 
     def on_step(self, event: StepTaken) -> None:
-        for share in event.shares:
-            if share.backward.loss not in self._applied:
-                remember(self._applied, share.backward.loss, None)
+        is_torchs = event.optimizer is not None and event.optimizer.is_torchs
+        for backward, _, _ in event.shares:
+            remember(self._applied, backward.loss, self._applied.get(backward.loss, is_torchs))
         for losses in [*self._unsettled.values()]:
             if not event.applied.isdisjoint(losses.share.parameters):
                 del self._unsettled[id(losses)]
@@ -115,6 +115,10 @@ class LostGradient(Rule):
             # A network that only waits its turn is also cleared of another's leftovers.
             return not (backward.was_applied and is_trained)
         if backward.was_read or not is_trained or _trains_nothing_here(losses.share):
+            return False
+        # Hooks can pass a gradient on only to another backward, or to code that works on `.grad`.
+        loss = backward.loss
+        if loss.is_hooked and (loss.is_handled or not self._applied.get(loss)):
             return False
         if all(each.was_supplied for each in parameters):
             return False  # the steps take what the program has collected in some other way

@@ -9,7 +9,7 @@ from graphlab.rules.shared.phrases import beat
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.training import network_of, optimizer_name, remember, warning
 from graphlab.trace.findings import Finding
-from graphlab.trace.light_events import ClippedInVain, RunEnded
+from graphlab.trace.light_events import ClippedInVain, RunEnded, StepTaken
 from graphlab.wording import counted
 
 
@@ -18,10 +18,18 @@ class MisplacedClipping(Rule):
     is_warning = True
     sign = "Gradients are clipped before the backward or after the step, so no step is limited"
     blames = "The clipping"
+    rules_out = "clipping that limits no step"
 
     def __init__(self) -> None:
         self._first: dict[int, ClippedInVain] = {}
         self._counts: Counter[int] = Counter()
+        self._has_clipped = False
+
+    def could_report(self) -> bool:
+        return self._has_clipped
+
+    def on_step(self, event: StepTaken) -> None:
+        self._has_clipped |= any(share.backward.was_measured for share in event.shares)
 
     def on_clipped_in_vain(self, event: ClippedInVain) -> None:
         if (line := id(event.place)) not in self._first:

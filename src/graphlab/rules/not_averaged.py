@@ -17,9 +17,16 @@ class NotAveraged(Rule):
     is_warning = True
     sign = "A forward went round `DistributedDataParallel`, so the gradients were not averaged"
     blames = "The line that called the inner module"
+    rules_out = "replicas that are not averaged"
 
     def __init__(self) -> None:
         self._events: list[WentRoundWrapper] = []
+
+    def could_report(self) -> bool:
+        return any(
+            optimizer and optimizer.steps_a_replica and steps >= _FEWEST_STEPS
+            for optimizer, steps in self.counts.steps_of.items()
+        )
 
     def on_went_round(self, event: WentRoundWrapper) -> None:
         self._events.append(event)
@@ -46,8 +53,8 @@ class NotAveraged(Rule):
                 beat("stepped", step, "applied this process's gradient alone"),
             ],
             [
-                f"Call {wrapper}(…) here. If you need a method other than forward, have forward"
-                " call it."
+                f"Call {wrapper}(…) {'here' if event.place else 'in each forward'}. If you need a"
+                " method other than forward, have forward call it."
             ],
             step.applied,
             event.steps,

@@ -27,9 +27,14 @@ class ScaledGradient(Rule):
     is_warning = True
     sign = "A gradient was clipped or applied while `GradScaler`'s factor was still in it"
     blames = "The clipping, or the step"
+    rules_out = "gradients that are used while scaled"
 
     def __init__(self) -> None:
         self._uses: dict[object, _Uses] = {}
+
+    def could_report(self) -> bool:
+        is_scaled = any(loss.is_scaled for loss in self.counts.calls_of)
+        return is_scaled and any(self.counts.steps_of)
 
     def on_scaled_gradient(self, event: ScaledGradientUsed) -> None:
         if (key := (id(event.place), event.action, event.optimizer)) not in self._uses:

@@ -35,10 +35,14 @@ class StaleWeights(Rule):
     is_warning = True
     sign = "A forward used a cast of the weights from before they were updated"
     blames = "The `autocast` block around the step, or the line that made the cast"
+    rules_out = "casts of the weights that miss a step"
 
     def __init__(self) -> None:
         self._written: dict[Buffer | None, Write | None] = {}  # of each weight that has been cast
         self._stale: dict[object, _Stale] = {}
+
+    def could_report(self) -> bool:
+        return any(self._written.values()) and max(self.counts.calls_of.values(), default=0) > 2
 
     def on_recorded_op(self, event: Op | Step) -> None:
         for write in event.writes:
@@ -106,14 +110,21 @@ class StaleWeights(Rule):
         for depth, line in reversed([*enumerate(place.chain if place else ())]):
             assert place is not None
             source = self.timeline.sources.get(line.file, [])[: line.line]
-            found, indent = [], float("inf")
-            for number, text in reversed([*enumerate(source, 1)]):
-                code = text.partition("#")[0].strip()
-                own = len(text) - len(text.lstrip())
-                if code and (own < indent or (own == indent and code.startswith("@"))):
-                    indent = own
-                    if code.startswith(("with ", "@")) and "autocast" in code:
-                        found.append(
-                            replace(place.from_caller(depth), line=number, text=text.strip())
-                        )
-            yield from reversed(found)
+            for number, code in reversed([*_headers(source)]):
+                if code.startswith(("with ", "@")) and "autocast" in code:
+                    text = source[number - 1].strip()
+                    yield replace(place.from_caller(depth), line=number, text=text)
+
+
+def _headers(source: list[str]) -> Iterator[tuple[int, str]]:
+    """The lines that open a block around the last one, out to its function's decorators."""
+    indent, is_above_def = float("inf"), False
+    for number, text in reversed([*enumerate(source, 1)]):
+        code, own = text.partition("#")[0].strip(), len(text) - len(text.lstrip())
+        if not code or own > indent or code.startswith(")"):
+            continue
+        if is_above_def and not code.startswith("@"):
+            return
+        if is_above_def or own < indent:
+            indent, is_above_def = own, code.startswith(("def ", "async def ", "@"))
+            yield number, code

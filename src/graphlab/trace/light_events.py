@@ -29,6 +29,7 @@ class Parameter:
     was_read: bool = False  # the program has taken its gradient, from `.grad` or from `grad()`
     was_supplied: bool = False  # the program has put values of its own in `.grad`
     was_updated: bool = False  # by any means. Up to date when the run ends
+    was_back_from_eval: bool = False  # in a model that minds, and that returned to train mode
     initialised: Place | None = None  # the last line to write to it before its first step
     first_use: float = math.inf  # the sequence number of the first node that took it
 
@@ -52,10 +53,12 @@ class Optimizer:
     built: Place | None = None
     parameters: Parameters = frozenset()
     is_in_use: bool = True  # it was built, stepped or zeroed while the recording ran
+    is_torchs: bool = False  # so its step takes nothing but `.grad`
     steps: int = 0  # in any recording; a rule has its own recording's in `counts`
     last_step: StepTaken | None = None
     schedule: Schedule | None = None
     has_rate: bool = True  # some learning rate was above 0, when they were last looked at
+    steps_a_replica: bool = False  # whose averaging is left to DDP
 
 
 class Term(NamedTuple):
@@ -122,6 +125,7 @@ class Loss:
     place: Place | None
     name: str | None = None  # as that line has it
     is_hooked: bool = False  # hooks on layers or activations are handed its gradient on the way
+    is_handled: bool = False  # the program retains its graph, or touches its `.grad` before a step
     is_scaled: bool = False  # by a `GradScaler`, at some time
     checked_at: int = 0  # when its gradients were last checked for NaN and infinity
     slips: dict[object, Slip] = field(default_factory=dict)  # the first at each line

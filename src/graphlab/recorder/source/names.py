@@ -166,6 +166,12 @@ def _as_owner(item: Found) -> tuple[int, bool, bool, int, bool, int]:
     )
 
 
+def unwrapped(module: torch.nn.Module) -> torch.nn.Module:
+    while _is_wrapper(module):
+        (module,) = members(module).children.values()
+    return module
+
+
 def _is_wrapper(module: torch.nn.Module) -> bool:
     """The user knows a model by its own name rather than by its wrapper's."""
     children = list(members(module).children)

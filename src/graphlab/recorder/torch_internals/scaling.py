@@ -25,10 +25,9 @@ def has_unscaled(scaler: Any, optimizer: Any) -> bool:
     return state is not None and state["stage"].name != "READY"
 
 
-def may_unscale(optimizer: Any) -> bool:
-    """A fused step is handed the scale, and what another library's step does is unknown."""
-    is_torchs = type(optimizer).__module__.startswith("torch.optim.")
-    return not is_torchs or "grad_scale" in vars(optimizer)
+def was_handed_the_scale(optimizer: Any) -> bool:
+    """A fused step unscales the gradients itself."""
+    return "grad_scale" in vars(optimizer)
 
 
 def factor_of(scaler: Any) -> float:

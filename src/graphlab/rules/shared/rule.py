@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 from graphlab.rules.shared.counts import Counts
 from graphlab.trace.events import Backward, Failure, Op, Step
 from graphlab.trace.findings import Finding
+from graphlab.trace.graph import Node
 from graphlab.trace.light_events import (
     BackwardRan,
     ClippedInVain,
@@ -55,6 +56,11 @@ class Rule:
             max(steps_of.values(), default=0) >= self.needs_steps
             and len(steps_of.keys() - {None}) >= self.needs_optimizers
         )
+
+    def nodes_run(self) -> Iterator[Node]:
+        """Those of the backward calls that the timeline still has."""
+        events = (each for each in self.timeline.events if isinstance(each, Backward))
+        return (node for event in events for node in event.nodes)
 
     def explain(self, event: Op | Backward, failure: Failure) -> list[Finding]:
         """Torch raised this kind's error. The finding that it raised on comes first."""

@@ -14,6 +14,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
+from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.parameters import Registry
 from graphlab.recorder.source.sites import Sites
@@ -33,6 +34,7 @@ from graphlab.trace.places import Moment
 
 _ONLY_MEASURES = 1e6  # a threshold that no gradient is meant to reach
 _REMEMBERED = 16
+_MAX_LINES = 1000
 
 
 @dataclass(slots=True, eq=False)
@@ -46,15 +48,21 @@ class _Clip(Moment):
 
 class GradientTools:
     def __init__(
-        self, sites: Sites, leaves: Leaves, registry: Registry, listeners: Listeners
+        self,
+        sites: Sites,
+        leaves: Leaves,
+        registry: Registry,
+        fast_path: FastPath,
+        listeners: Listeners,
     ) -> None:
         self._sites, self._leaves, self._registry = sites, leaves, registry
-        self._listeners = listeners
+        self._fast_path, self._listeners = fast_path, listeners
         self.begun: _Clip | None = None
         # For each line, its calls that met no new gradient, and those that met the latest one.
         self.idle: dict[int, _Clip] = {}
         self.useful: dict[int, _Clip] = {}
         self.scaled: dict[BackwardRan, weakref.ref[Any]] = {}  # known only in copied rounds
+        self.step_lines: set[int] = set()
 
     def begin_clip(self, frame: FrameType, threshold: object) -> list[int]:
         """Returns the list that is to get the ids of its tensors."""
@@ -106,6 +114,10 @@ class GradientTools:
                 )
 
     def stepped(self, step: StepTaken, optimizer: Optimizer | None) -> None:
+        if id(step.place) not in self.step_lines and len(self.step_lines) < _MAX_LINES:
+            self.step_lines.add(id(step.place))
+            if self._fast_path.is_noting and any(b.loss.is_scaled for b, _, _ in step.shares):
+                self._fast_path.catch_up()  # to see whether this line goes round the scaler
         held = step.optimizer.parameters if step.optimizer else step.applied
         for line, clip in list(self.idle.items()):
             if held.isdisjoint(clip.parameters):
@@ -119,7 +131,7 @@ class GradientTools:
             scaler = self.scaled[backward]() if backward in self.scaled else None
             if not backward.waiting:
                 self.scaled.pop(backward, None)
-            if not (scaler and optimizer and step.optimizer):
+            if not (scaler and optimizer and step.optimizer and step.optimizer.is_torchs):
                 continue
             if self._is_still_scaled(backward, parameters, scaler, optimizer):
                 facts = backward, parameters, step.optimizer, scaling.factor_of(scaler)
@@ -131,7 +143,7 @@ class GradientTools:
         self, backward: BackwardRan, parameters: Parameters, scaler: Any, optimizer: Optimizer
     ) -> bool:
         """False if anything could have unscaled it, or if the optimizer itself may."""
-        if scaling.has_unscaled(scaler, optimizer) or scaling.may_unscale(optimizer):
+        if scaling.has_unscaled(scaler, optimizer) or scaling.was_handed_the_scale(optimizer):
             return False
         if backward.was_replaced or backward.loss.is_hooked or autograd.has_step_hooks(optimizer):
             return False

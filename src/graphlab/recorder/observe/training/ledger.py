@@ -65,6 +65,7 @@ class Ledger:
         leaves: Leaves,
         registry: Registry,
         sampler: Sampler,
+        tools: GradientTools,
         listeners: Listeners,
     ) -> None:
         self._sites, self._leaves, self._registry = sites, leaves, registry
@@ -80,7 +81,7 @@ class Ledger:
         self._discards: deque[GradientsCleared] = deque(maxlen=8)
         self._hand = HandWork(sites, registry)
         self._handed_over = 0  # when `autograd.grad` last returned
-        self.tools = GradientTools(sites, leaves, registry, listeners)
+        self.tools = tools
         self._thread = _Thread()
         self.hears_steps = False  # a step with a closure has yet to read the latest gradients
         # The backward whose hooks may be running, with all that it reaches.
@@ -182,7 +183,7 @@ class Ledger:
                 self._clear(unseen, None)
         place = self._sites.here(frame)[0].place
         event = self._step(record, place, applied, unfrozen - applied, used)
-        if self.tools.idle or self.tools.scaled:
+        if self.tools.idle or self.tools.scaled or id(place) not in self.tools.step_lines:
             self.tools.stepped(event, optimizer)
         return event
 
@@ -241,6 +242,8 @@ class Ledger:
             self._arrive(frozenset([parameter]))
         if parameter is not None and parameter not in hand.read:
             hand.read[parameter] = memory_of(tensor), tick()
+            if self.latest and parameter in self.latest.waiting:
+                self.latest.loss.is_handled = True
             if parameter in self._filled and not is_stepped(parameter):
                 self._sampler.gradient_read(parameter, tensor, tensor.grad)
         if not takes_values(frame.f_code, frame.f_lasti):
@@ -265,6 +268,8 @@ class Ledger:
             if gradient is tensor.grad:  # as in `p.grad /= n`
                 return
             self._mark_read(parameter)
+            if self.latest and parameter in self.latest.waiting:
+                self.latest.loss.is_handled = True
         self._hand.assign(parameter, gradient is not None and not is_constant, frame)
 
     def returned(self, loss: Loss, tensors: Sequence[tuple[Parameter, Tensor]]) -> None:
@@ -407,7 +412,8 @@ class Ledger:
         for backward, parameters, calls in event.shares:
             if not (backward.is_routine and backward.was_applied):
                 return self._listeners.take_light(event)
-            likeness += backward.loss, backward.paths, backward.was_read, parameters, calls
+            marks = backward.was_read, backward.was_replaced, backward.was_measured
+            likeness += backward.loss, backward.paths, marks, parameters, calls
         self._listeners.take_routine(event, likeness)
 
     def _take(self, parameters: Parameters) -> tuple[Share, ...]:

@@ -19,6 +19,7 @@ from graphlab.recorder.observe.training.chokes import Chokes
 from graphlab.recorder.observe.training.compiled_steps import CompiledSteps
 from graphlab.recorder.observe.training.eval_mode import EvalMode
 from graphlab.recorder.observe.training.finiteness import Finiteness
+from graphlab.recorder.observe.training.gradient_tools import GradientTools
 from graphlab.recorder.observe.training.hand_work import is_stepped
 from graphlab.recorder.observe.training.inspector import Inspector, Looks
 from graphlab.recorder.observe.training.ledger import Ledger
@@ -97,7 +98,8 @@ class Training:
     ) -> None:
         self.registry = registry = Registry(sites, names, graph.leaves)
         self.sampler = Sampler(sites, registry, Chokes(guard, graph, fast_path), listeners)
-        self.ledger = Ledger(sites, graph.leaves, registry, self.sampler, listeners)
+        tools = GradientTools(sites, graph.leaves, registry, fast_path, listeners)
+        self.ledger = Ledger(sites, graph.leaves, registry, self.sampler, tools, listeners)
         self.compiled_steps = CompiledSteps(registry, self.ledger, self.sampler)
         self.path_finder = PathFinder(names, graph, cuts, registry)
         self._inspector = Inspector(self.path_finder, fast_path)
@@ -126,6 +128,7 @@ class Training:
         if self.compiled_steps.entry:
             self.compiled_steps.catch_up()
         line = self._lines.get(id(event.place)) or self._new_line(event)
+        line.loss.is_handled |= event.retain_graph
         reach = line.latest
         if reach is None or reach.leaves != leaves:
             reach = line.latest = self._reach(line, event, outputs, leaves)

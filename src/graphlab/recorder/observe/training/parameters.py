@@ -94,6 +94,11 @@ class Registry:
         tensors = (each for _, each in named_parameters(module) if each.requires_grad)
         return frozenset(self.parameter(leaf) for leaf in map(self._leaves.known, tensors) if leaf)
 
+    def frozen_in(self, module: torch.nn.Module) -> list[Parameter | None]:
+        """None for each one that training has never met."""
+        tensors = (each for _, each in named_parameters(module) if not each.requires_grad)
+        return [leaf.parameter if leaf else None for leaf in map(self._leaves.known, tensors)]
+
     def made(self, parameter: Tensor, is_wrapped: bool, frame: FrameType) -> None:
         self._origins.put(parameter, (self._sites.here(frame)[0].place, is_wrapped))
 
@@ -137,7 +142,9 @@ class Registry:
     ) -> tuple[Held, list[Tensor]]:
         held = self._optimizers.get(optimizer)
         if held is None:
-            held = Held(Optimizer(type(optimizer).__name__))
+            kind = type(optimizer)
+            held = Held(Optimizer(kind.__name__))
+            held.record.is_torchs = kind.__module__.startswith("torch.optim.")
             self._optimizers.put(optimizer, held)
         tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
         identities = [*map(id, tensors)]

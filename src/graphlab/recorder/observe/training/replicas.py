@@ -12,8 +12,8 @@ from torch import nn
 
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.parameters import Registry
-from graphlab.recorder.source.names import Names
-from graphlab.recorder.source.variables import members, methods_of
+from graphlab.recorder.source.names import Names, unwrapped
+from graphlab.recorder.source.variables import methods_of
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import tick
 from graphlab.recorder.state.weak_table import WeakTable
@@ -29,7 +29,7 @@ class _Replica:
     weight: Parameter | None = None  # its largest that has had a gradient, which stands for all
     step: StepTaken | None = None  # that weight's latest
     was_called: bool = False  # since that step
-    forward: Place | None = None  # a line that called the module itself
+    forward: Place | None = None  # the latest line since then that called the module itself
     event: WentRoundWrapper | None = None
 
 
@@ -40,6 +40,7 @@ class Replicas:
         self._names, self._leaves = names, leaves
         self._registry, self._listeners = registry, listeners
         self._by_wrapper: WeakTable[_Replica] = WeakTable()
+        self._by_model: WeakTable[_Replica] = WeakTable()  # a second stage may wrap it anew
         self._at_fault: list[_Replica] = []  # which may outlive their wrappers
 
     def called(self, wrapper: nn.Module) -> None:
@@ -50,7 +51,7 @@ class Replicas:
         for wrapper, name in self._names.ddp_wrappers.items():
             replica = self._up_to_date(wrapper)
             replica.name = name or replica.name
-            is_known = replica.weight and (replica.was_called or replica.forward)
+            is_known = replica.weight and (replica.was_called or replica.event)
             # A graph that was not copied has no roots, and no line that is new.
             if event.roots and not (is_known or averages_in_python(wrapper)):
                 self._meet(replica, wrapper, event)
@@ -61,7 +62,9 @@ class Replicas:
 
     def _up_to_date(self, wrapper: nn.Module) -> _Replica:
         if (replica := self._by_wrapper.get(wrapper)) is None:
-            self._by_wrapper.put(wrapper, replica := _Replica())
+            replica = self._by_model.get(model := unwrapped(wrapper)) or _Replica()
+            self._by_model.put(model, replica)
+            self._by_wrapper.put(wrapper, replica)
         self._judge_step(replica)
         return replica
 
@@ -72,7 +75,7 @@ class Replicas:
         replica.weight = max(fed, key=_size)
         uses = (node for node in event.nodes if replica.weight.node in node.parents)
         if not replica.was_called and (place := next((n.place for n in uses if n.place), None)):
-            inside = methods_of(members(wrapper).children["module"])
+            inside = methods_of(unwrapped(wrapper))
             outside = (
                 n for n, at in enumerate(place.chain) if (at.file, at.function) not in inside
             )
@@ -86,13 +89,16 @@ class Replicas:
             return
         is_trained = any(weight in share.parameters for share in step.shares)
         # A program that exchanges as many numbers itself may be doing its own averaging.
-        if is_trained and not replica.was_called and self._leaves.most_exchanged < _size(weight):
+        is_left_to_ddp = self._leaves.most_exchanged < _size(weight)
+        if step.optimizer:
+            step.optimizer.steps_a_replica = is_left_to_ddp
+        if is_trained and is_left_to_ddp and not replica.was_called:
             if replica.event is None:
                 self._at_fault.append(replica)
                 replica.event = WentRoundWrapper(tick(), replica.forward, None, replica.name, step)
                 self._listeners.take_light(replica.event)
             replica.event.steps += 1
-        replica.step, replica.was_called = step, False
+        replica.step, replica.was_called, replica.forward = step, False, None
 
 
 def _size(parameter: Parameter) -> int:
