@@ -1,6 +1,7 @@
 """What is sampled of each step, and that sampling leaves the program alone."""
 
 import math
+import sys
 import weakref
 
 import pytest
@@ -113,6 +114,35 @@ def test_the_step_of_a_nan_is_sampled_and_marked(device):
     spoiled = [each.step for each in vitals(trace)["net"].samples if math.isnan(each.gradient)]
     (warning,) = trace.warnings
     assert (spoiled[0], warning.step, warning.layers) == (30, 30, ("net",))
+
+
+def test_a_nan_in_a_later_model_is_dated_by_that_models_steps(device):
+    first, net = nn.Linear(4, 1).to(device), nn.Linear(4, 1).to(device)
+    opt, x = torch.optim.SGD(net.parameters(), 0.01), torch.ones(4, device=device)
+    with graphlab.record() as trace:
+        train(first, torch.optim.SGD(first.parameters(), 0.01), 9, x)
+        train(net, opt, 3, x)
+        (0 * net(x)).sqrt().sum().backward()  # only the gradients are spoiled
+        opt.step()
+    spoiled = [each.step for each in vitals(trace)["net"].samples if math.isnan(each.gradient)]
+    assert spoiled == [trace.warnings[0].step] == [4]
+
+
+def test_a_lazy_layer_may_be_built_inside_a_closure():
+    net = nn.LazyLinear(1)
+    with graphlab.record() as trace:
+        torch.optim.SGD(net.parameters(), 0.1).step(lambda: net(X).sum().backward())
+    assert [layer.size for layer in vitals(trace).values()] == [5]
+
+
+def test_the_weights_of_a_replaced_layer_are_named_by_their_line():
+    with graphlab.record() as trace:
+        net, line = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 2)), sys._getframe().f_lineno
+        opt = torch.optim.SGD(net.parameters(), 0.1)
+        net[1] = nn.Linear(4, 1)
+        train(net, opt, 1)
+    origin = f"tensor from test_vitals.py:{line}"
+    assert list(vitals(trace)) == ["net.0", f"a [2, 4] {origin}", f"a [2] {origin}"]
 
 
 def test_the_lines_of_an_update_by_hand_are_one_step():

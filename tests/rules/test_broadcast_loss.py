@@ -87,6 +87,9 @@ HEALTHY = {
     "a mask": loop("loss = ((out - row).square() * (y > row)).mean()"),
     "masked in place": loop("e = out - row", "e.masked_fill_(y > row, 0)", "loss = e.abs().mean()"),
     "an outer product": loop("loss = F.mse_loss(out * row, torch.eye(16))"),
+    "as many weights as examples": loop(
+        "loss = (out * nn.Parameter(row) - y).square().mean()", steps=1
+    ),
     "positions": loop("loss = (out + (y * row).sin()).square().mean()"),
     "a mean of sums": loop("loss = (out.square() + out[:, 0].abs()).mean()"),
     "one example": loop("loss = (out[:1] - row[:1]).square().mean()"),

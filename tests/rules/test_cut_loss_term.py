@@ -3,7 +3,12 @@
 import textwrap
 
 import pytest
+import torch
+from device_support import count_host_waits
+from torch.utils._python_dispatch import TorchDispatchMode
 from training_programs import each, program_of
+
+import graphlab
 
 
 def loop(body, before="opt = sgd(net)", steps=4):
@@ -37,6 +42,12 @@ BROKEN = {
     "a second forward under no_grad": loop(NO_GRAD_TERM.replace("out.", "net(-x).")),
     "a bonus": loop("bonus = out.std().detach()  # culprit\nloss = fit - 0.01 * bonus"),
     "a number": loop("size = out.abs().mean().item()  # culprit\nloss = fit + 0.1 * size"),
+    "a number beside weights that stay the same": loop(
+        "size = out.std().item()  # culprit\nloss = 0.5 * fit + 0.1 * size"
+    ),
+    "an entropy bonus beside a value head": loop(
+        "bonus = out.std().detach()  # culprit\nloss = fit + head(out).mean() - 0.01 * bonus", TWO
+    ),
     "numbers added up": loop("""
         decay = 0
         for p in net.parameters():
@@ -155,6 +166,30 @@ HEALTHY = {
     ),
     "a baseline": loop("loss = -(out.tanh() - net(-x).detach()).mean()"),
     "a mean baseline": loop("loss = net(-x).mean().detach() - out.tanh().mean()"),
+    "a baseline from a head on the same trunk": loop(
+        "value = head(out)\n"
+        "loss = F.mse_loss(value, y) - (out.tanh().mean() - value.median().detach())",
+        TWO,
+    ),
+    "a baseline from a head with an optimizer of its own": loop(
+        """
+        opt_c.step(); opt_c.zero_grad()
+        value = critic(out)
+        loss = F.mse_loss(value, y) - (out.tanh().mean() - value.mean().item())
+        """,
+        CRITIC,
+    ),
+    "a likelihood's constant": loop(
+        "import math; v = out.var().item()\nloss = fit / v + math.log(v)"
+    ),
+    "a likelihood's constant in a tensor": loop("""
+        v = out.var().item()
+        loss = torch.tensor(v).log() + ((out - y).square() / (2 * v)).mean()
+    """),
+    "weight 0 in a buffer": loop("loss = fit + (x[0, 0] - x[0, 0]) * out.std().detach()"),
+    "an adversarial term with weight 0 in a buffer": loop(
+        f"{CRITICS_TURN}loss = fit - (x[0, 0] - x[0, 0]) * critic(out.detach()).mean()", CRITIC
+    ),
     "an old policy": loop("old = out.detach()\nloss = fit + (old - net(x).tanh()).mean()"),
     "REINFORCE": loop(
         f"{NORMAL}action = q.sample(); value = head(action); reward = -action.square()\n"
@@ -272,10 +307,34 @@ def test_a_probe_stays_on_the_fast_path(run):
     assert probed.dropped == plain.dropped > 0
 
 
-@pytest.mark.cpu_only
 def test_a_zero_for_an_empty_batch_is_no_term(run):
     body = "hit = out > 99\nloss = fit + (out[hit].mean() if hit.any() else hit.float().sum())"
     run(program_of(loop(body, steps=14))).assert_no_warning()
+
+
+def test_the_operands_are_read_with_no_wait_of_their_own(accelerator):
+    net, x = torch.nn.Linear(4, 1).to(accelerator), torch.ones(4, device=accelerator)
+    opt = torch.optim.SGD(net.parameters(), 0.01)
+    with graphlab.record() as trace, count_host_waits() as waits:
+        for _ in range(4):
+            out = net(x)
+            (out.square().sum() * x[0] + out.abs().sum().detach()).backward()
+            opt.step(), opt.zero_grad()
+    assert (waits.count, [each.kind for each in trace.warnings]) == (4, ["cut-loss-term"])
+
+
+def test_a_dispatch_mode_sees_no_read_of_an_operand():
+    class Counter(TorchDispatchMode):
+        reads = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            self.reads += "local_scalar" in str(function)
+            return function(*args, **(kwargs or {}))
+
+    weight = torch.nn.Parameter(torch.randn(4))
+    with graphlab.record() as trace, Counter() as counter:
+        (torch.tensor(2.0) * weight.sum() + weight.std().detach()).backward()
+    assert (counter.reads, trace.backward_count) == (0, 1)
 
 
 def test_what_no_gradient_tells_is_not_repeated(run):

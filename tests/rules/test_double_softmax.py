@@ -1,7 +1,11 @@
 """Probabilities that go into a loss which expects logits."""
 
+import textwrap
+
 import pytest
 from training_programs import each, program_of
+
+import graphlab
 
 
 def loop(scores, loss="F.cross_entropy(p, labels)"):
@@ -67,6 +71,13 @@ def test_broken(run, program):
 @each(HEALTHY)
 def test_healthy(run, program):
     run(program).assert_no_warning()
+
+
+@pytest.mark.cpu_only
+def test_a_softmax_is_not_followed_into_compiled_code(run):
+    program = "scores = torch.compile(lambda out: out.softmax(1), backend='aot_eager')\n"
+    with graphlab.clean_slate():
+        run(program_of(program + textwrap.dedent(loop("scores(out)")))).assert_no_warning()
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ schedules = torch.optim.lr_scheduler
 # Each has a phrase of its warning, its program, and the edits that follow the advice.
 BROKEN = {
     "a rate of 0": (
-        "was 0 in every step.",
+        "was 0 in each of them.",
         """
         opt = torch.optim.Adam(net.parameters(), lr=0)  # culprit
         train(net, opt)
@@ -179,7 +179,7 @@ BROKEN = {
         {"parameters(), 0)": "parameters(), 1)"},
     ),
     "updates that bfloat16 rounds away": (
-        "kept in bfloat16",
+        "bfloat16 rounded away most updates of net in the 12 steps sampled out of 20.",
         """
         net, x, y = net.bfloat16(), x.bfloat16(), y.bfloat16()
         train(net, torch.optim.AdamW(net.parameters(), lr=2e-5))  # at the step
@@ -238,6 +238,24 @@ HEALTHY = {
         schedule = schedules.LambdaLR(opt, lambda epoch: epoch / 5)
         train(net, opt)
         schedule.step()
+    """,
+    "an only epoch at a rate of 0 or next to it, whose schedule does not outlive it": """
+        import gc
+        def main(start, is_in_a_cycle):
+            opt = sgd(net)
+            schedule = schedules.LambdaLR(opt, lambda epoch: start + epoch / 5)
+            schedule.owner = schedule if is_in_a_cycle else None
+            train(net, opt, 10)
+            schedule.step()
+        main(0, False), main(1e-9, False), main(0, True), gc.collect()
+    """,
+    "a warm-up that rises once in an epoch": """
+        opt = sgd(net)
+        train(net, opt, 28, after=schedules.LambdaLR(opt, lambda n: (1 + n // 10) / 1e8).step)
+    """,
+    "steps that only float64 can hold": """
+        mass = nn.Parameter(torch.full((4,), 1e6, dtype=torch.float64, device="cpu"))
+        train(net, torch.optim.Adam([mass], 0.01), loss_of=lambda _: (mass - 2e6).abs().sum())
     """,
     "a schedule that ends at 0": """
         opt = sgd(net)
@@ -376,6 +394,21 @@ def test_a_scaler_that_is_made_anew_skips_every_step(run, fused):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("fused", [False, True])
+def test_skipped_steps_between_good_ones_are_not_in_a_row(run, fused):
+    source = f"""
+        opt = torch.optim.SGD(net.parameters(), lr=0.001, fused={fused})
+        scaler = torch.amp.GradScaler("cpu", 1.0, 2.0**100, 2.0**-100, growth_interval=1)
+        for step in range(130):
+            opt.zero_grad()
+            scaler.scale(F.mse_loss(net(x).half(), y.half()).float()).backward()
+            scaler.step(opt)
+            scaler.update(1.0 if step < 94 else None)
+    """
+    run(program(source)).assert_no_warning()
+
+
+@pytest.mark.cpu_only
 def test_a_scalers_step_inside_another_step_is_not_taken_for_a_skipped_one(run):
     source = """
         inner, scaler = sgd(net), torch.amp.GradScaler("cpu")
@@ -396,9 +429,15 @@ def test_a_late_death_is_marked_with_its_layers_and_its_step(run):
                 net[0].bias.data.fill_(-10)
         train(net, sgd(net), 80, after=kill)  # at the step
     """
-    warning = run(program(source)).warning("weights-still")
+    outcome = run(program(source))
+    warning = outcome.warning("weights-still")
     assert (warning.step, warning.layers) == (41, ("net.0",))
-    assert warning.headline == "net.0 got only zero gradients in 40 steps, from step 41 on."
+    (layer,) = (each for each in outcome.trace.vitals if each.name == "net.0")
+    sampled = sum(each.step >= 41 for each in layer.samples)
+    assert sampled == warning.count < 40
+    assert warning.headline == (
+        f"net.0 got only zero gradients in the {sampled} steps sampled out of 40, from step 41 on."
+    )
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ class NonFinite(Rule):
     def __init__(self) -> None:
         self._open: tuple[Loss, Finding] | None = None  # until that loss is finite again
         self._overflows: dict[Loss, tuple[FinitenessChanged, int]] = {}  # the latest, of how many
-        self._excused: FinitenessChanged | None = None
+        self._excused: tuple[FinitenessChanged, int] | None = None  # with its step
         self._scale = 0.0  # at the last step that GradScaler skipped
 
     def on_measured(self, event: StepMeasured) -> None:
@@ -91,8 +91,10 @@ class NonFinite(Rule):
             self._open[1].count += 1  # whatever is not finite now follows from that
         elif not self._is_excused(event):
             is_in_weights = event.birth is None or event.birth.how in ("weight", "seen")
-            first = self._excused if is_in_weights and self._was_applied(self._excused) else None
-            self._open = event.loss, self.report(self._warning(first or event))
+            was_applied = self._excused and self._excused[0].loss in self._overflows
+            first = self._excused if is_in_weights and was_applied else None
+            finding = self._warning(*(first or (event, self._step_of(event))))
+            self._open = event.loss, self.report(finding)
 
     def _is_excused(self, event: FinitenessChanged) -> bool:
         """A scaled gradient may overflow, as long as its step is skipped."""
@@ -103,15 +105,22 @@ class NonFinite(Rule):
         if event.value is not None or not event.may_be_scaled or is_singular:
             return False
         count = self._overflows.get(event.loss, (event, 0))[1] + 1
-        self._overflows[event.loss], self._excused = (event, count), event
+        self._overflows[event.loss], self._excused = (event, count), (event, self._step_of(event))
         return count < _OVERFLOWS_IN_A_ROW
 
-    def _was_applied(self, overflow: FinitenessChanged | None) -> bool:
-        return overflow is not None and overflow.loss in self._overflows
+    def _step_of(self, event: FinitenessChanged) -> int:
+        """As the vitals count it: by the optimizer that last stepped what the backward fed."""
+        numbers = []
+        for parameter in event.spoiled or event.fed:
+            steps = [(o.last_step.time, o) for o in parameter.optimizers if o.last_step]
+            if steps:
+                time, optimizer = max(steps, key=lambda pair: pair[0])
+                # From a device the news comes only after the step.
+                numbers.append(self.counts.steps_of.get(optimizer, 0) + (time < event.time))
+        return max(numbers, default=event.steps_by_hand + 1 if self.counts.steps else 1) or 1
 
-    def _warning(self, event: FinitenessChanged) -> Finding:
+    def _warning(self, event: FinitenessChanged, step: int) -> Finding:
         birth, name = event.birth, loss_name(event.loss)
-        step = event.step - (self.counts.earlier_steps or 0) if self.counts.steps else 1
         spoiled = [each for each in event.spoiled if each.is_weight] or event.spoiled
         reached = f"the gradients of {parts_name(spoiled)}" if spoiled else ""
         if event.value is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from graphlab.rules.shared.phrases import beat
-from graphlab.rules.shared.progress import Progress
+from graphlab.rules.shared.progress import Progress, Streak
 from graphlab.rules.shared.rule import Rule
 from graphlab.rules.shared.starvation import FEWEST_STEPS, Cause, starvation
 from graphlab.rules.shared.training import in_order, network_of, optimizer_name, remember, warning
@@ -71,11 +71,8 @@ class WeightsStill(Rule):
             return None  # it has no gradients, which is another warning's matter
         still = progress.still
         if still and progress.rate == progress.peak_rate == 0 and optimizer:
-            cause = (
-                _no_rate(progress, optimizer, is_alone)
-                if is_fresh or not optimizer.schedule
-                else None
-            )
+            is_known = (is_fresh or not optimizer.schedule) and optimizer.rate == 0
+            cause = _no_rate(progress, optimizer, is_alone) if is_known else None
         elif cause := starvation(progress, is_alone, is_fresh):
             return _starved(progress, cause, steps)
         elif progress.is_warming_up:
@@ -88,13 +85,13 @@ class WeightsStill(Rule):
             cause = _unmoved(progress, is_fresh) if still and not progress.has_moved else None
         if cause is None or still is None or still.samples < 3:
             return None
-        when = _when(still.since, steps)
-        headline = f"The weights of {_what(cause.parameters, progress)} did not move {when}."
-        return _warning(progress, cause, headline, "left them as they were", still.since, steps)
+        headline = f"The weights of {_what(cause.parameters, progress)} did not move"
+        headline += f" {_when(still, steps)}."
+        return _warning(progress, cause, headline, "left them as they were", still)
 
 
 def _warning(
-    progress: Progress, cause: Cause, headline: str, stepped: str, since: int, steps: int
+    progress: Progress, cause: Cause, headline: str, stepped: str, streak: Streak
 ) -> Finding:
     return warning(
         WeightsStill.kind,
@@ -104,14 +101,18 @@ def _warning(
         [*cause.story, beat("stepped", progress.latest, stepped)],
         [cause.advice],
         cause.parameters,
-        steps - since + 1,
-        step=since,
+        streak.samples,
+        step=streak.since,
     )
 
 
-def _when(since: int, steps: int) -> str:
-    start = f", from step {since:,} on" if since > 1 else ""
-    return f"in {counted(steps - since + 1, 'step')}{start}"
+def _when(streak: Streak, steps: int) -> str:
+    """Of the steps between the samples, nothing is claimed."""
+    span = steps - streak.since + 1
+    start = f", from step {streak.since:,} on" if streak.since > 1 else ""
+    if streak.samples >= span:
+        return f"in {counted(span, 'step')}{start}"
+    return f"in the {counted(streak.samples, 'step')} sampled out of {span:,}{start}"
 
 
 def _what(parameters: list[Parameter], progress: Progress) -> str:
@@ -131,13 +132,14 @@ def _built(optimizer: Optimizer | None, note: str) -> tuple[Beat, ...]:
 
 
 def _starved(progress: Progress, cause: Cause, steps: int) -> Finding:
-    since = max(progress.starved[each].since for each in cause.parameters)
-    what, when = _what(cause.parameters, progress), _when(since, steps)
-    if any(progress.figures[each].nonzero for each in cause.parameters):
+    streaks = [progress.starved[each] for each in cause.parameters]
+    shortest = max(streaks, key=lambda each: (each.since, -each.samples))
+    what, when = _what(cause.parameters, progress), _when(shortest, steps)
+    if not all(each.is_all_zeros for each in streaks):
         headline, stepped = f"{what} got too little gradient to move {when}.", "had next to nothing"
     else:
         headline, stepped = f"{what} got only zero gradients {when}.", "had only zeros"
-    return _warning(progress, cause, headline, f"{stepped} for it", since, steps)
+    return _warning(progress, cause, headline, f"{stepped} for it", shortest)
 
 
 def _frozen(progress: Progress, optimizer: Optimizer, steps: int) -> Finding:
@@ -148,15 +150,16 @@ def _frozen(progress: Progress, optimizer: Optimizer, steps: int) -> Finding:
         optimizer.built,
         _built(optimizer, "holds only frozen parameters"),
     )
-    headline = f"The weights of {network_of(cause.parameters)} did not move {_when(1, steps)}."
-    return _warning(progress, cause, headline, "had nothing to update", 1, steps)
+    whole = Streak(1, samples=progress.samples)
+    headline = f"The weights of {network_of(cause.parameters)} did not move {_when(whole, steps)}."
+    return _warning(progress, cause, headline, "had nothing to update", whole)
 
 
 def _no_rate(progress: Progress, optimizer: Optimizer, is_alone: bool) -> Cause | None:
     """Beside one that learns, an optimizer with a rate of 0 is a way to freeze a network."""
     parameters, schedule = list(progress.figures), optimizer.schedule
-    note = f"The learning rate of {optimizer_name(optimizer)} was 0 in every step"
-    if optimizer.has_rate or not (is_alone or (schedule and not schedule.was_stepped)):
+    note = f"The learning rate of {optimizer_name(optimizer)} was 0 in each of them"
+    if not (is_alone or (schedule and not schedule.was_stepped)):
         return None
     if schedule is None:
         advice = "Give it a learning rate above 0, and check each line that sets one."
@@ -197,16 +200,20 @@ def _rounded_away(progress: Progress, steps: int) -> Finding | None:
         return None
     if not (halves and progress.latest.is_plain and progress.gradient > FAINT):
         return None
+    if progress.rate is not None and progress.rate <= _TINY_RATE:
+        return None  # float32 would do no better
     dtype, optimizer = halves[0].node.dtype, progress.latest.optimizer
     cause = Cause(
         halves,
-        f"They are kept in {dtype}, which rounds a small update away: a step changed"
-        f" {total / samples:.0%} of those that had a gradient.",
+        f"On average, a step changed only {total / samples:.0%} of the weights that had a gradient."
+        " Whatever the model learns, it learns through those.",
         f"Keep the weights in float32, and run the forward under torch.autocast with {dtype}.",
         story=_built(optimizer, f"holds weights in {dtype}"),
     )
-    headline = f"Most weights of {_what(halves, progress)} did not move {_when(1, steps)}."
-    return _warning(progress, cause, headline, "had its updates rounded away", 1, steps)
+    whole = Streak(1, samples=samples)
+    headline = f"{dtype} rounded away most updates of {_what(halves, progress)}"
+    headline += f" {_when(whole, steps)}."
+    return _warning(progress, cause, headline, "had its updates rounded away", whole)
 
 
 def _unmoved(progress: Progress, is_fresh: bool) -> Cause | None:
@@ -253,5 +260,4 @@ def _skipped(progress: Progress) -> Finding | None:
         f"GradScaler skipped {streak.samples:,} steps in a row, so the weights of"
         f" {network_of(cause.parameters)} did not move."
     )
-    since = streak.since
-    return _warning(progress, cause, headline, "was skipped", since, since + streak.samples - 1)
+    return _warning(progress, cause, headline, "was skipped", streak)

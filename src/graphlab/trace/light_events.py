@@ -57,8 +57,8 @@ class Optimizer:
     steps: int = 0  # in any recording; a rule has its own recording's in `counts`
     last_step: StepTaken | None = None
     schedule: Schedule | None = None
-    has_rate: bool = True  # some learning rate was above 0, when they were last looked at
     steps_a_replica: bool = False  # whose averaging is left to DDP
+    rate: float | None = None  # the greatest of its learning rates, when they were last looked at
 
 
 class Term(NamedTuple):
@@ -93,7 +93,7 @@ class CutTerm:
     joined: Node  # the sum that it goes into
     behind: Parameters  # the weights that it was computed from, and does not reach
     reaches: Parameters  # none if it has no graph
-    # The single numbers that were cut. One that gets a backward of its own is here only for show.
+    # The single numbers that were cut. One that gets a backward is here for show, or as a baseline.
     originals: tuple[Node, ...] = ()
     is_lone_sample: bool = False  # it came from `sample()`, and no other term stands in for that
     was_joined_later: bool = False  # as when a warm-up ends
@@ -277,7 +277,8 @@ class FinitenessChanged(Moment):
     """A backward met a NaN or an infinity, or is the first of its loss to meet none again."""
 
     loss: Loss
-    step: int  # counted from 1
+    steps_by_hand: int = 0  # before it
+    fed: tuple[Parameter, ...] = ()
     value: float | None = None  # the loss's, if that is not finite
     spoiled: tuple[Parameter, ...] = ()  # whose gradients are not finite
     birth: Birth | None = None

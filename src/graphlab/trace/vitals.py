@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from graphlab.trace.light_events import Figures, Parameter, Parameters
+from graphlab.wording import shape_text
 
 MEASURES = ("gradient", "update", "zeros")
 FAINT = 1e-4  # a gradient's root mean square
@@ -56,7 +57,11 @@ def spelled(number: float | None) -> float | str | None:
 
 def layer_name(parameter: Parameter) -> str:
     node = parameter.node
-    return (node.module.path or node.module.kind) if node.module else node.name or "a tensor"
+    if node.module:
+        return node.module.path or node.module.kind
+    # No variable leads to the weights of a layer that was replaced before the first forward.
+    origin = f" from {parameter.made}" if parameter.made else ""
+    return node.name or f"a {shape_text(node.shape) or 'nameless'} tensor{origin}"
 
 
 def by_layer(figures: Iterable[Figures]) -> dict[object, list[Figures]]:

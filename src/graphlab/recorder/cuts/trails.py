@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from graphlab.recorder.cuts import number_flow
+from graphlab.recorder.observe.training.values import Numbers
 from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.state.weak_table import WeakTable
 from graphlab.trace.events import Cut
@@ -19,10 +20,14 @@ from graphlab.trace.places import Place
 SUMS = frozenset(
     form.format(name) for name in ("add", "sub") for form in ("{}", "{}_", "__r{}__", "__i{}__")
 )
+PRODUCTS = frozenset(
+    ("mul", "mul_", "multiply", "__rmul__", "div", "div_", "true_divide", "__rdiv__")
+)
 _TO_ARRAYS = ("numpy", "__array__")
 _TRAILS_PER_TENSOR = 8
 _SOURCES_REMEMBERED = 512
 _ESCAPES_REMEMBERED = 16
+_OPERANDS_REMEMBERED = 64
 
 
 @dataclass(slots=True, eq=False)
@@ -56,6 +61,8 @@ class Cuts:
         self.deep_copies: WeakTable[tuple[Trail, ...]] = WeakTable()  # of parameters
         self.escapes: deque[Escape] = deque(maxlen=_ESCAPES_REMEMBERED)
         self.recent: deque[Trail] = deque()
+        # Small operands on a device, which are read when the check for NaN waits for it anyway.
+        self.operands: deque[Numbers] = deque(maxlen=_OPERANDS_REMEMBERED)
         self.sums: set[object] = set()  # the sites where a cut tensor has been added to a graph
 
     def start(self, cut: Cut, sources: Iterable[Node]) -> Trail:

@@ -52,6 +52,12 @@ def install(guard: Guard, registry: Registry, cutting: Cutting) -> Iterator[Undo
         schedule(self, *args, **kwargs)
         guard.run(registry.scheduled, self, sys._getframe(1))
 
+    @compiler.never_compile
+    def watched_end(self: LRScheduler) -> None:
+        guard.run(registry.scheduler_ends, self)
+
     yield replace(LRScheduler, "__init__", watched_schedule)
+    # A wrapper of its `step` would cost every step, and take the blame in torch's warnings.
+    yield replace(LRScheduler, "__del__", watched_end)
     yield replace(Parameter, "__new__", staticmethod(watched_new))
     yield replace(Optimizer, "add_param_group", watched_add)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
 from graphlab.recorder.call import Call
-from graphlab.recorder.cuts.added_numbers import AddedNumbers, adds_zero
-from graphlab.recorder.cuts.trails import SUMS, Cuts
+from graphlab.recorder.cuts.added_numbers import AddedNumbers
+from graphlab.recorder.cuts.trails import PRODUCTS, SUMS, Cuts
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.observe.checkpoints import Checkpoints
 from graphlab.recorder.source import frames
@@ -52,8 +52,6 @@ class NewNodes:
         if call.action in SUMS:
             if origin.cuts:
                 self.cuts.sums.add(call.site)
-                if torch.numel(origin.outputs[0]) == 1 and adds_zero(call):
-                    origin.cuts = tuple(replace(each, is_weightless=True) for each in origin.cuts)
             elif self.cuts.escapes and not self.fast_path.admission.is_settled:
                 origin.cuts = self._added_numbers.trails(call)
         last = None
@@ -75,6 +73,8 @@ class NewNodes:
             scaler := call.frame.f_locals.get("self")
         ):
             graph.scaled.append((node, weakref.ref(scaler)))
+        if call.action in PRODUCTS or (origin.cuts and call.action in SUMS):
+            self._added_numbers.mark(call, fn, origin.outputs[0])
         if call.action.startswith("dropout"):
             fn.metadata[DROPOUT] = True
         if len(origin.outputs) == 1 or call.targets:

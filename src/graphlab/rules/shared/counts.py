@@ -11,7 +11,6 @@ class Counts:
         self.steps = 0  # of every kind
         self.steps_of: dict[Optimizer | None, int] = {}  # None stands for updates by hand
         self.calls_of: dict[Loss, int] = {}
-        self.earlier_steps: int | None = None  # that its first optimizer had taken before
 
     def on_backward(self, event: BackwardRan) -> None:
         if event.loss not in self.calls_of:
@@ -22,7 +21,5 @@ class Counts:
         optimizer = event.optimizer
         if optimizer not in self.steps_of:
             remember(self.steps_of, optimizer, 0)
-            if self.earlier_steps is None:
-                self.earlier_steps = optimizer.steps - 1 if optimizer else 0
         self.steps_of[optimizer] += event.times
         self.steps += event.times

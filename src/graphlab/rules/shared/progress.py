@@ -10,6 +10,7 @@ from graphlab.trace.light_events import Descent, Figures, Parameter, StepMeasure
 from graphlab.trace.vitals import by_layer
 
 _STILL = 1e-7  # an update that float32 can hardly hold
+_STILL_IN_FLOAT64 = 1e-15
 
 
 @dataclass(slots=True)
@@ -19,12 +20,14 @@ class Streak:
     since: int  # the step
     first: float = 0.0  # the figure that it began with
     samples: int = 0
+    is_all_zeros: bool = True  # of a gradient
 
 
 @dataclass(slots=True)
 class Progress:
     latest: StepMeasured
     step: int = 0  # the latest's
+    samples: int = 0
     figures: dict[Parameter, Figures] = field(default_factory=dict)  # each one's latest
     has_moved: bool = False
     still: Streak | None = None
@@ -33,7 +36,7 @@ class Progress:
     descent: Descent | None = None
     rate: float | None = None  # the greatest of the groups'
     peak_rate: float = 0.0
-    is_warming_up: bool = False
+    rose_at: int = 0  # the step at which the rate last rose, unless it has fallen since
     peak_gradient: float = 0.0
     # Of the 16-bit weights that had a gradient, the share that a step changed: the sum, over how
     # many samples, and the greatest.
@@ -44,14 +47,23 @@ class Progress:
         """The root mean square of the largest one."""
         return max(map(strength, self.figures.values()), default=0.0)
 
+    @property
+    def is_warming_up(self) -> bool:
+        """The rate has risen of late, or since the last sample. It may rise once in an epoch."""
+        now = self.latest.optimizer.rate if self.latest.optimizer else None
+        has_risen = now is not None and self.rate is not None and now > self.rate
+        return has_risen or 2 * self.rose_at > self.step
+
     def add(self, event: StepMeasured) -> None:
+        is_new = event.step > self.step  # by hand, each line may be told on its own
+        self.samples += is_new
         gap, self.step, self.latest = max(event.step - self.step, 1), event.step, event
         if event.is_skipped:
             self.skipped = self.skipped or Streak(event.step, event.scale or 0.0)
             self.skipped.samples += 1
             return
         self.skipped = None
-        if event.optimizer:  # by hand, each line may be told on its own
+        if event.optimizer:
             self.figures = {}
         for each in event.figures:
             remember(self.figures, each.parameter, each)
@@ -59,6 +71,7 @@ class Progress:
                 if each.parameter not in self.starved:
                     remember(self.starved, each.parameter, Streak(event.step, strength(each)))
                 self.starved[each.parameter].samples += 1
+                self.starved[each.parameter].is_all_zeros &= not each.nonzero
             elif each.gradient is not None:
                 self.starved.pop(each.parameter, None)
         self.descent = event.descent or self.descent
@@ -69,12 +82,13 @@ class Progress:
             self.has_moved, self.still = True, None
         elif any(each.gradient is not None for each in event.figures):
             self.still = self.still or Streak(event.step)
-            self.still.samples += 1
+            self.still.samples += is_new or not self.still.samples
 
     def _add_rates(self, event: StepMeasured) -> None:
         rates = [each.rate for each in event.figures if each.rate is not None]
         rate = max(rates) if rates and len(rates) == len(event.figures) else None
-        self.is_warming_up = rate is not None and self.rate is not None and rate > self.rate
+        if rate is not None and self.rate is not None and rate != self.rate:
+            self.rose_at = event.step if rate > self.rate else 0
         self.rate, self.peak_rate = rate, max(self.peak_rate, rate or 0.0)
 
     def _add_survival(self, event: StepMeasured) -> None:
@@ -94,10 +108,12 @@ def strength(figures: Figures) -> float:
 
 def _is_still(layer: list[Figures], steps: int) -> bool:
     """In this step, and in the `steps` since the sample before. Not if that is unknown."""
-    weights = change = 0.0
+    least = change = 0.0
     for each in layer:
         if each.change is not None:
-            weights, change = weights + each.weights, change + each.change + each.drift / steps
+            is_double = each.parameter.node.dtype == "float64"
+            least += each.weights * (_STILL_IN_FLOAT64 if is_double else _STILL)
+            change += each.change + each.drift / steps
         elif each.rate != 0:
             return False
-    return change <= _STILL * weights < math.inf
+    return change <= least < math.inf

@@ -9,10 +9,10 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphlab.recorder.call import Call
-from graphlab.recorder.cuts.trails import SUMS
+from graphlab.recorder.cuts.trails import PRODUCTS, SUMS
 from graphlab.recorder.observe.training.live_graph import kind_of, parents_of
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.storages import tick
@@ -26,12 +26,11 @@ _LOSSES = {
     *("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss"),
     *("poisson_nll_loss", "gaussian_nll_loss"),
 }
-_PRODUCTS = {"mul", "mul_", "multiply", "__rmul__", "div", "div_", "true_divide", "__rdiv__"}
 _BENDS = {"pow", "pow_", "__pow__", "square", "square_", "abs", "abs_", "min", "minimum"}
 _PASSES = {"neg", "detach", "data", "clone", "float", "double", "to", "squeeze", "flatten"}
 _CLAMPS = {"clamp", "clip"}
 _TOTALS = {"mean", "sum", "norm", "linalg_norm", "linalg_vector_norm"}
-_MEETINGS = SUMS | _PRODUCTS | _LOSSES
+_MEETINGS = SUMS | PRODUCTS | _LOSSES
 ON_SQUARES = frozenset(_MEETINGS | _BENDS | _PASSES | _CLAMPS | _TOTALS | {"exp"})
 _ADDS_AN_AXIS = re.compile(r"None\s*\]|newaxis|unsqueeze|(view|reshape)\([^()]*,\s*1\)")
 _ELEMENTWISE = {"Mul", "Div", "Add", "Sub", "Rsub", "Neg", "Pow", "Exp", "Log", "ToCopy"}
@@ -67,7 +66,7 @@ class Broadcasts:
             return  # a kernel, or a hinge
         is_reduced_loss = action in _LOSSES and not shape
         matters = square.matters or action in _LOSSES or action in _BENDS or "norm" in action
-        matters |= action in _PRODUCTS and len(operands) > 1
+        matters |= action in PRODUCTS and len(operands) > 1
         if shape:
             self.squares.put(result, square._replace(matters=matters, version=version_of(result)))
         elif result.grad_fn and matters:
@@ -99,6 +98,8 @@ class Broadcasts:
             return None
         if base_of(row) is base_of(column) or shape_of(row) == (0,):
             return None  # each with each other
+        if any(isinstance(base_of(each), nn.Parameter) for each in (row, column)):
+            return None  # weights are no batch, though they may be as many
         place = self._sites.here(call.frame)[0].place
         shapes = shape_of(operands[0]), shape_of(operands[1])
         is_spelled_out = _was_a_vector(column, place.text if place else "")

@@ -23,12 +23,40 @@ from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
 from graphlab.recorder.torch_internals.compiler import never_compile
 from graphlab.trace.graph import Node
-from graphlab.trace.light_events import Choke, Descent, Parameter, Parameters
+from graphlab.trace.light_events import Choke, Descent, Parameter, Parameters, StepMeasured
 
 _MAX_NODES = 4000
+_MAX_LOOKS = 12  # for one optimizer
+_FADED = 1e-3
+_FIRST_STEPS = 4
 _NARROW = 0.5  # a node that passes on less than this share is worth telling of
 # These only add up, weigh and arrange the terms of a loss.
 _SUMMING = {"Add", "Neg", "Sum", "Mean", "Mul", "Div", "Stack", "Cat", "ToCopy", "View", "Squeeze"}
+
+
+@dataclass(slots=True)
+class Suspicion:
+    """Which of one optimizer's parameters are starved, and when that was last looked into."""
+
+    starved: Parameters = frozenset()  # at the last sample
+    looked_at: Parameters = frozenset()
+    next_look: int = 0  # the step from which the same parameters deserve another
+    looks: int = 0
+
+    def calls_for_a_look(self, event: StepMeasured, step: int) -> bool:
+        """One starved step is usual, as behind a layer that starts at zero."""
+        earlier, self.starved = self.starved, event.starved
+        is_known = self.starved <= self.looked_at and step < self.next_look
+        if self.starved.isdisjoint(earlier) or is_known or self.looks >= _MAX_LOOKS:
+            return False
+        matrices = [each for each in event.figures if len(each.parameter.node.shape or ()) > 1]
+        suspects = [each for each in matrices or event.figures if each.parameter in self.starved]
+        # Gradients that all fade together, late in a run, are those of a model that converges.
+        faint = _FADED * max(each.gradient or 0 for each in event.figures)
+        if not any((each.gradient or 0) <= faint or step < _FIRST_STEPS for each in suspects):
+            return False
+        self.looked_at, self.next_look, self.looks = self.starved, 8 * step, self.looks + 1
+        return True
 
 
 @dataclass(slots=True)

@@ -17,6 +17,7 @@ from graphlab.recorder.state.fingerprint import fingerprint
 from graphlab.trace.light_events import Parameter
 
 _CALLS_IN_VAIN = 4  # with gradients at hand, after which a line is taken to run no step
+_WITHOUT_GRADIENTS = 1 / 64  # what a call counts for that had nothing to apply
 _LONGEST_ACCUMULATION = 1024
 _MAX_SITES = 1000
 
@@ -40,14 +41,14 @@ class CompiledSteps:
     _ready: list[_Ready] = field(default_factory=list)
     _called: set[int] = field(default_factory=set)
     _site: Site | None = None
-    _in_vain: dict[Site, int] = field(default_factory=dict)  # calls that only ran a forward
+    _in_vain: dict[Site, float] = field(default_factory=dict)  # calls that only ran a forward
 
     def begin(self, entry: FrameType, site: Site) -> None:
         self.entry, self._site, self._ready = entry, site, []
         if (calls := self._in_vain.get(site, 0)) < _CALLS_IN_VAIN:
             self.get_ready()
             if len(self._in_vain) < _MAX_SITES:
-                self._in_vain[site] = calls + bool(self._ready)
+                self._in_vain[site] = calls + (1 if self._ready else _WITHOUT_GRADIENTS)
 
     def get_ready(self) -> None:
         """As the compiled call begins, and again after each backward inside it."""

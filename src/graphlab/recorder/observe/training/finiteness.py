@@ -7,6 +7,7 @@ backward, for those gradients and the new loss together.
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from graphlab.recorder.observe.training.post_mortem import PostMortem
 from graphlab.recorder.observe.training.rivals import Rivals
 from graphlab.recorder.observe.training.sampler import Sampler
 from graphlab.recorder.observe.training.values import (
+    Numbers,
     Reading,
     dense,
     fetch,
@@ -42,16 +44,15 @@ class Finiteness:
         rivals: Rivals,
         post_mortem: PostMortem,
         sampler: Sampler,
+        operands: deque[Numbers],
         listeners: Listeners,
     ) -> None:
         self.births, self.rivals, self._post_mortem = births, rivals, post_mortem
-        self._sampler, self._listeners = sampler, listeners
+        self._sampler, self._operands, self._listeners = sampler, operands, listeners
         self._unread: _Unread | None = None
         self._streaks: dict[Loss, int] = {}  # how many calls in a row were not finite
 
-    def before_backward(
-        self, loss: Loss, step: int, outputs: Sequence[Tensor]
-    ) -> FinitenessChanged | None:
+    def before_backward(self, loss: Loss, outputs: Sequence[Tensor]) -> FinitenessChanged | None:
         """The graph still holds what it saved, which tells where a loss's NaN came from."""
         is_waiting = self._unread or self.births.unread or self.rivals.questions
         if not is_waiting and len(outputs) == 1 and is_surely_finite(outputs[0]):
@@ -63,7 +64,7 @@ class Finiteness:
         values = [each.item() for each in scalars if each.is_cpu]
         for value in values + [reading.extremes.low for reading in readings]:
             if not math.isfinite(value):
-                event = FinitenessChanged(0, loss.place, "backward", loss, step)
+                event = FinitenessChanged(0, loss.place, "backward", loss)
                 event.value = value
                 if self._deserves_a_look(loss):
                     event.birth = self._post_mortem.of_loss(outputs, loss.checked_at)
@@ -92,7 +93,8 @@ class Finiteness:
         gradients: dict[Parameter, Tensor],
     ) -> bool:
         """The closer look. False if something is known not to be finite."""
-        event.time = tick()
+        event.time, event.fed = tick(), tuple(gradients)
+        event.steps_by_hand = self._sampler.by_hand.steps
         event.may_be_scaled = self._post_mortem.may_be_scaled(outputs)
         pairs = zip(gradients, map(dense, gradients.values()), strict=True)
         self._unread = _Unread(
@@ -108,7 +110,9 @@ class Finiteness:
         unread, self._unread = self._unread, None
         gradients = [reading for _, reading in unread.gradients] if unread else []
         questions = [reading for _, _, reading in self.rivals.questions]
-        fetch([*readings, *gradients, *questions, *self.births.readings()], self._sampler.numbers())
+        riders = [*self._sampler.numbers(), *self._operands]
+        self._operands.clear()
+        fetch([*readings, *gradients, *questions, *self.births.readings()], riders)
         self._sampler.tell()
         self.rivals.answer()
         self.births.sort()

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
+from graphlab.recorder.observe.training.births import may_compute
 from graphlab.recorder.observe.training.values import ORDINARY, dense
-from graphlab.recorder.torch_internals.autograd import dispatches_in_python
+from graphlab.recorder.torch_internals.autograd import dispatches_in_python, in_transform
 from graphlab.recorder.torch_internals.sharding import local_part
 from graphlab.trace.light_events import Figures, Parameter
 
@@ -38,6 +39,7 @@ class Gauge:
         self._has_gradient |= gradient is not None
         if gradient is None or (numbers := numbers_of(gradient)) is None:
             return
+        self._size = max(self._size, numbers.numel())  # a closure may have built a lazy layer
         scalars = self.scalars
         scalars["gradient"] = vector_norm(numbers, dtype=_WIDER[numbers.dtype])
         scalars["nonzero"] = _count(numbers)
@@ -82,6 +84,10 @@ class Gauge:
             if "changed" in values and values.get("pushed"):
                 figures.survived = min(values["changed"] / values["pushed"], 1.0)
         return figures
+
+
+def may_measure(tensor: Tensor) -> bool:
+    return may_compute(tensor) and not in_transform()
 
 
 def numbers_of(tensor: Tensor) -> Tensor | None:

@@ -10,7 +10,7 @@ from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.observe.training.broadcasts import BROADCAST
 from graphlab.recorder.observe.training.paths import PathFinder, Survey, roots_of
 from graphlab.recorder.observe.training.squashings import squashings
-from graphlab.recorder.observe.training.terms import Terms
+from graphlab.recorder.observe.training.terms import Terms, share_an_optimizer
 from graphlab.trace.light_events import CutTerm, Loss, Parameters, Slip
 
 _MAX_SLIPS = 64
@@ -79,6 +79,4 @@ def _line(term: CutTerm) -> object:
 
 def _is_a_probe(term: CutTerm) -> bool:
     """It trains weights of its own, which share an optimizer with those behind the cut."""
-    optimizers = {optimizer for each in term.behind for optimizer in each.optimizers}
-    is_trained = any(not optimizers.isdisjoint(each.optimizers) for each in term.reaches)
-    return is_trained and not term.is_lone_sample
+    return share_an_optimizer(term.behind, term.reaches) and not term.is_lone_sample

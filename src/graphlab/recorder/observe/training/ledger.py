@@ -71,7 +71,6 @@ class Ledger:
         self._sites, self._leaves, self._registry = sites, leaves, registry
         self._sampler, self._listeners = sampler, listeners
         self.steps = 0  # of every kind
-        self.longest = 0  # the most steps that any one optimizer has taken
         self.latest: BackwardRan | None = None
         self._by_hand = Optimizer("")  # counts the updates that no optimizer makes
         self._waiting: dict[BackwardRan, int] = {}  # each with how many calls it stands for
@@ -337,10 +336,10 @@ class Ledger:
         is_new = any(not applied.isdisjoint(each.waiting) for each in self._waiting)
         if not is_new and (used := self._use_returned(parameters)):
             step = self._step(self._by_hand, place, _NONE, _NONE, used)
-            self.longest = max(self.longest, self._sampler.updated_by_hand(step, self._handed_over))
+            self._sampler.updated_by_hand(step, self._handed_over)
         elif is_new or not applied & self._spent:
             step = self._step(self._by_hand, place, applied, parameters - applied)
-            self.longest = max(self.longest, self._sampler.updated_by_hand(step, self.latest))
+            self._sampler.updated_by_hand(step, self.latest)
             if self.tools.idle:
                 self.tools.stepped(step, None)
 
@@ -389,8 +388,6 @@ class Ledger:
         self.steps += 1
         if self.steps > 2 and self.steps.bit_count() == 1:
             self._registry.note_values()
-        if optimizer and record.steps > self.longest:
-            self.longest = record.steps
         self._hand.looked_at = event.time
         if missing or again:
             self._listeners.take_light(event)

@@ -106,7 +106,9 @@ class Training:
         self._admission, self._sums = fast_path.admission, cuts.sums
         births = Births(guard, sites)
         post_mortem = PostMortem(names, graph, fast_path, registry, births)
-        self.finiteness = Finiteness(births, Rivals(guard), post_mortem, self.sampler, listeners)
+        self.finiteness = Finiteness(
+            births, Rivals(guard), post_mortem, self.sampler, cuts.operands, listeners
+        )
         self.piles = Piles(graph, fast_path, listeners)
         self.unused_graphs = UnusedGraphs(names, graph, fast_path, listeners)
         self.eval_mode = EvalMode(sites, names, cuts, registry, listeners)
@@ -136,8 +138,7 @@ class Training:
         looks, known = line.looks, (len(self._admission.familiar), len(self._sums))
         looks.calls += 1
         may_look = looks.known != known or (looks.owed and event.roots)
-        if may_look and self._inspector.is_time(looks, known, bool(event.roots)):
-            self._inspector.look(line.loss, looks, outputs, reached)
+        is_time = may_look and self._inspector.is_time(looks, known, bool(event.roots))
         if feeds.filled:
             empty = reached.difference(map(_PARAMETER, feeds.filled))
         ran = BackwardRan(0, event.place, "backward", line.loss, reach.paths, _NONE, _NONE)
@@ -148,6 +149,8 @@ class Training:
                 self.ledger.tools.note_scaled(ran, scaler)
         running = self._begin(line.loss, outputs, reach)
         running.ran = ran
+        if is_time:  # now that the loss's operands have come from their device
+            self._inspector.look(line.loss, looks, outputs, reached)
         return running
 
     def after_backward(
@@ -238,7 +241,7 @@ class Training:
         running = Running(loss, outputs, reach, bool(outputs) and may_compute(outputs[0]), {})
         if running.is_checked:
             finiteness.births.is_training, finiteness.rivals.running = True, reach.paths
-            running.bad_loss = finiteness.before_backward(loss, self.ledger.longest + 1, outputs)
+            running.bad_loss = finiteness.before_backward(loss, outputs)
             if self.sampler.wanted:
                 self.sampler.before_backward(reach.parameters, outputs)
         return running
@@ -251,8 +254,7 @@ class Training:
             and finiteness.is_plainly_fine(loss, [*running.fed.values()], are_ordinary)
         ):
             return True
-        step = self.ledger.longest + 1
-        event = running.bad_loss or FinitenessChanged(0, loss.place, "backward", loss, step)
+        event = running.bad_loss or FinitenessChanged(0, loss.place, "backward", loss)
         gradients = {self.registry.parameter(leaf): each for leaf, each in running.fed.items()}
         return finiteness.after_backward(event, running.outputs, gradients)
 

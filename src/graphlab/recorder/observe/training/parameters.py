@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
 from weakref import ref
 
 import torch
@@ -13,7 +12,7 @@ from torch import Tensor
 from torch.optim.lr_scheduler import LRScheduler
 
 from graphlab.recorder.observe.training.live_graph import parents_of
-from graphlab.recorder.observe.training.values import is_readable
+from graphlab.recorder.observe.training.values import is_readable, number_at_hand
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.source.variables import has_backward_hooks, named_parameters
@@ -49,6 +48,7 @@ class Registry:
     def __init__(self, sites: Sites, names: Names, leaves: Leaves) -> None:
         self._sites, self._names, self._leaves = sites, names, leaves
         self._optimizers: WeakTable[Held] = WeakTable()
+        self._scheduled: dict[int, tuple[Optimizer, Schedule]] = {}  # by the scheduler's id
         self._origins: WeakTable[tuple[Place | None, bool]] = WeakTable()
         # How each parameter stood when training first met it, for as long as nothing updates it.
         self._unchanged: dict[Parameter, _Unchanged] = {}
@@ -110,17 +110,26 @@ class Registry:
         """Of several schedulers, the one to remember is the first that set the rate to 0."""
         optimizer = scheduler.optimizer
         held, site = self.held_by(optimizer)[0], self._sites.here(frame)[0]
-        if held.record.has_rate or held.record.schedule is None:
+        if held.record.rate != 0 or held.record.schedule is None:
             held.record.schedule = Schedule(site.variable, site.place)
             held.scheduler = ref(scheduler)
+            self._scheduled[id(scheduler)] = held.record, held.record.schedule
         self.read_schedule(optimizer)
 
     def read_schedule(self, optimizer: torch.optim.Optimizer) -> None:
         if (held := self._optimizers.get(optimizer)) is None:
             return
-        held.record.has_rate = any(rate_of(group) != 0 for group in optimizer.param_groups)
+        _read_rate(held.record, optimizer)
         if held.record.schedule and held.scheduler and (scheduler := held.scheduler()):
-            held.record.schedule.was_stepped |= vars(scheduler).get("last_epoch", 0) > 0
+            held.record.schedule.was_stepped |= _was_stepped(scheduler)
+
+    def scheduler_ends(self, scheduler: LRScheduler) -> None:
+        """It may have been stepped after the last sample. Weak references may be dead by now."""
+        if found := self._scheduled.pop(id(scheduler), None):
+            record, schedule = found
+            schedule.was_stepped |= _was_stepped(scheduler)
+            if optimizer := vars(scheduler).get("optimizer"):
+                _read_rate(record, optimizer)
 
     def note_uses(self, nodes: Iterable[AutogradNode]) -> None:
         for node in nodes:
@@ -218,9 +227,10 @@ class Registry:
         self._next_review = 2 * len(self._unchanged) + 256
 
 
-def rate_of(group: dict[str, Any]) -> float | None:
-    """None where to read it would be to wait for a device."""
-    rate = group.get("lr")
-    if isinstance(rate, int | float):
-        return float(rate)
-    return rate.item() if is_readable(rate) and rate.is_cpu and rate.numel() == 1 else None
+def _read_rate(record: Optimizer, optimizer: torch.optim.Optimizer) -> None:
+    rates = [number_at_hand(group.get("lr")) for group in optimizer.param_groups]
+    record.rate = None if None in rates else max(filter(None, rates), default=0.0)
+
+
+def _was_stepped(scheduler: LRScheduler) -> bool:
+    return bool(vars(scheduler).get("last_epoch", 0) > 0)

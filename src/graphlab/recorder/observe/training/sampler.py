@@ -12,15 +12,13 @@ from torch import Tensor
 
 from graphlab.recorder.listeners import Listener, Listeners
 from graphlab.recorder.observe.optimizers import is_torchs
-from graphlab.recorder.observe.training.births import may_compute
-from graphlab.recorder.observe.training.chokes import Chokes, Look
-from graphlab.recorder.observe.training.gauges import Gauge
-from graphlab.recorder.observe.training.parameters import Registry, rate_of
-from graphlab.recorder.observe.training.values import Numbers, is_readable
+from graphlab.recorder.observe.training.chokes import Chokes, Look, Suspicion
+from graphlab.recorder.observe.training.gauges import Gauge, may_measure
+from graphlab.recorder.observe.training.parameters import Registry
+from graphlab.recorder.observe.training.values import Numbers, is_readable, number_at_hand
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.storages import memory_of, tick
 from graphlab.recorder.state.weak_table import WeakTable
-from graphlab.recorder.torch_internals import autograd
 from graphlab.trace.light_events import Parameter, Parameters, StepMeasured, StepTaken
 from graphlab.trace.vitals import starved_layers
 
@@ -30,8 +28,6 @@ _MAX_UNREAD = 64
 _MAX_READS_IN_VAIN = 2000
 _SHORT_LIVED = 8  # after so many optimizers have come and gone, a new one must first last a while
 _A_WHILE = 32  # steps
-_FADED = 1e-3
-_MAX_LOOKS = 12  # for one optimizer
 _BACKWARDS_IN_A_LOOK = 4
 
 
@@ -45,10 +41,7 @@ class _Track:
     audience: tuple[Listener, ...] = ()
     starts: dict[Listener, int] = field(default_factory=dict)  # the steps before each one's first
     kept: dict[Parameter, Tensor] = field(default_factory=dict)  # subsets, as last measured
-    starved: Parameters = frozenset()  # at the last sample
-    looked_at: Parameters = frozenset()
-    next_look: int = 0  # the step from which the same parameters deserve another
-    looks: int = 0
+    suspicion: Suspicion = field(default_factory=Suspicion)
     look: Look | None = None
 
 
@@ -72,7 +65,7 @@ class Sampler:
         self._tracks: WeakTable[_Track] = WeakTable()
         self._tracks_made = 0
         self._unread: deque[tuple[Measuring, Numbers]] = deque()
-        self._by_hand = _Track()
+        self.by_hand = _Track()
         self._read_by_hand: dict[Parameter, Gauge] = {}
         self._reads_in_vain = 0  # since the last update by hand
         self._applied_by_hand: object = self  # the latest backward that was
@@ -96,12 +89,12 @@ class Sampler:
     def gauges(self, optimizer: torch.optim.Optimizer) -> dict[Parameter, Gauge] | None:
         """Of its weights and gradients as they are now. None if nothing may be computed."""
         held, tensors = self._registry.held_by(optimizer, is_use=False)
-        if not tensors or not _may_measure(tensors[0]):
+        if not tensors or not may_measure(tensors[0]):
             return None
         gauges = {}
         parameters = iter(held.parameters)
         for group in optimizer.param_groups:
-            rate = rate_of(group)
+            rate = number_at_hand(group.get("lr"))
             for tensor, parameter in zip(group["params"], parameters, strict=False):
                 gradient = _gradient_of(tensor)
                 if tensor.requires_grad or gradient is not None:
@@ -143,7 +136,8 @@ class Sampler:
         """GradScaler did not call the step, so it is not counted as one."""
         track = self._track(optimizer)
         self._is_due(track, track.steps + 1)
-        if is_readable(scale) and _may_measure(scale):
+        track.due = 0  # to know whether the next is skipped too
+        if is_readable(scale) and may_measure(scale):
             event = self._event(optimizer, frame)
             steps = {each: track.steps + 1 - start for each, start in track.starts.items()}
             scaling = {"scale": scale, "skipped": torch.ones_like(scale)}
@@ -170,18 +164,18 @@ class Sampler:
     def gradient_read(self, parameter: Parameter, tensor: Tensor, gradient: Tensor | None) -> None:
         """The program may be about to update by hand a parameter that no optimizer steps."""
         self._read_by_hand.pop(parameter, None)
-        track = self._by_hand
+        track = self.by_hand
         is_input = self.steps and not parameter.is_weight  # as an adversarial example is
         if is_input or gradient is None or not self._is_due(track, track.steps + 1):
             return
         self._reads_in_vain += 1
-        if self._reads_in_vain <= _MAX_READS_IN_VAIN and _may_measure(tensor):
+        if self._reads_in_vain <= _MAX_READS_IN_VAIN and may_measure(tensor):
             self._read_by_hand[parameter] = gauge = Gauge(parameter, tensor, None)
             gauge.read_gradient(gradient)
 
-    def updated_by_hand(self, step: StepTaken, backward: object) -> int:
-        """The lines that apply one backward's gradient are one step. Returns its number."""
-        track = self._by_hand
+    def updated_by_hand(self, step: StepTaken, backward: object) -> None:
+        """The lines that apply one backward's gradient are one step."""
+        track = self.by_hand
         track.steps += backward is not self._applied_by_hand
         self._applied_by_hand, self._reads_in_vain = backward, 0
         if read := [each for each in self._read_by_hand if each in step.applied]:
@@ -191,15 +185,14 @@ class Sampler:
             for table in (self._read_by_hand, track.kept):
                 for gone in [each for each in table if self._registry.tensor(each) is None]:
                     del table[gone]
-        return track.steps
 
     # Around a backward
 
     def before_backward(self, reached: Parameters, outputs: Sequence[Tensor]) -> None:
         for track, backwards in list(self.wanted.items()):
-            if backwards and not reached.isdisjoint(track.starved):
+            if backwards and not reached.isdisjoint(starved := track.suspicion.starved):
                 self.wanted[track] -= 1
-                track.look, track.due = self._chokes.look(track.starved, outputs), 0
+                track.look, track.due = self._chokes.look(starved, outputs), 0
                 self.looking.append(track.look)
 
     def after_backward(self) -> None:
@@ -210,7 +203,7 @@ class Sampler:
 
     def measure_next(self, is_afresh: bool = False) -> None:
         """Measure each optimizer's next step and, if `is_afresh`, densely after it."""
-        for track in (self._by_hand, *(track for _, track in self._tracks.items())):
+        for track in (self.by_hand, *(track for _, track in self._tracks.items())):
             track.due = 0
             if is_afresh:
                 track.dense_at = track.steps
@@ -230,7 +223,9 @@ class Sampler:
             scale = scaling.get("scale", 1.0)
             figures = [gauge.figures(fetched, scale) for gauge in measuring.gauges.values()]
             event.descent = measuring.look.descent(fetched) if measuring.look else None
-            if not event.is_skipped:
+            if event.is_skipped:
+                measuring.track.due = 0
+            else:
                 event.figures = tuple(figures)
                 event.starved = starved_layers(figures)
                 self._consider_a_look(measuring.track, event)
@@ -244,7 +239,7 @@ class Sampler:
         self._unread.clear()
         self._read_by_hand.clear()
         self.wanted.clear()
-        self._by_hand = _Track()
+        self.by_hand = _Track()
 
     def _track(self, optimizer: torch.optim.Optimizer) -> _Track:
         track = self._tracks.get(optimizer)
@@ -289,21 +284,8 @@ class Sampler:
         return measuring
 
     def _consider_a_look(self, track: _Track, event: StepMeasured) -> None:
-        """One starved step is usual, as behind a layer that starts at zero."""
-        starved = event.starved
-        is_lasting, track.starved = not starved.isdisjoint(track.starved), starved
-        if not is_lasting or track.looks >= _MAX_LOOKS:
-            return
-        matrices = [each for each in event.figures if len(each.parameter.node.shape or ()) > 1]
-        suspects = [each for each in matrices or event.figures if each.parameter in starved]
-        # Gradients that all fade together, late in a run, are those of a model that converges.
-        faint = _FADED * max(each.gradient or 0 for each in event.figures)
-        if not any((each.gradient or 0) <= faint or track.steps < _THINNING for each in suspects):
-            return
-        is_new = not starved <= track.looked_at
-        if is_new or track.steps >= track.next_look:
-            track.looks += 1
-            track.looked_at, track.next_look = starved, 8 * track.steps
+        is_new = not event.starved <= track.suspicion.looked_at
+        if track.suspicion.calls_for_a_look(event, track.steps):
             if is_new:
                 track.dense_at = max(track.dense_at, track.steps - 2 * _THINNING)
             self.wanted[track] = _BACKWARDS_IN_A_LOOK
@@ -313,7 +295,3 @@ class Sampler:
 
 def _gradient_of(tensor: Tensor) -> Tensor | None:
     return tensor.grad if tensor.is_leaf or tensor.retains_grad else None
-
-
-def _may_measure(tensor: Tensor) -> bool:
-    return may_compute(tensor) and not autograd.in_transform()

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from graphlab.recorder.cuts.added_numbers import VARIES, takes_zero
 from graphlab.recorder.cuts.trails import Trail
 from graphlab.recorder.observe.training.live_graph import behind, kind_of, parents_of, saved_by
 from graphlab.recorder.observe.training.paths import SCALINGS, SUMS, PathFinder, Survey, width_of
-from graphlab.recorder.observe.training.values import is_readable
+from graphlab.recorder.observe.training.values import number_at_hand
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode
 from graphlab.trace.events import Cut
 from graphlab.trace.graph import Node, ancestry
-from graphlab.trace.light_events import CutTerm, Parameters
+from graphlab.trace.light_events import CutTerm, Parameter, Parameters
 
 _JOINS = {"Add", "Sub", "Rsub", "Stack"}
 _LINEAR = {*SUMS, *SCALINGS, "Unsqueeze", "Clone"}
@@ -83,6 +84,12 @@ class Terms:
         tensors = self._finder.cuts.by_tensor.items()
         return {t.cut for each, trails in tensors if isinstance(each, nn.Parameter) for t in trails}
 
+    @cached_property
+    def _factors(self) -> set[Cut]:
+        """Of numbers that left torch and came back as a weight, as in `fit / v + math.log(v)`."""
+        places = [tag.node.place for fn, tag in self._tags.items() if VARIES in fn.metadata]
+        return {t.cut for t in self._finder.cuts.escapes_into(places, ())} if places else set()
+
     def _split(self) -> Iterator[_Summand]:
         stack = [_Summand(None, root, False) for root in self._survey.roots]
         while stack:
@@ -101,7 +108,7 @@ class Terms:
             if kind in _JOINS:
                 join = node
                 if None in parents or kind == "Rsub":
-                    yield _Summand(join, None, is_weightless)
+                    yield _Summand(join, None, is_weightless or takes_zero(node))
             stack += [_Summand(join, each, is_weightless or factor == 0) for each in attached]
 
     def _trails_of(self, summand: _Summand) -> Iterable[Trail]:
@@ -132,14 +139,20 @@ class Terms:
         )
         if trail.cut.how != "grad" and self._is_meant(summand, trail, is_same_forward):
             return None
-        if trail.cut in self._stored:
+        if trail.cut in self._stored or (node is None and trail.cut in self._factors):
+            return None
+        # What is subtracted after a head of its own is a baseline, if that head is trained.
+        head = missed - self._survey.reach_of(join) if node is None and _subtracts(join) else ()
+        if share_an_optimizer(head, missed.difference(head)):
             return None
         if is_weightless or trail.is_weightless:
             self.has_weightless = True
             return None
         term = CutTerm(trail.cut, self._tags[join].node, missed, reaches)
         if node is None and trail.cut.how != "grad":
-            term.originals = tuple(each for each in _summed_in(trail) if _is_one_number(each))
+            term.originals = tuple(
+                each for each in _summed_in(trail) if head or _is_one_number(each)
+            )
         elif node is not None and trail.cut.via == "sample" and is_same_forward:
             term.is_lone_sample = self._is_lone_sample(node, trail, missed)
         return term
@@ -148,7 +161,7 @@ class Terms:
         if trail.has_had_backward():
             return True  # as a carried state has
         join = summand.join
-        is_difference = kind_of(join) in ("Sub", "Rsub")
+        is_difference = _subtracts(join)
         is_one_number = _is_one_number(self._tags[join].node) or kind_of(join) == "Stack"
         if not is_same_forward and (is_difference or not is_one_number):
             return True  # a baseline, or an old policy's log-probability
@@ -173,7 +186,7 @@ class Terms:
             and not (trail.discrete or trail.is_weightless)
             and not top.isdisjoint(_summed_in(trail))
             for summand in self._summands
-            if summand.node is None
+            if summand.node is None and not takes_zero(summand.join)
             for trail in self._trails_of(summand)
         )
 
@@ -199,12 +212,22 @@ class Terms:
         return True
 
 
+def share_an_optimizer(some: Iterable[Parameter], others: Iterable[Parameter]) -> bool:
+    optimizers = {optimizer for each in some for optimizer in each.optimizers}
+    return any(not optimizers.isdisjoint(each.optimizers) for each in others)
+
+
+def _subtracts(join: AutogradNode) -> bool:
+    return kind_of(join) in ("Sub", "Rsub")
+
+
 def _factor_of(node: AutogradNode) -> float | None:
-    """The one number that `node` scales by. It is taken for 1 where it cannot be read at once."""
+    """The one number that `node` scales by. It is taken for 1 where it is not known."""
     saved = [tensor for _, tensor in saved_by(node) if not tensor.requires_grad]
     if any(Tensor.numel(each) != 1 for each in saved):
         return None
-    return float(saved[0]) if saved and is_readable(saved[0]) and saved[0].is_cpu else 1.0
+    factor = number_at_hand(saved[0]) if saved else None
+    return float(not takes_zero(node)) if factor is None else factor
 
 
 def _summed_in(trail: Trail) -> list[Node]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import TypeGuard
 
 import torch
 from torch import Tensor
 
 from graphlab.recorder.interrupts import pass_on
-from graphlab.recorder.torch_internals.autograd import is_batched
+from graphlab.recorder.torch_internals.autograd import dispatch_mode_count, is_batched
 from graphlab.trace.light_events import Extremes
 
 ORDINARY = (Tensor, torch.nn.Parameter)
@@ -26,6 +27,15 @@ def is_readable(tensor: object) -> TypeGuard[Tensor]:
         and tensor.dtype in _REAL
         and tensor.layout is torch.strided
         and not (tensor.is_nested or tensor.is_meta or is_batched(tensor))
+    )
+
+
+def number_at_hand(value: object) -> float | None:
+    """None if it is no single number, or if reading it would wait for a device or be counted."""
+    if not is_readable(value):
+        return float(value) if isinstance(value, Real) else None
+    return (
+        value.item() if value.is_cpu and value.numel() == 1 and not dispatch_mode_count() else None
     )
 
 
