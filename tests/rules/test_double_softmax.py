@@ -92,3 +92,15 @@ def test_the_advice_mends_it(run, name, advice, old, new):
     program = program_of(BROKEN[name])
     assert advice in run(program).warning("double-softmax").message
     run(program.replace(old, new)).assert_no_warning()
+
+
+def test_the_losses_that_share_a_softmax_are_not_counted_as_its_occurrences(run):
+    source = """
+        net, labels = mlp(4, 4), torch.arange(16) % 4
+        opt, classify = sgd(net), lambda: net(x).softmax(1)  # culprit
+        for step in range(5):
+            F.cross_entropy(classify(), labels).backward()
+            F.cross_entropy(classify(), labels.flip(0)).backward()
+            opt.step(); opt.zero_grad()
+    """
+    assert run(program_of(source)).warning("double-softmax").count == 1

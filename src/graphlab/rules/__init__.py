@@ -120,7 +120,9 @@ class Rules:
             if warning.kind not in self._timeline.silenced:
                 self._timeline.silenced.append(warning.kind)
             return warning
-        known = self._timeline.warn(warning)
-        if known is warning and self._announce and self._rules[warning.kind].is_urgent:
+        known, rule = self._timeline.warn(warning), self._rules[warning.kind]
+        if not rule.is_counted:
+            known.count = 1
+        if known is warning and self._announce and rule.is_urgent:
             self._announce(warning)
         return known

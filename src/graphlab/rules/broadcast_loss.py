@@ -13,6 +13,7 @@ from graphlab.wording import shape_text
 class BroadcastLoss(Rule):
     kind = "broadcast-loss"
     is_warning = True
+    is_counted = False
     sign = "A loss pairs every example with every other, because `[N, 1]` met `[N]`"
     blames = "The line where the shapes met"
     rules_out = "a column that meets a row in a loss"

@@ -22,6 +22,7 @@ from graphlab.trace.light_events import (
 class CutLossTerm(Rule):
     kind = "cut-loss-term"
     is_warning = True
+    is_counted = False
     sign = "A term of a loss cannot train the weights that it was computed from"
     blames = "The line that cut the term's graph"
     rules_out = "terms of a loss that train nothing"

@@ -35,6 +35,7 @@ _WORDS = {
 class DoubleSoftmax(Rule):
     kind = "double-softmax"
     is_warning = True
+    is_counted = False
     sign = "Probabilities went into a loss that expects logits"
     blames = "The softmax, or the sigmoid"
     rules_out = "probabilities in place of logits"

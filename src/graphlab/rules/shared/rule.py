@@ -44,6 +44,7 @@ class Rule:
     needs_steps: ClassVar[int] = 0  # of one optimizer, before the fault can be ruled out
     needs_optimizers: ClassVar[int] = 0  # that step; an update by hand is none
     is_urgent: ClassVar[bool] = False  # its reports are printed at once
+    is_counted: ClassVar[bool] = True  # False if only a few rounds are looked over for it
 
     report: Callable[[Finding], Finding]  # returns the report that stands for it
     counts: Counts  # they include the light event that is being heard
