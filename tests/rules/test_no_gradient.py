@@ -3,6 +3,13 @@
 from training_programs import each, program_of
 
 BROKEN = {
+    "a cut, under an optimizer that is made anew for each step": """
+        gain = torch.ones(1, requires_grad=True)
+        for step in range(4):
+            opt = torch.optim.SGD([gain, *net.parameters()])
+            scale = gain.exp().detach()  # culprit
+            (scale * net(x)).mean().backward(); opt.step(); opt.zero_grad()
+    """,
     "features under no_grad": """
         encoder = mlp(4, 4)
         opt = sgd(net, encoder)
@@ -125,6 +132,16 @@ BROKEN = {
 }
 
 HEALTHY = {
+    "a running average whose every value is given an optimizer": """
+        opt, average = sgd(net), torch.zeros(())
+        for step in range(4):
+            average = average.requires_grad_()
+            own = torch.optim.SGD([average])
+            score = net(x).mean()
+            (score * (score - average).detach()).backward()
+            opt.step(); own.step(); opt.zero_grad()
+            average = (0.9 * average + 0.1 * score).detach()
+    """,
     "a straight-through Function that has the name of torch's": """
         class Round(torch.autograd.Function):
             forward = staticmethod(lambda ctx, values: values.round())

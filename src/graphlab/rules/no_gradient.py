@@ -94,10 +94,14 @@ class NoGradient(Rule):
         strays = [each for each in fed if each.is_weight and not each.optimizers]
         # Steps with no forward at all are no training, as when a schedule is plotted.
         has_forward = any(isinstance(each, Op) and each.nodes for each in self.timeline.events)
+        longest = max(self.counts.steps_of.values(), default=0)
         for optimizer, steps in self._optimizers.items() if self._backwards or has_forward else ():
+            is_fleeting = steps.count < _STEPS_TO_CALL_IT_UNUSED <= longest
             by_cut: dict[int, tuple[Cut, list[Parameter]]] = {}
             unused = []
             for parameter, idle in steps.idle.items():
+                if is_fleeting and parameter.node.module is None:
+                    continue  # a running average, whose every new value is given an optimizer
                 is_never = not (parameter.was_fed or parameter.was_updated)
                 cut = idle.cut_off[0] if idle.cut_off else None
                 if is_never or self._is_left_behind(parameter, steps):
