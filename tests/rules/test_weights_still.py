@@ -62,6 +62,15 @@ BROKEN = {
         """,
         {"train(net, opt, 60, after=schedule.step)": "train(net, opt, 60); schedule.step()"},
     ),
+    "a schedule that fades away long before the weights stop": (
+        "took the learning rate from 0.1",
+        """
+        opt = torch.optim.Adam(net.parameters(), lr=0.1)
+        schedule = schedules.StepLR(opt, 1, 0.7)  # culprit
+        train(net, opt, 100, after=schedule.step)
+        """,
+        {"100, after=schedule.step)": "100); schedule.step()"},
+    ),
     "a tiny rate": (
         "too small to change them",
         """

@@ -80,7 +80,7 @@ class WeightsStill(Rule):
         elif rounded := _rounded_away(progress, steps):
             return rounded
         elif still and progress.has_moved and optimizer:
-            cause = _rate_ran_out(progress, optimizer, still.since)
+            cause = _rate_ran_out(progress, optimizer)
         else:
             cause = _unmoved(progress, is_fresh) if still and not progress.has_moved else None
         if cause is None or still is None or still.samples < 3:
@@ -175,14 +175,12 @@ def _no_rate(progress: Progress, optimizer: Optimizer, is_alone: bool) -> Cause 
     return Cause(parameters, note, advice, schedule.built, story)
 
 
-def _rate_ran_out(progress: Progress, optimizer: Optimizer, since: int) -> Cause | None:
+def _rate_ran_out(progress: Progress, optimizer: Optimizer) -> Cause | None:
     """A schedule may end at 0, but not early in the run, with the model far from converged."""
-    schedule, rate = optimizer.schedule, progress.rate
+    schedule, rate, since = optimizer.schedule, progress.rate, progress.ran_out or progress.step
     is_long = progress.step - since > max(_LONG_STILLNESS, 2 * since)
     is_unfinished = progress.gradient > max(10 * FAINT, 0.01 * progress.peak_gradient)
     if not (schedule and is_long and is_unfinished) or rate is None:
-        return None
-    if rate > 1e-4 * progress.peak_rate:
         return None
     return Cause(
         list(progress.figures),

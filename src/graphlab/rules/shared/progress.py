@@ -11,6 +11,7 @@ from graphlab.trace.vitals import by_layer
 
 _STILL = 1e-7  # an update that float32 can hardly hold
 _STILL_IN_FLOAT64 = 1e-15
+_SPENT = 1e-4  # of the highest learning rate
 
 
 @dataclass(slots=True)
@@ -37,6 +38,7 @@ class Progress:
     rate: float | None = None  # the greatest of the groups'
     peak_rate: float = 0.0
     rose_at: int = 0  # the step at which the rate last rose, unless it has fallen since
+    ran_out: int | None = None  # the step since which the rate is next to nothing
     peak_gradient: float = 0.0
     # Of the 16-bit weights that had a gradient, the share that a step changed: the sum, over how
     # many samples, and the greatest.
@@ -90,6 +92,8 @@ class Progress:
         if rate is not None and self.rate is not None and rate != self.rate:
             self.rose_at = event.step if rate > self.rate else 0
         self.rate, self.peak_rate = rate, max(self.peak_rate, rate or 0.0)
+        is_spent = rate is not None and rate <= _SPENT * self.peak_rate
+        self.ran_out = (self.ran_out or self.step) if is_spent else None
 
     def _add_survival(self, event: StepMeasured) -> None:
         trained = [each for each in event.figures if each.nonzero and each.rate != 0]
