@@ -273,3 +273,16 @@ def test_the_explorer_opens_at_the_backward_if_no_graph_existed_at_the_culprit(r
     """
     warning = run(program_of(source)).warning("never-updated")
     assert [beat.role for beat in warning.story if beat.time == warning.time] == ["computed"]
+
+
+def test_an_optimizer_that_was_given_the_wrong_network_is_blamed(run):
+    source = """
+        critic, target = mlp(), mlp()
+        opt = torch.optim.SGD([*net.parameters(), *target.parameters()])  # culprit
+        for step in range(4):
+            (net(x) + critic(x)).mean().backward(); opt.step(); opt.zero_grad()
+    """
+    warning = run(program_of(source)).warning("never-updated")
+    assert warning.notes == ("opt holds target instead, which gets no gradient.",)
+    assert warning.advice[0] == "Give opt the parameters of critic."
+    run(program_of(source.replace("*target", "*critic"))).assert_no_warning()

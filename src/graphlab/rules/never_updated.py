@@ -205,6 +205,10 @@ class NeverUpdated(Rule):
             calls = len({self._unapplied[each].first for each in parameters})
             note = "It is made anew in every round, after the optimizer was built."
             advice = "Make it once, in __init__, so that model.parameters() includes it."
+        elif optimizer and _is_mistaken(optimizer, parameters, replaced):
+            note = f"{name} holds {network_of(replaced)} instead, which gets no gradient."
+            advice = f"Give {name} the parameters of {what}."
+            culprit = optimizer.built
         elif replaced:
             note = f"{name} holds other parameters instead, which get no gradient."
             advice = "Build the optimizer last, once the model has all of its final layers."
@@ -260,6 +264,13 @@ def _should_step(optimizer: Optimizer, gradients: _Gradients) -> bool:
     has_own_loss = backward.fed <= optimizer.parameters and not backward.was_read
     is_meant = optimizer.is_in_use or (has_own_loss and gradients.is_lasting())
     return is_meant and not optimizer.steps
+
+
+def _is_mistaken(optimizer: Optimizer, strays: list[Parameter], held: list[Parameter]) -> bool:
+    """The strays were there when it was built, and it was given another network in their place."""
+    roots = {*map(_root, held)}
+    is_another = bool(roots) and roots.isdisjoint({"", *map(_root, strays)})
+    return is_another and all(each.made_time < optimizer.built_time for each in strays)
 
 
 def _root(parameter: Parameter) -> str:

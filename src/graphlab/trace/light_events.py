@@ -23,6 +23,7 @@ class Parameter:
     node: Node
     is_weight: bool  # an `nn.Parameter`, or in an optimizer; the others may be mere inputs
     made: Place | None = None
+    made_time: float = math.inf
     is_wrapped: bool = False  # it was made from a computed tensor, whose history it dropped
     optimizers: tuple[Optimizer, ...] = ()
     was_fed: bool = False  # some backward has added to its `.grad`
@@ -51,6 +52,7 @@ class Optimizer:
     kind: str  # its class
     name: str | None = None
     built: Place | None = None
+    built_time: int = 0
     parameters: Parameters = frozenset()
     is_in_use: bool = True  # it was built, stepped or zeroed while the recording ran
     is_torchs: bool = False  # so its step takes nothing but `.grad`

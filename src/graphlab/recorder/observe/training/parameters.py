@@ -49,7 +49,7 @@ class Registry:
         self._sites, self._names, self._leaves = sites, names, leaves
         self._optimizers: WeakTable[Held] = WeakTable()
         self._scheduled: dict[int, tuple[Optimizer, Schedule]] = {}  # by the scheduler's id
-        self._origins: WeakTable[tuple[Place | None, bool]] = WeakTable()
+        self._origins: WeakTable[tuple[Place | None, int, bool]] = WeakTable()
         # How each parameter stood when training first met it, for as long as nothing updates it.
         self._unchanged: dict[Parameter, _Unchanged] = {}
         self._next_review = 256
@@ -59,7 +59,7 @@ class Registry:
             tensor = leaf.ref()
             leaf.parameter = Parameter(leaf.node, isinstance(tensor, torch.nn.Parameter))
             if origin := self._origins.get(tensor):
-                leaf.parameter.made, leaf.parameter.is_wrapped = origin
+                leaf.parameter.made, leaf.parameter.made_time, leaf.parameter.is_wrapped = origin
         return leaf.parameter
 
     def find_shards(self, reached: Iterable[Leaf]) -> None:
@@ -100,11 +100,12 @@ class Registry:
         return [leaf.parameter if leaf else None for leaf in map(self._leaves.known, tensors)]
 
     def made(self, parameter: Tensor, is_wrapped: bool, frame: FrameType) -> None:
-        self._origins.put(parameter, (self._sites.here(frame)[0].place, is_wrapped))
+        self._origins.put(parameter, (self._sites.here(frame)[0].place, tick(), is_wrapped))
 
     def built(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> None:
         record = self.held_by(optimizer)[0].record
-        record.built = record.built or self._sites.here(frame)[0].place
+        if record.built is None:
+            record.built, record.built_time = self._sites.here(frame)[0].place, tick()
 
     def scheduled(self, scheduler: LRScheduler, frame: FrameType) -> None:
         """Of several schedulers, the one to remember is the first that set the rate to 0."""
