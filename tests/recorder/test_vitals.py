@@ -154,6 +154,48 @@ def test_the_lines_of_an_update_by_hand_are_one_step():
     assert (steps_in(trace), trace.warnings[0].step) == ([1, 2, 3, 4], 4)
 
 
+def test_a_layer_that_another_optimizer_trains_is_not_called_stopped():
+    net, head = nn.Linear(4, 4), nn.Linear(4, 1)
+    with graphlab.record() as trace:
+        first, both = (
+            torch.optim.SGD([*net.parameters(), *head.parameters()], 0.01) for _ in range(2)
+        )
+        for _ in range(4):
+            train(net, first, 1)
+            train(lambda x: head(net(x)), both, 1)
+    rows = [(layer.name, layer.optimizer) for layer in timeline_of(trace).vitals]
+    assert sorted(rows) == [("head", "both"), ("net", "both"), ("net", "first")]
+    assert "Vitals of 2 layers" in str(trace)
+    assert "no gradient" not in str(trace)
+
+
+def test_a_parameter_that_is_no_weight_or_bias_is_a_layer_by_itself():
+    net = nn.Linear(4, 1)
+    net.token, net.extras = nn.Parameter(torch.ones(4)), nn.ParameterList([X + 1, X - 1])
+    with graphlab.record() as trace:
+        opt = torch.optim.SGD(net.parameters(), 0.01)
+        train(lambda x: net(x + net.token + sum(net.extras)), opt, 3)
+    sizes = {name: layer.size for name, layer in vitals(trace).items()}
+    assert sizes == {"net": 5, "net.token": 4, "net.extras.0": 4, "net.extras.1": 4}
+
+
+def test_layers_that_first_ran_in_a_constructor_take_the_models_name():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.body = nn.Sequential(nn.Linear(4, 3))
+            self.head = nn.Linear(self.body(X).shape[0], 1)
+
+        def forward(self, x):
+            return self.head(self.body(x))
+
+    with graphlab.record() as trace:
+        model = Model()
+        train(model, torch.optim.SGD(model.parameters(), 0.01), 3)
+    assert [*vitals(trace)] == ["model.body.0", "model.head"]
+    assert [flow.network for flow in trace.flows] == ["model"]
+
+
 def test_recordings_that_overlap_count_their_own_steps():
     net = nn.Linear(4, 1)
     opt = torch.optim.SGD(net.parameters(), 0.01)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from graphlab.trace.graph import Module
 from graphlab.trace.light_events import Figures, Parameter, Parameters
 from graphlab.wording import shape_text
 
@@ -27,7 +28,7 @@ class Sample:
 
 @dataclass(slots=True, eq=False)
 class Layer:
-    """A module's own parameters, or one tensor that is trained outside any module."""
+    """A module's own weight and bias, or any other tensor that is trained."""
 
     name: str
     optimizer: str
@@ -55,19 +56,32 @@ def spelled(number: float | None) -> float | str | None:
     return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
 
 
+def module_of(parameter: Parameter) -> object:
+    return parameter.node.module or parameter
+
+
+def layer_of(parameter: Parameter) -> object:
+    """A class token, or one item of a `ParameterList`, is a layer of its own."""
+    key = (parameter.node.name or "").rpartition(".")[2]
+    return module_of(parameter) if "weight" in key or "bias" in key else parameter
+
+
 def layer_name(parameter: Parameter) -> str:
-    node = parameter.node
-    if node.module:
-        return node.module.path or node.module.kind
+    node, layer = parameter.node, layer_of(parameter)
+    if isinstance(layer, Module):
+        return layer.path or layer.kind
     # No variable leads to the weights of a layer that was replaced before the first forward.
     origin = f" from {parameter.made}" if parameter.made else ""
     return node.name or f"a {shape_text(node.shape) or 'nameless'} tensor{origin}"
 
 
-def by_layer(figures: Iterable[Figures]) -> dict[object, list[Figures]]:
+def by_layer(
+    figures: Iterable[Figures], key: Callable[[Parameter], object] = module_of
+) -> dict[object, list[Figures]]:
+    """The rules judge whole modules, in which a bias of any name may have no gradient."""
     layers: dict[object, list[Figures]] = {}
     for each in figures:
-        layers.setdefault(each.parameter.node.module or each.parameter, []).append(each)
+        layers.setdefault(key(each.parameter), []).append(each)
     return layers
 
 

@@ -57,7 +57,8 @@ def as_text(timeline: Timeline) -> str:
         "zeros in the gradient": _range(layers, "zeros", _percent),
     }
     lines = [f"{title:21}  {figures}" for title, figures in ranges.items() if figures]
-    title = f"Vitals of {counted(len(layers), 'layer')}, in the last steps that were sampled:"
+    names = {layer.name for layer in layers}  # one may be in several optimizers
+    title = f"Vitals of {counted(len(names), 'layer')}, in the last steps that were sampled:"
     return "\n  ".join((title, *lines, *remarks))
 
 

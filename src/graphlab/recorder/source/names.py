@@ -116,11 +116,13 @@ class Names:
                 record = self._record(module)
                 if id(module) not in named:
                     named.add(id(module))
-                    if record.path is None:
+                    # One that first ran in a constructor was known only by its place in `self`.
+                    is_renamed = record.root is None and bool(tree[0][0])
+                    if record.path is None or is_renamed:
                         record.path, record.root = path or None, tree[0][0] or None
-                    self._name_members(module, record)
+                    self._name_members(module, record, is_renamed)
 
-    def _name_members(self, module: torch.nn.Module, record: Module) -> None:
+    def _name_members(self, module: torch.nn.Module, record: Module, is_renamed: bool) -> None:
         _, parameters, buffers = members(module)
         for role, tensors in (("parameter", parameters), ("buffer", buffers)):
             for key, tensor in tensors.items():
@@ -128,7 +130,7 @@ class Names:
                 is_trained = tensor.requires_grad or self._leaves.known(tensor)
                 if is_trained and tensor._base is None and tensor.is_leaf:
                     node = self._leaves.of(tensor).node
-                    if node.module is not None:
+                    if node.module is not None and not (is_renamed and node.module is record):
                         continue  # named already, here or where it is tied
                     node.name, node.module = name, record
                 name_memory(tensor, name, role)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from graphlab.rules.shared.training import optimizer_name
 from graphlab.trace.light_events import Figures, Optimizer, Parameter, StepMeasured
-from graphlab.trace.vitals import Layer, Sample, by_layer, layer_name, sample_of
+from graphlab.trace.vitals import Layer, Sample, by_layer, layer_name, layer_of, sample_of
 
 MAX_SAMPLES = 96  # of one layer
 MAX_LAYERS = 200  # of one optimizer; all together have twice that
@@ -20,6 +20,7 @@ class _Run:
     layers: dict[object, dict[Parameter, int]] = field(default_factory=dict)  # with their sizes
     left_out: set[object] = field(default_factory=set)
     rows: dict[int, dict[object, Sample]] = field(default_factory=dict)
+    drifted: set[object] = field(default_factory=set)  # layers that moved between its steps
     latest: tuple[Figures, ...] = ()
     first_spoiled: int = 0  # the first step with a figure that is not finite
 
@@ -34,7 +35,7 @@ class VitalsLog:
         run = self._runs[event.optimizer] = self._runs.pop(event.optimizer, _Run())
         # The lines of an update by hand are told one by one.
         run.latest = (*run.latest, *event.figures) if event.step in run.rows else event.figures
-        layers = by_layer(run.latest)
+        layers = by_layer(run.latest, layer_of)
         if new := [key for key in layers if key not in run.layers and key not in run.left_out]:
             self._admit(run, new)
         row = run.rows.setdefault(event.step, {})
@@ -42,6 +43,8 @@ class VitalsLog:
             if key in run.layers:
                 run.layers[key].update([(each.parameter, each.size) for each in figures])
                 row[key] = sample = sample_of(figures, event.step)
+                if any(each.drift for each in figures):
+                    run.drifted.add(key)
                 if not math.isfinite((sample.gradient or 0) + (sample.update or 0)):
                     run.first_spoiled = run.first_spoiled or event.step
         if len(run.rows) > MAX_SAMPLES:
@@ -58,6 +61,8 @@ class VitalsLog:
             name += f" ({turn})" if turn > 1 else ""
             for key, sizes in run.layers.items():
                 samples = tuple(row[key] for row in run.rows.values() if key in row)
+                if key in run.drifted and all(map(_is_idle, samples)):
+                    continue  # something else trains it
                 layer = Layer(layer_name(next(iter(sizes))), name, sum(sizes.values()), samples)
                 found.append((min(each.first_use for each in sizes), layer))
         return [layer for _, layer in sorted(found, key=lambda pair: pair[0])]
@@ -71,6 +76,10 @@ class VitalsLog:
         run.layers |= {key: {} for key in new}
         while sum(len(each.layers) for each in self._runs.values()) > 2 * MAX_LAYERS:
             del self._runs[next(iter(self._runs))]
+
+
+def _is_idle(sample: Sample) -> bool:
+    return sample.gradient is None and not sample.update
 
 
 def _first_use(run: _Run) -> float:
