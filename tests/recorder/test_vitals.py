@@ -12,6 +12,7 @@ from torch import nn
 import graphlab
 from graphlab.api.recording import Recording
 from graphlab.api.traces import timeline_of
+from graphlab.recorder.observe.training.compiled_steps import CompiledSteps
 from graphlab.rules.shared import vitals_log
 
 X = torch.tensor([3.0, 0.0, 0.0, 1.0])
@@ -318,6 +319,16 @@ def test_a_compiled_step_is_a_step(run, name):
     samples = vitals(outcome.trace)["net"].samples
     assert [each.step for each in samples] == [*range(1, 9), 10, 12]
     assert all(each.update > 0 and each.gradient > 0 for each in samples)
+
+
+def test_a_compiled_forward_is_not_searched_for_a_step_for_ever(monkeypatch):
+    searches, get_ready = [], CompiledSteps.get_ready
+    monkeypatch.setattr(CompiledSteps, "get_ready", lambda self: searches.append(get_ready(self)))
+    with graphlab.clean_slate(), graphlab.record():
+        forward = torch.compile(lambda x: x + 1, backend="eager")
+        for _ in range(300):
+            forward(X)
+    assert 0 < len(searches) < 300
 
 
 def test_weights_that_moved_unseen_were_updated(run):

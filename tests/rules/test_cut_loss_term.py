@@ -307,8 +307,9 @@ def test_a_probe_stays_on_the_fast_path(run):
     assert probed.dropped == plain.dropped > 0
 
 
-def test_a_zero_for_an_empty_batch_is_no_term(run):
-    body = "hit = out > 99\nloss = fit + (out[hit].mean() if hit.any() else hit.float().sum())"
+@pytest.mark.parametrize("zero", ["hit.float().sum()", "hit.sum()"])
+def test_a_zero_for_an_empty_batch_is_no_term(run, zero):
+    body = f"hit = out > 99\nloss = fit + (out[hit].mean() if hit.any() else {zero})"
     run(program_of(loop(body, steps=14))).assert_no_warning()
 
 

@@ -342,6 +342,10 @@ HEALTHY = {
         rewards = iter([1.0] * 5 + [0.0] * 25)
         train(net, sgd(net), 30, lambda net: 1 + (net(x) * next(rewards)).mean())
     """,
+    "a rare reward that falls between the samples": """
+        rewards = iter([0.0] * 16 + [1.0] + [0.0] * 13)
+        train(net, sgd(net), 30, lambda net: (net(x) * next(rewards)).mean())
+    """,
     "deep sigmoids that Adam does move": """
         net = stack(nn.Sigmoid, 6)
         train(net, torch.optim.Adam(net.parameters()))

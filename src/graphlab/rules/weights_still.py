@@ -196,11 +196,12 @@ def _rounded_away(progress: Progress, steps: int) -> Finding | None:
     halves = [each.parameter for each in progress.figures.values() if each.survived is not None]
     if samples < FEWEST_STEPS or total > _ROUNDED_AWAY * samples or most > 1.5 * _ROUNDED_AWAY:
         return None
-    if not (halves and progress.latest.is_plain and progress.gradient > FAINT):
-        return None
+    optimizer = progress.latest.optimizer
+    if not halves or progress.gradient <= FAINT or (optimizer and not optimizer.is_torchs):
+        return None  # another optimizer may keep a finer copy of the weights
     if progress.rate is not None and progress.rate <= _TINY_RATE:
         return None  # float32 would do no better
-    dtype, optimizer = halves[0].node.dtype, progress.latest.optimizer
+    dtype = halves[0].node.dtype
     cause = Cause(
         halves,
         f"On average, a step changed only {total / samples:.0%} of the weights that had a gradient."

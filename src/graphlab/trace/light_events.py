@@ -34,6 +34,11 @@ class Parameter:
     initialised: Place | None = None  # the last line to write to it before its first step
     first_use: float = math.inf  # the sequence number of the first node that took it
 
+    @property
+    def is_matrix(self) -> bool:
+        """As a layer's weight is, and its bias is not."""
+        return len(self.node.shape or ()) > 1
+
 
 Parameters = frozenset[Parameter]
 
@@ -222,7 +227,6 @@ class StepMeasured(Moment):
     """One of the steps that are sampled. From a device it is told a little late."""
 
     optimizer: Optimizer | None
-    is_plain: bool  # torch's own, or by hand: it keeps no finer copy of the weights
     step: int = 0  # of its optimizer, from 1 in the recording that is being told
     figures: tuple[Figures, ...] = ()  # of the parameters that are not frozen
     starved: Parameters = frozenset()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor
 
 from graphlab.recorder.call import Call
@@ -16,6 +17,7 @@ from graphlab.recorder.torch_internals.autograd import AutogradNode
 # In the metadata of a sum's or a product's node:
 _OPERAND = "graphlab operand"  # the one number that it took, in a tensor with no graph
 VARIES = "graphlab varying factor"  # it scales by a number that is not known to stay the same
+_COUNTS = (torch.int64, torch.int32, torch.bool)
 _MAX_LINES = 1000
 
 
@@ -52,7 +54,8 @@ class AddedNumbers:
         if is_factor and (number := _number_in(call)) and self._earlier(call, number) != number:
             node.metadata[VARIES] = True
         for each in call.args[:2] if Tensor.numel(output) == 1 else ():
-            if is_readable(each) and not each.requires_grad and may_measure(each):
+            is_number = is_readable(each) or (type(each) is Tensor and each.dtype in _COUNTS)
+            if is_number and not (each.requires_grad or each.is_meta) and may_measure(each):
                 node.metadata[_OPERAND] = numbers = Numbers([each])
                 if numbers.on_devices:
                     self.cuts.operands.append(numbers)

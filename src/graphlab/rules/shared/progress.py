@@ -22,6 +22,7 @@ class Streak:
     first: float = 0.0  # the figure that it began with
     samples: int = 0
     is_all_zeros: bool = True  # of a gradient
+    has_changed: bool = False  # the weights, in a step that was sampled
 
 
 @dataclass(slots=True)
@@ -70,10 +71,7 @@ class Progress:
         for each in event.figures:
             remember(self.figures, each.parameter, each)
             if each.parameter in event.starved:
-                if each.parameter not in self.starved:
-                    remember(self.starved, each.parameter, Streak(event.step, strength(each)))
-                self.starved[each.parameter].samples += 1
-                self.starved[each.parameter].is_all_zeros &= not each.nonzero
+                self._add_starved(each)
             elif each.gradient is not None:
                 self.starved.pop(each.parameter, None)
         self.descent = event.descent or self.descent
@@ -85,6 +83,16 @@ class Progress:
         elif any(each.gradient is not None for each in event.figures):
             self.still = self.still or Streak(event.step)
             self.still.samples += is_new or not self.still.samples
+
+    def _add_starved(self, figures: Figures) -> None:
+        streak = self.starved.get(figures.parameter)
+        # Zeros leave these weights alone, so a step between the samples had more, as a rare reward.
+        if streak is None or (figures.drift and streak.is_all_zeros and not streak.has_changed):
+            streak = Streak(self.step, strength(figures))
+            remember(self.starved, figures.parameter, streak)
+        streak.samples += 1
+        streak.is_all_zeros &= not figures.nonzero
+        streak.has_changed |= bool(figures.change)
 
     def _add_rates(self, event: StepMeasured) -> None:
         rates = [each.rate for each in event.figures if each.rate is not None]

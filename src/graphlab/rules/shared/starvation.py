@@ -50,11 +50,11 @@ def starvation(progress: Progress, is_alone: bool, is_fresh: bool) -> Cause | No
         return None
     trained = [each.parameter for each in progress.figures.values() if each.gradient is not None]
     # Some biases never have a gradient, as before BatchNorm, and the last one has whatever died.
-    matrices = [each for each in trained if len(each.node.shape or ()) > 1] or trained
+    matrices = [each for each in trained if each.is_matrix] or trained
     if starved.keys().isdisjoint(matrices):
         return None
     is_whole = is_alone and all(each in starved for each in matrices)
-    if not is_whole and all(len(each.node.shape or ()) < 2 for each in starved):
+    if not is_whole and not any(each.is_matrix for each in starved):
         return None
     since = min(progress.starved[each].since for each in matrices if each in starved)
     is_born = is_fresh and all(progress.starved[p].since <= 1 for p in matrices if p in starved)
@@ -95,7 +95,7 @@ def _all_zeros(starved: dict[Parameter, Figures], blocks: list[Choke]) -> Cause 
         parameter
         for parameter, each in starved.items()
         if each.change == each.weights == each.nonzero == 0 and parameter in behind
-        if len(parameter.node.shape or ()) > 1
+        if parameter.is_matrix
     ]
     if len(zeros) < 2:  # one layer at zero gets a gradient, unless something else is amiss
         return None

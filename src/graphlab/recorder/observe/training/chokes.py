@@ -49,7 +49,7 @@ class Suspicion:
         is_known = self.starved <= self.looked_at and step < self.next_look
         if self.starved.isdisjoint(earlier) or is_known or self.looks >= _MAX_LOOKS:
             return False
-        matrices = [each for each in event.figures if len(each.parameter.node.shape or ()) > 1]
+        matrices = [each for each in event.figures if each.parameter.is_matrix]
         suspects = [each for each in matrices or event.figures if each.parameter in self.starved]
         # Gradients that all fade together, late in a run, are those of a model that converges.
         faint = _FADED * max(each.gradient or 0 for each in event.figures)

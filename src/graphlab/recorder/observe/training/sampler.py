@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from graphlab.recorder.listeners import Listener, Listeners
-from graphlab.recorder.observe.optimizers import is_torchs
 from graphlab.recorder.observe.training.chokes import Chokes, Look, Suspicion
 from graphlab.recorder.observe.training.gauges import Gauge, may_measure
 from graphlab.recorder.observe.training.parameters import Registry
@@ -179,7 +178,7 @@ class Sampler:
         track.steps += backward is not self._applied_by_hand
         self._applied_by_hand, self._reads_in_vain = backward, 0
         if read := [each for each in self._read_by_hand if each in step.applied]:
-            event = StepMeasured(step.time, step.place, step.action, None, is_plain=True)
+            event = StepMeasured(step.time, step.place, step.action, None)
             gauges = {each: self._read_by_hand.pop(each) for each in read}
             self.finish(Measuring(track, event, self._advance(track), gauges))
             for table in (self._read_by_hand, track.kept):
@@ -267,7 +266,7 @@ class Sampler:
     def _event(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> StepMeasured:
         record, place = self._registry.record_of(optimizer), self._sites.here(frame)[0].place
         self._registry.read_schedule(optimizer)
-        return StepMeasured(tick(), place, record.kind, record, is_plain=is_torchs(optimizer))
+        return StepMeasured(tick(), place, record.kind, record)
 
     def _measuring(
         self,
