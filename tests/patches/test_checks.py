@@ -47,7 +47,7 @@ def test_a_remedy_that_takes_away_a_loss_of_the_network_does_not_hold(
         return [replace(each, edits=edits) for each in fault.remedies[:1]]
 
     monkeypatch.setattr(search, "_remedies", mistaken)
-    outcome = find(write_program(CRITIC.format(backward)))
+    outcome = find(write_program(CRITIC.format(f"{backward}  # graphlab: ignore[cut-loss-term]")))
     assert outcome.patches == []
     (reason,) = outcome.rejected.values()
     assert reason == "It runs, but takes its own loss, or a term of it, away from maker."

@@ -24,6 +24,7 @@ def state():
         "flags": (torch._functorch.config.donated_buffer, torch.backends.cudnn.benchmark),
         "stance": torch._dynamo.eval_frame._stance.stance,
         "modes": torch._C._len_torch_function_stack(),
+        "autocast": (torch.autocast_increment_nesting(), torch.autocast_decrement_nesting()),
         "filters": list(warnings.filters),
     }
 

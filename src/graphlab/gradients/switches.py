@@ -90,6 +90,7 @@ def _switches() -> Iterator[Switch]:
     for kind in ("cpu", *([accelerator.type] if accelerator else [])):
         yield partial(torch.is_autocast_enabled, kind), partial(torch.set_autocast_enabled, kind)
         yield partial(torch.get_autocast_dtype, kind), partial(torch.set_autocast_dtype, kind)
+    yield _autocast_depth, _set_autocast_depth
     for owner, name in _BACKEND_FLAGS:
         yield partial(getattr, owner, name), partial(setattr, owner, name)
     for kernel in ("flash", "mem_efficient", "math", "cudnn"):
@@ -99,6 +100,18 @@ def _switches() -> Iterator[Switch]:
         yield table.copy, partial(_refill, table)
     yield global_state.compiler_stance, global_state.set_compiler_stance
     yield autograd.saved_hooks_active, global_state.pop_saved_tensors_hooks
+
+
+def _autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+def _set_autocast_depth(depth: int) -> None:
+    """After a block that was never left, later ones would keep their casts for good."""
+    while (now := _autocast_depth()) != depth:
+        (torch.autocast_decrement_nesting if now > depth else torch.autocast_increment_nesting)()
+    torch.clear_autocast_cache()
 
 
 def _refill(table: dict[Any, Any], entries: dict[Any, Any]) -> None:

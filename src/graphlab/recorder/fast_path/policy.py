@@ -89,6 +89,12 @@ class FastPath:
         for backward in self._running:
             backward.read_graph()
 
+    def copy_this_round(self) -> None:
+        """Nothing in it is new, so the next one can be noted again."""
+        streak, calls = self._streak, self.calls
+        self.catch_up()
+        self._streak, self.calls = streak, calls
+
     def wrap_up(self) -> None:
         """A recording begins or ends here, so the rounds that were dropped stay dropped."""
         self.backlog.forget_dropped()

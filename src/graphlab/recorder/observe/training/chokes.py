@@ -115,7 +115,7 @@ class Chokes:
         nodes = behind(roots)
         if len(nodes) > _MAX_NODES:
             return look
-        self.fast_path.catch_up()  # so that the nodes have their lines
+        self.fast_path.copy_this_round()  # so that the nodes have their lines
         terms = set(behind(roots, lambda node: kind_of(node) not in _SUMMING))
         bits: dict[Parameter | None, int] = {p: 1 << i for i, p in enumerate(look.starved)}
         masks: dict[AutogradNode, int] = {None: 0}
