@@ -60,11 +60,7 @@ class Admission:
                 if is_nested and not self._can_wait(call, tensors_in((value,)), results):
                     return False
             elif value.is_leaf:
-                try:
-                    if not Tensor.untyped_storage(value).resizable():
-                        return False  # NumPy or another process can write to it unseen
-                except RuntimeError as error:
-                    pass_on(error)
+                if not has_own_memory(value):
                     return False
             elif results is not None and id(value) not in results and self._is_carried(call, value):
                 return False
@@ -77,6 +73,15 @@ class Admission:
         return (fn := start_of(tensor)) is None or TAG in fn.metadata
 
 
+def has_own_memory(leaf: Tensor) -> bool:
+    """NumPy or another process can write, unseen, to memory that cannot be resized."""
+    try:
+        return Tensor.untyped_storage(leaf).resizable()
+    except RuntimeError as error:
+        pass_on(error)
+        return False
+
+
 def is_sure_to_count(call: Call, targets: list[Tensor]) -> bool:
     """Whether a write will move the version counter of every node that saved its memory.
 
@@ -87,6 +92,8 @@ def is_sure_to_count(call: Call, targets: list[Tensor]) -> bool:
     is_private_kernel = call.action[0] == "_" and call.action[1] != "_"  # `_fused_adam_`
     if len(targets) != 1 or is_private_kernel or call.via in ("collective", "statistics"):
         return False
+    if call.action == "set_":
+        return False  # it gives the tensor other memory
     (target,) = targets
     memory = memory_of(target)
     if memory is None or memory.watches or memory.exposed or not memory.buffer.nbytes:

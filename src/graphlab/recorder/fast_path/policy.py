@@ -13,6 +13,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from typing import Any
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -65,7 +66,9 @@ class FastPath:
         self._optimizers: set[int] = set()  # the ids of those that stepped in a noted round
         self.backlog = Backlog(graph, assignments, listeners)
         watches.noted_since = self.backlog.oldest_time
-        self.results: set[int] = set()  # the ids of what this round's noted calls returned
+        # By id: the weights whose memory has been looked at, and those with this round's results.
+        self.weights: dict[int, ref[Tensor]] = {}
+        self.known: dict[int, ref[Tensor]] = {}
         self._waited = 0  # the backward calls that the first note has outlived
         self._deferred_cuts = DeferredCuts()
 
@@ -83,7 +86,7 @@ class FastPath:
         """Record in full whatever was only noted, and copy the next few rounds too."""
         self.is_noting, self._streak, self.calls, self._waited = False, 0, 0, 0
         self._optimizers.clear()
-        self.results.clear()
+        self.weights, self.known = {}, {}
         self.admission.thread = None
         self._deferred_cuts.resolve(self.backlog.tell())
         for backward in self._running:
@@ -104,12 +107,14 @@ class FastPath:
         """Something needs the records of the live graph. Between two rounds there is none."""
         if self.calls or self.backlog.notes:
             self.catch_up()
+        elif self.weights:  # one may be about to get other memory
+            self.weights, self.known = {}, {}
 
     # Operations
 
     def note(self, call: Call) -> bool:
         """Take a call that made nodes. False if its nodes must be copied now."""
-        outputs, results = call.outputs, self.results if self.is_noting else None
+        outputs, results = call.outputs, self.known if self.is_noting else None
         # A write was judged before it happened: afterwards, what it overwrote is gone.
         if results is None or not call.targets:
             has_graph = outputs[0].requires_grad if outputs else False
@@ -126,7 +131,7 @@ class FastPath:
         self.backlog.notes.append(
             Note(call.low, call.high, tick(), call.site, call.module, call.action, refs, trails)
         )
-        self.results.update(map(id, outputs))
+        self.known.update(zip(map(id, outputs), refs, strict=True))
         return True
 
     def before_write(self, call: Call, targets: list[Tensor]) -> bool:
@@ -136,7 +141,7 @@ class FastPath:
             self.interrupt()
         if torch.is_grad_enabled() and any(each.requires_grad for each in tensors_in(call.values)):
             can_wait = is_safe and len(self.backlog.held) < _MAX_HELD
-            if not can_wait or (self.is_noting and not self.admission.admits(call, self.results)):
+            if not can_wait or (self.is_noting and not self.admission.admits(call, self.known)):
                 self._catch_up_for(call)
         return is_safe
 
@@ -214,7 +219,7 @@ class FastPath:
         self._waited = self._waited + 1 if kept == len(backlog.notes) else 0
         backlog.drop_round(event, graph.roots, kept)
         self._deferred_cuts.end_round(moment, backlog.notes)
-        self.results.clear()
+        self.known = self.weights.copy()
         self.calls = 0
         if not kept:
             self.admission.thread = None

@@ -6,28 +6,31 @@ Whatever is in doubt here takes the long way, through `Operations.after`.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from threading import get_ident
 from types import FrameType
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from graphlab.recorder.cuts.constants import MAKERS
-from graphlab.recorder.cuts.trails import SUMS, Cuts
+from graphlab.recorder.cuts.trails import SUMS, Cuts, Trail
+from graphlab.recorder.fast_path.admission import has_own_memory
 from graphlab.recorder.fast_path.notes import Note
 from graphlab.recorder.fast_path.policy import MAX_NOTES, FastPath
 from graphlab.recorder.observe.training.births import STEEP, WATCHED
 from graphlab.recorder.observe.training.broadcasts import ON_SQUARES
 from graphlab.recorder.observe.training.unused_graphs import UnusedGraphs
-from graphlab.recorder.observe.training.values import ORDINARY, is_surely_finite
+from graphlab.recorder.observe.training.values import is_surely_finite
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.storages import tick
+from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals.autograd import (
     GRADIENT_TOOLS,
     dispatch_mode_count,
-    has_storage,
     in_transform,
     next_sequence,
     tensor_ref,
@@ -35,7 +38,7 @@ from graphlab.recorder.torch_internals.autograd import (
 )
 
 _FOLLOWED = WATCHED | MAKERS | {"data"}  # even where no input has a graph or a trail
-_SHORT = 64  # items of a list
+_new = tuple.__new__  # a named tuple's own is written in Python
 
 
 @dataclass
@@ -47,57 +50,37 @@ class Shortcut:
     unused_graphs: UnusedGraphs
 
     def take(
-        self, action: str, values: tuple[Any, ...], result: Any, low: int, frame: FrameType
+        self, action: str, values: Sequence[Any], result: Any, low: int, frame: FrameType
     ) -> bool:
         """After a call that wrote nothing. False, with nothing done, if it needs a closer look."""
-        high, trails = next_sequence(), self.cuts.by_tensor.entries
-        if high == low and frame.f_globals.get("__name__") in GRADIENT_TOOLS:
-            return True
-        if type(result) is not Tensor or in_transform():
-            return False
-        tensors = []
-        for value in values:
-            if isinstance(value, Tensor):
-                tensors.append(value)
-            elif isinstance(value, (list, tuple)):
-                if len(value) > _SHORT:
-                    return False
-                for item in value:
-                    if isinstance(item, Tensor):
-                        tensors.append(item)
-                    elif isinstance(item, (list, tuple)):
-                        return False
-
+        high, path = next_sequence(), self.fast_path
         if high == low:
-            constants = self.cuts.constants.entries
-            for tensor in tensors:
-                if tensor.requires_grad or id(tensor) in trails or id(tensor) in constants:
-                    return False
-            if not self.fast_path.admission.is_settled and action in ON_SQUARES:
-                shape = [] if result.is_nested else [*result.shape]
-                if len(shape) == 2 and shape[0] == shape[1]:
-                    return False  # a column may have met a row
-            return action not in _FOLLOWED
-
-        path = self.fast_path
-        admission, results, notes = path.admission, path.results, path.backlog.notes
-        if not (path.is_noting and result.requires_grad) or len(notes) >= MAX_NOTES:
+            is_torchs = frame.f_globals.get("__name__") in GRADIENT_TOOLS
+            return is_torchs or self._is_beside_graphs(action, values, result)
+        if (
+            not path.is_noting
+            or high >= self.unused_graphs.look_at
+            or len(path.backlog.notes) >= MAX_NOTES
+            or type(result) is not Tensor
+            or in_transform()
+            or top_saved_hooks(False)
+        ):
             return False
-        if high >= self.unused_graphs.look_at:
-            return False
-        if admission.thread not in (thread := get_ident(), None) or top_saved_hooks(False):
-            return False
-        carried = []
-        for tensor in tensors:
-            if tensor.is_leaf:
-                # NumPy or another process can write, unseen, to memory that cannot be resized.
-                is_plain = type(tensor) in ORDINARY and has_storage(tensor)
-                if not (is_plain and tensor.untyped_storage().resizable()):
-                    return False
-            elif id(tensor) not in results:
+        admission, known, trails = path.admission, path.known, self.cuts.by_tensor.entries
+        if admission.thread != get_ident():
+            if admission.thread is not None:
                 return False
-            if (entry := trails.get(id(tensor))) is not None and entry() is tensor:
-                carried.append(entry.value)
+            admission.thread = get_ident()
+        carried: tuple[tuple[Trail, ...], ...] = ()
+        for value in values:
+            key = id(value)
+            if key not in known or known[key]() is not value:
+                if not isinstance(value, (Tensor, list, tuple)):
+                    continue
+                if not self._can_wait(value):
+                    return False
+            if key in trails and trails[key]() is value:
+                carried += (trails[key].value,)
         if action in WATCHED and (
             action in STEEP or dispatch_mode_count() or not is_surely_finite(result)
         ):
@@ -110,13 +93,41 @@ class Shortcut:
             if entry is None or entry() is not called:
                 return False
             module = entry.value
-        if not admission.familiar.get((site, action)):
+        if not (admission.familiar.get((site, action)) and result.requires_grad):
             return False
         if carried and action in SUMS:
             self.cuts.sums.add(site)
-        fields = low, high, tick(), site, module, action, (tensor_ref(result),), carried
-        notes.append(tuple.__new__(Note, fields))
-        results.add(id(result))
-        admission.thread = thread
+        ref = known[id(result)] = tensor_ref(result)
+        path.backlog.notes.append(
+            _new(Note, (low, high, tick(), site, module, action, (ref,), carried))
+        )
         path.calls += 1
         return True
+
+    def _can_wait(self, value: Tensor | Sequence[Any]) -> bool:
+        """For an input that is neither a result of this round nor a weight that was met before."""
+        path = self.fast_path
+        if isinstance(value, Tensor):
+            is_sound = value.is_leaf and has_own_memory(value)
+            if is_sound and type(value) is Parameter and len(path.weights) < MAX_NOTES:
+                path.weights[id(value)] = tensor_ref(value)
+            return is_sound
+        for tensor in tensors_in((value,)):
+            ref = path.known.get(id(tensor))
+            if id(tensor) in self.cuts.by_tensor.entries:
+                return False
+            if not ((ref and ref() is tensor) or self._can_wait(tensor)):
+                return False
+        return True
+
+    def _is_beside_graphs(self, action: str, values: Sequence[Any], result: Any) -> bool:
+        """Whether a call that made no node has neither cut a graph nor carried on from a cut."""
+        if type(result) is not Tensor or action in _FOLLOWED or in_transform():
+            return False
+        trails, constants = self.cuts.by_tensor.entries, self.cuts.constants.entries
+        for tensor in tensors_in(values):
+            if tensor.requires_grad or id(tensor) in trails or id(tensor) in constants:
+                return False
+        if self.fast_path.admission.is_settled or action not in ON_SQUARES or result.is_nested:
+            return True
+        return result.ndim != 2 or result.shape[0] != result.shape[1]  # or a column met a row

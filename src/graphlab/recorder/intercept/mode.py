@@ -23,7 +23,7 @@ from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.operations import Operations
 from graphlab.recorder.observe.optimizers import Steps
 from graphlab.recorder.torch_internals import autograd, compiler
-from graphlab.recorder.torch_internals.autograd import next_sequence
+from graphlab.recorder.torch_internals.autograd import mode_count, next_sequence
 
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 _MAX_FUNCTIONS = 10_000
@@ -142,10 +142,12 @@ class Mode(TorchFunctionMode):
     @compiler.never_compile
     def take_off(self) -> int | None:
         """Leave this thread's stack. Returns how many modes lay above, or None if it was off."""
+        if not mode_count():
+            return None
         lifted: list[object] = []
         above = None
         try:
-            while autograd.mode_count():
+            while mode_count():
                 lifted.append(autograd.pop_mode())
                 if lifted[-1] is self:
                     above = len(lifted) - 1
@@ -162,7 +164,7 @@ class Mode(TorchFunctionMode):
         if above == 0:
             autograd.push_mode(self)
         elif above is not None:
-            lifted = [autograd.pop_mode() for _ in range(min(above, autograd.mode_count()))]
+            lifted = [autograd.pop_mode() for _ in range(min(above, mode_count()))]
             autograd.push_mode(self)
             for mode in reversed(lifted):
                 autograd.push_mode(mode)

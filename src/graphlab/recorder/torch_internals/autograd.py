@@ -36,7 +36,6 @@ in_transform = private("torch._C._are_functorch_transforms_active")
 _storage_users = private("torch._C._storage_Use_Count")
 top_saved_hooks = private("torch._C._autograd._top_saved_tensors_default_hooks")
 is_batched = private("torch._C._functorch.is_legacy_batchedtensor")  # by `is_grads_batched=True`
-has_storage = private("torch._C._has_storage")
 dispatch_mode_count = private("torch._C._len_torch_dispatch_stack")
 
 # Custom functions. From torch 2.16 `Function.apply` is the C method itself.
