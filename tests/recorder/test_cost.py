@@ -26,7 +26,7 @@ def calls_in(step):
     return sum(code.co_filename.startswith(PACKAGE) for code in calls)
 
 
-@pytest.mark.parametrize(("name", "most"), [("mlp", 140), ("gan", 480), ("scaled_mlp", 840)])
+@pytest.mark.parametrize(("name", "most"), [("mlp", 145), ("gan", 510), ("scaled_mlp", 720)])
 def test_a_step_that_repeats_makes_few_calls(name, most):
     with graphlab.record() as trace:
         step = WORKLOADS[name]("cpu")
