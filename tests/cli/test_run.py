@@ -192,11 +192,11 @@ def test_fail_on_changes_only_a_successful_exit(write_program, tmp_path, kinds, 
 
 
 BLINDED = """
-    from graphlab.recorder.observe import operations
+    from graphlab.recorder.fast_path import shortcut
     net = nn.Linear(2, 1); sgd = torch.optim.SGD(net.parameters(), 0.1)
     for step in range(40):
         if step == {}:
-            operations.in_transform = lambda: 1 / 0
+            shortcut.in_transform = lambda: 1 / 0
         sgd.zero_grad(); net(torch.randn(2)).sum().backward(); sgd.step()
 """
 IN_A_CHILD = """

@@ -3,7 +3,7 @@
 import { html, setChildren, svg } from "./dom.js";
 import { clipped, counted } from "./words.js";
 
-const PLOT = { row: 24, thinRow: 2, labelledRow: 13, height: 560, column: 56, last: 84, axis: 20, mark: 15, character: 6.7 };
+const BANDS = { row: 24, thinRow: 2, labelledRow: 13, height: 560, column: 56, last: 84, axis: 20, mark: 15, character: 6.7 };
 const MAX_MARK_LABELS = 4;
 
 /** @param {number} value */
@@ -99,8 +99,8 @@ export class Vitals {
     setChildren(this.key, ...vitalsKey(MEASURES[name]));
     const layers = this.panels.flatMap(({ panel }) => panel.layers);
     const longest = layers.reduce((most, layer) => Math.max(most, layer.name.length), 10);
-    const left = Math.round(Math.min(this.width * 0.3, (longest + 3) * PLOT.character));
-    const row = Math.max(PLOT.thinRow, Math.min(PLOT.row, Math.floor(PLOT.height / layers.length)));
+    const left = Math.round(Math.min(this.width * 0.3, (longest + 3) * BANDS.character));
+    const row = Math.max(BANDS.thinRow, Math.min(BANDS.row, Math.floor(BANDS.height / layers.length)));
     for (const panel of this.panels) panel.draw(name, this.width, left, row);
   }
 }
@@ -113,7 +113,7 @@ class VitalsPanel {
   constructor(panel, findings) {
     this.panel = panel;
     this.findings = findings;
-    this.top = 14 + PLOT.mark * Math.min(panel.marks.length, MAX_MARK_LABELS);
+    this.top = 14 + BANDS.mark * Math.min(panel.marks.length, MAX_MARK_LABELS);
     this.tip = html("div", { class: "tip", role: "status" });
     this.cursor = svg("rect", { class: "at" });
     this.picture = svg("svg", {
@@ -133,14 +133,14 @@ class VitalsPanel {
   /** @param {string} name @param {number} width @param {number} left @param {number} row */
   draw(name, width, left, row) {
     const { layers, steps } = this.panel;
-    const last = width > 420 ? PLOT.last : 0;
+    const last = width > 420 ? BANDS.last : 0;
     this.left = left;
     this.row = row;
-    this.column = Math.min(PLOT.column, (width - left - last) / steps.length);
+    this.column = Math.min(BANDS.column, (width - left - last) / steps.length);
     this.right = left + this.column * steps.length;
     this.bottom = this.top + row * layers.length;
     this.picture.setAttribute("width", `${width}`);
-    this.picture.setAttribute("height", `${this.bottom + PLOT.axis}`);
+    this.picture.setAttribute("height", `${this.bottom + BANDS.axis}`);
     setChildren(this.picture, this.bars(name), this.labels(last ? name : null), this.axis(),
       this.panel.marks.map((mark, index) => this.mark(mark, index, width)), this.cursor);
     this.across.style.marginLeft = `${left}px`;
@@ -149,7 +149,7 @@ class VitalsPanel {
 
   /** One path for each look keeps 500 layers quick. @param {string} name */
   bars(name) {
-    const isThin = this.row < PLOT.labelledRow;
+    const isThin = this.row < BANDS.labelledRow;
     const [room, gap] = isThin ? [this.row, 0] : [this.row - 3, this.column > 5 ? 1 : 0];
     /** @type {Record<string, string>} */
     const paths = {};
@@ -175,9 +175,9 @@ class VitalsPanel {
     /** @type {number[]} */
     const named = [];
     for (const row of rows) {
-      if (named.every((other) => Math.abs(other - row) * this.row >= PLOT.labelledRow)) named.push(row);
+      if (named.every((other) => Math.abs(other - row) * this.row >= BANDS.labelledRow)) named.push(row);
     }
-    const length = Math.floor(this.left / PLOT.character) - 3;
+    const length = Math.floor(this.left / BANDS.character) - 3;
     return [name && svg("text", { class: "quiet", x: this.right + 6, y: this.top - 3 }, "last sample"),
       named.map((row) => {
         const { name: layer, stuck, figures } = layers[row];
@@ -191,7 +191,7 @@ class VitalsPanel {
 
   axis() {
     const { steps } = this.panel;
-    const room = (steps.at(-1).toLocaleString("en").length + 3) * PLOT.character;
+    const room = (steps.at(-1).toLocaleString("en").length + 3) * BANDS.character;
     const every = Math.ceil(room / this.column);
     const end = steps.length - 1;
     return steps.flatMap((step, column) => {
@@ -212,12 +212,12 @@ class VitalsPanel {
     const x = this.left + this.column * this.panel.steps.filter((other) => other < step).length;
     const isNan = kind === "non-finite";
     const words = `${isNan ? "✕ NaN or infinity born" : `▲ ${kind}`}${step ? `, step ${step.toLocaleString("en")}` : ""}`;
-    const y = PLOT.mark * Math.min(index + 1, MAX_MARK_LABELS);
+    const y = BANDS.mark * Math.min(index + 1, MAX_MARK_LABELS);
     const spans = rows.length ? rows.map((row) => `M${x} ${this.top + row * this.row}v${this.row}`) : [`M${x} ${this.top}V${this.bottom}`];
     return svg("g", { class: isNan ? "flag born" : "flag" }, svg("title", {}, headline),
       svg("path", { class: "pole", d: `M${x} ${y + 2}V${this.bottom}` }), svg("path", { d: spans.join("") }),
       index < MAX_MARK_LABELS &&
-        svg("text", { x: Math.max(0, Math.min(x - 4, width - (words.length + 1) * PLOT.character)), y: y - 2 }, words));
+        svg("text", { x: Math.max(0, Math.min(x - 4, width - (words.length + 1) * BANDS.character)), y: y - 2 }, words));
   }
 
   /** @param {PointerEvent} event */
