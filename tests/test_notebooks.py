@@ -46,8 +46,11 @@ HIDE_THE_ACCELERATOR = (
     "import graphlab.teaching.devices\ngraphlab.teaching.devices._accelerator = lambda: None"
 )
 SLOW = r"\.train\(|%graphlab (lesson|fix)|exercises\.|--diff"
-# A cell's number, and an object's address.
-DIFFERS_EACH_RUN = r"In ?\[\d+\] *|<ipython-input-[^>]*>|0x[0-9a-f]+"
+# A cell's number, an object's address, and the vitals of a model that has no seed.
+DIFFERS_EACH_RUN = (
+    r"In ?\[\d+\] *|<ipython-input-[^>]*>|0x[0-9a-f]+"
+    r"|  (size of the gradient|update / weights|zeros in the gradient)  .*"
+)
 
 
 def shown(cells):
