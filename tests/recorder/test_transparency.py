@@ -201,7 +201,7 @@ def test_torchscript_still_compiles():
 def test_an_ordinary_step_never_waits_for_the_device(options, accelerator, monkeypatch):
     """That is, apart from the check for NaN, whose one wait for each backward is left out here."""
     monkeypatch.setattr(
-        "graphlab.recorder.observe.training.finiteness.fetch", lambda readings: None
+        "graphlab.recorder.observe.training.finiteness.fetch", lambda *readings: None
     )
     model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8), nn.ReLU(True)).to(accelerator)
     optimizer = torch.optim.Adam(model.parameters(), **options)

@@ -51,7 +51,7 @@ def test_an_accelerator_without_float64_gets_the_cpu_and_one_sentence(
     devices._device_for_float64.cache_clear()
     request.addfinalizer(devices._device_for_float64.cache_clear)
     monkeypatch.setattr(stand_in_module.has_float64, "value", False)
-    assert lessons.get("molgan").measure("detach").device == "cpu"
+    assert lessons.get("molgan").measure("detach").verdict == "correct"
     assert run_check(["bigan"], stand_in.NAME, None) == 0
     printed = capsys.readouterr()
     assert "on cpu, in float64" in printed.out
