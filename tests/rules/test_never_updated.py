@@ -286,3 +286,21 @@ def test_an_optimizer_that_was_given_the_wrong_network_is_blamed(run):
     assert warning.notes == ("opt holds target instead, which gets no gradient.",)
     assert warning.advice[0] == "Give opt the parameters of critic."
     run(program_of(source.replace("*target", "*critic"))).assert_no_warning()
+
+
+@pytest.mark.parametrize(("fakes", "mark"), [("fake.detach()", "  # culprit"), ("fake", "")])
+def test_two_optimizers_that_were_given_the_same_network(run, fakes, mark):
+    """If both apply a loss that reaches the generator, either may be the one that is wrong."""
+    source = f"""
+        maker = mlp(4, 4)
+        opt_g = torch.optim.SGD(net.parameters(), 0.01){mark}
+        opt_d = torch.optim.SGD(net.parameters(), 0.01)
+        for step in range(6):
+            fake = maker(x)
+            opt_d.zero_grad(); (net({fakes}) - net(x)).mean().backward(); opt_d.step()
+            opt_g.zero_grad(); net(maker(x)).mean().neg().backward(); opt_g.step()
+    """
+    warning = run(program_of(source)).warning("never-updated")
+    assert f"Give {'opt_g' if mark else 'one of them'} the parameters of maker" in warning.message
+    mended = source.replace("opt_g = torch.optim.SGD(net", "opt_g = torch.optim.SGD(maker")
+    run(program_of(mended)).assert_no_warning()

@@ -37,7 +37,7 @@ from graphlab.trace.light_events import (
 )
 from graphlab.trace.places import Place
 from graphlab.trace.remedies import ANY_CHANGE, Remedy
-from graphlab.wording import counted
+from graphlab.wording import counted, listed
 
 _LONG_ACCUMULATION = 8  # backward calls
 _MADE_AFRESH = 4  # times at one line, each time for a single round
@@ -201,6 +201,8 @@ class NeverUpdated(Rule):
         )
         culprit = made or (optimizer and optimizer.built)
         remedies = []
+        if not is_afresh and is_registered and not replaced and (twins := _twins(steps)):
+            return _held_twice(twins, parameters, first, calls)
         if is_afresh:
             calls = len({self._unapplied[each].first for each in parameters})
             note = "It is made anew in every round, after the optimizer was built."
@@ -252,6 +254,37 @@ class NeverUpdated(Rule):
             calls,
             remedies,
         )
+
+
+def _twins(steps: list[StepTaken]) -> list[StepTaken]:
+    """The last steps of optimizers that hold the very same parameters."""
+    held = [step.optimizer and step.optimizer.parameters for step in steps]
+    return [step for step, own in zip(steps, held, strict=True) if held.count(own) > 1]
+
+
+def _held_twice(
+    twins: list[StepTaken], parameters: list[Parameter], first: BackwardRan, calls: int
+) -> Finding:
+    """One of the two was probably meant for `parameters`, if only one applies a loss of theirs."""
+    optimizers = [step.optimizer for step in twins if step.optimizer]
+    fitting = [
+        step.optimizer
+        for step in twins
+        if any(not share.backward.fed.isdisjoint(parameters) for share in step.shares)
+    ]
+    meant = fitting[0] if len(fitting) == 1 else None
+    what, other = network_of(parameters), network_of(optimizers[0].parameters)
+    story = [Beat("built", each.built, None, f"holds {other}") for each in optimizers]
+    return warning(
+        NeverUpdated.kind,
+        meant.built if meant else None,
+        f"{what} got a gradient in {counted(calls, 'backward call')}, and no step applied it.",
+        [f"No optimizer holds it, and {listed(map(optimizer_name, optimizers))} hold {other}."],
+        [*story, beat("computed", first, "gave it a gradient")],
+        [f"Give {optimizer_name(meant) if meant else 'one of them'} the parameters of {what}."],
+        parameters,
+        calls,
+    )
 
 
 def _remedy(title: str, edit: Edit) -> Remedy:
