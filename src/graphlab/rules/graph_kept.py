@@ -58,11 +58,9 @@ class GraphKept(Rule):
         )
 
     def _warning(self, pile: GraphsPiled) -> Finding:
-        growth = counted(pile.nodes, "node")
-        if pile.nbytes:
-            growth += f" and {_size(pile.nbytes)} of saved tensors"
         if pile.is_chain:
-            note = f"ties this step's graph to {pile.holder}"
+            whose = "this step's" if pile.loss else "each"
+            note = f"ties {whose} graph to {pile.holder}"
             advice = (
                 "Keep only the value on that line: use .item() for a number, and .detach() for a"
                 " tensor."
@@ -72,6 +70,9 @@ class GraphKept(Rule):
             advice = "Store only the value: .item() for a number, and .detach() for a tensor."
         if pile.loss is None:
             return self._never_used(pile, note, advice)
+        growth = counted(pile.nodes, "node")
+        if pile.nbytes:
+            growth += f" and {_size(pile.nbytes)} of saved tensors"
         edits = (DetachKept(pile.keeping),) if pile.keeping else ()
         return warning(
             self.kind,
@@ -96,7 +97,7 @@ class GraphKept(Rule):
             ["A forward with gradients on saves its activations for a backward."],
             [
                 Beat("built", pile.place, pile.time, "runs with gradients on"),
-                Beat("kept", pile.keeping, None, note.replace("this step's", "each")),
+                Beat("kept", pile.keeping, None, note),
             ],
             ["Run a loop that only evaluates under `with torch.no_grad():`.", advice],
             count=pile.most,

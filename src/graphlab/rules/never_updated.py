@@ -246,7 +246,7 @@ class NeverUpdated(Rule):
         return warning(
             self.kind,
             culprit or first.place,
-            f"{what} got a gradient in {counted(calls, 'backward call')}, and no step applied it.",
+            _never_applied(what, calls),
             [note],
             filter(None, story),
             [advice, "If it is meant to stay as it is, freeze it with requires_grad_(False)."],
@@ -254,6 +254,10 @@ class NeverUpdated(Rule):
             calls,
             remedies,
         )
+
+
+def _never_applied(what: str, calls: int) -> str:
+    return f"{what} got a gradient in {counted(calls, 'backward call')}, and no step applied it."
 
 
 def _twins(steps: list[StepTaken]) -> list[StepTaken]:
@@ -278,7 +282,7 @@ def _held_twice(
     return warning(
         NeverUpdated.kind,
         meant.built if meant else None,
-        f"{what} got a gradient in {counted(calls, 'backward call')}, and no step applied it.",
+        _never_applied(what, calls),
         [f"No optimizer holds it, and {listed(map(optimizer_name, optimizers))} hold {other}."],
         [*story, beat("computed", first, "gave it a gradient")],
         [f"Give {optimizer_name(meant) if meant else 'one of them'} the parameters of {what}."],

@@ -42,8 +42,7 @@ class UnusedGraphs:
 
     def after_backward(self, nodes: int) -> None:
         self._has_backward, self._start = True, autograd.next_sequence()
-        if 2 * nodes > self._first_look:
-            self._first_look = 2 * nodes
+        self._first_look = max(self._first_look, 2 * nodes)
         self.look_at = self._start + self._first_look
 
     def review(self) -> None:
@@ -73,7 +72,6 @@ class UnusedGraphs:
         }
         holder = fullest(counts)
         if holder is not None and counts[holder] >= _A_PILE and holder not in self._known:
-            self._known.add(holder)
             self._tell(holder, holders[holder], holder in held, counts[holder])
 
     def _tell(self, holder: str, roots: list[AutogradNode], is_chain: bool, size: int) -> None:
@@ -81,10 +79,11 @@ class UnusedGraphs:
         nodes = [node for node in self._recent(roots) if type(node) is not AccumulateGrad]
         records = [*map(self._graph.capture, nodes)]
         # With no training around it, a graph may well be waiting for a later cell's backward.
-        resting = self._names.modules_in_eval_mode()
-        if not (self._has_backward or any(each.module in resting for each in records)):
-            self._known.remove(holder)
+        if not self._has_backward and self._names.modules_in_eval_mode().isdisjoint(
+            each.module for each in records
+        ):
             return
+        self._known.add(holder)
         first = min(
             (each for each in records if each.time), key=attrgetter("time"), default=records[0]
         )
