@@ -18,6 +18,20 @@ def test_a_step_fed_by_two_lines_shows_both_in_the_table(run):
     assert rows == [(4, "w", ("opt",)), (5, "w", ("opt",))]
 
 
+@pytest.mark.parametrize("when", [2, 45])
+def test_a_weight_that_is_swapped_stays_its_optimizers(run, when):
+    outcome = run(f"""
+        net = nn.Linear(2, 1)
+        opt = torch.optim.SGD(net.parameters(), 0.01)
+        for step in range(60):
+            opt.zero_grad(); net(torch.ones(2)).sum().backward(); opt.step()
+            if step == {when}:
+                torch.utils.swap_tensors(net.weight, nn.Parameter(torch.ones(1, 2)))
+    """)
+    outcome.assert_healthy()
+    assert [(flow.reached, flow.applied) for flow in outcome.trace.flows] == [(60, 60)]
+
+
 def test_a_missing_zero_grad_gets_a_warning(run):
     outcome = run("""
         w = torch.ones(1, requires_grad=True)

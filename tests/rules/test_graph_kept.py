@@ -1,7 +1,9 @@
 """Finished graphs that pile up, and graphs that are kept for a reason."""
 
+import re
 import textwrap
 
+import pytest
 from training_programs import each, program_of
 
 BROKEN = {
@@ -200,6 +202,27 @@ def test_it_says_how_much_the_pile_grows(run):
     assert warning.headline == "kept kept the graphs of 20 steps alive at once."
     # The results of tanh and exp. All the graphs share x, so no step adds that.
     assert f"adds 7 nodes and {4 * (16 * 8 + 16)} bytes" in warning.message
+
+
+@pytest.mark.parametrize("first", [0, 20])
+def test_a_generators_forward_counts_for_the_generators_loss(run, first):
+    program = f"""
+        critic, losses = mlp(1), []
+        opt_g, opt_d = sgd(net), sgd(critic)
+        for step in range({first} + 30):
+            fake = net(x)
+            opt_d.zero_grad(); (critic(fake.detach()) - critic(y)).mean().backward(); opt_d.step()
+            loss = -critic(fake).mean()
+            opt_g.zero_grad()
+            loss.backward()
+            opt_g.step()
+            if step >= {first}:
+                losses.append(loss)  # culprit
+    """
+    trace = run(program_of(program)).trace
+    (warning,) = trace.warnings
+    assert "30 steps" in warning.headline and "adds 12 nodes" in warning.message
+    assert re.search(r"finished .* loss.backward", str(trace))
 
 
 def test_what_is_computed_after_the_backward_counts_in_full(run):

@@ -30,9 +30,9 @@ def _weakref_for_swaps(recorder: Recorder) -> ModuleType:
     """
 
     def forget(tensor: torch.Tensor) -> None:
-        recorder.fast_path.interrupt()
+        recorder.fast_path.catch_up()
         recorder.graph.sweep()
-        recorder.leaves.forget(tensor)
+        recorder.leaves.before_swap(tensor)
         recorder.cuts.forget(tensor)
 
     @never_compile

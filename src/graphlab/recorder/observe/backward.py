@@ -198,6 +198,8 @@ class Backwards:
             if node.parents:
                 if node.first_run is None:
                     node.first_run = moment
+                    if node.time < self.graph.last_backward:  # as a generator's forward is
+                        self.graph.move_to_this_round(this.hooks.torch_nodes().get(node))
                 if not event.retain_graph and node.freed is None:
                     node.freed = moment
                     self.graph.release(node)

@@ -50,6 +50,7 @@ class Leaves:
         self.hooked_at = 0  # when the program last put a hook on an activation
         self.most_exchanged = 0  # numbers, in one of the program's own collectives
         self._by_tensor: WeakTable[Leaf] = WeakTable()
+        self._swapped: WeakTable[Leaf] = WeakTable()
 
     def known(self, tensor: Tensor) -> Leaf | None:
         return self._by_tensor.get(tensor)
@@ -57,7 +58,9 @@ class Leaves:
     def of(self, tensor: Tensor) -> Leaf:
         leaf = self._by_tensor.get(tensor)
         if leaf is None:
-            leaf = Leaf(tensor)
+            if leaf := self._swapped.get(tensor):
+                leaf.describe(tensor)
+            leaf = leaf or Leaf(tensor)
             self._by_tensor.put(tensor, leaf)
             self.by_node[leaf.node] = leaf
             self.unnamed = True
@@ -89,11 +92,13 @@ class Leaves:
             feeds = tuple(feed for feed in feeds if feed.time > memory.zeroed_at)
         leaf.feeds = feeds
 
-    def forget(self, tensor: Tensor) -> None:
+    def before_swap(self, tensor: Tensor) -> None:
+        """It gets another's contents, but stays the weight that its module and optimizer hold."""
         if leaf := self.known(tensor):
-            self.by_node.pop(leaf.node, None)
+            self._swapped.put(tensor, leaf)
             self._by_tensor.discard(tensor)
 
     def clear(self) -> None:
         self.by_node.clear()
         self._by_tensor.clear()
+        self._swapped.clear()

@@ -105,6 +105,11 @@ class Graph:
         tag = fn.metadata.get(TAG)
         return tag if tag is not None and tag.owner is self._owner else None
 
+    def move_to_this_round(self, fn: AutogradNode | None) -> None:
+        """A node counts for the backward that first runs it, also if others came between."""
+        if fn is not None and (tag := self.tag_of(fn)):
+            tag.round = self.round
+
     def node_of(self, tensor: Tensor | GradientEdge, origin: Origin | None = None) -> Node | None:
         """The record of a tensor's node, or None if it takes no gradient."""
         fn = start_of(tensor)
