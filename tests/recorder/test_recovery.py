@@ -63,6 +63,29 @@ def test_an_interrupt_anywhere(name):
     assert missed <= 3  # as the mode is on its way back onto the stack
 
 
+@pytest.mark.parametrize("part", ["backward", "step"])
+def test_an_interrupt_anywhere_in_a_loop_that_is_only_counted(part):
+    def iteration(number=None):
+        optimizer.zero_grad()
+        calls = {"backward": weight.sum().backward, "step": optimizer.step}
+        return sum(interrupt_at(number if name == part else None, calls[name]) for name in calls)
+
+    for number in itertools.count():
+        weight = torch.ones(4, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], 0.1)
+        with graphlab.record() as trace:
+            was_interrupted = any(map(iteration, [*[None] * 30, number]))
+            torch.set_grad_enabled(True)
+            overwrite_silently(weight)
+            overwrite_silently(weight)
+        assert trace.notices in ([], [INTERRUPTED]), number
+        assert [each.kind for each in trace.findings] == ["silent-overwrite"], number
+        assert (autograd.mode_count(), frames.backward_calls) == (0, []), number
+        if not was_interrupted:
+            break
+    assert number > 10 and trace.notices == []
+
+
 def test_an_interrupt_as_a_compiled_call_ends_leaves_dynamo_off(monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt

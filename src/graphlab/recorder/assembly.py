@@ -20,6 +20,7 @@ from graphlab.recorder.observe.errors import Errors
 from graphlab.recorder.observe.new_nodes import NewNodes
 from graphlab.recorder.observe.operations import Operations
 from graphlab.recorder.observe.optimizers import Steps
+from graphlab.recorder.observe.repeats import Repeats
 from graphlab.recorder.observe.training.broadcasts import Broadcasts
 from graphlab.recorder.observe.training.observer import Training
 from graphlab.recorder.observe.writes import Writes
@@ -50,7 +51,7 @@ class Recorder:
         running: list[Pass] = []
 
         # What observers share
-        fast_path = FastPath(graph, watches, cuts, assignments, running, self.listeners)
+        fast_path = FastPath(guard, graph, watches, cuts, assignments, running, self.listeners)
         self.writes = writes = Writes(names, leaves, watches, cuts, running)
         self.cutting = cutting = Cutting(sites, cuts, grad_mode, fast_path)
         checkpoints = Checkpoints(sites, graph, cuts)
@@ -62,7 +63,7 @@ class Recorder:
         )
 
         # An observer for each thing that a program does
-        self.steps = Steps(sites, names, leaves, watches, fast_path, writes)
+        self.steps = Steps(names, leaves, watches, fast_path, writes)
         self.broadcasts = Broadcasts(sites)
         operations = Operations(
             names,
@@ -108,6 +109,7 @@ class Recorder:
             running,
             self.listeners,
         )
+        self.repeats = Repeats(self.backwards)
         self.custom_functions = CustomFunctions(
             names, grad_mode, fast_path, writes, checkpoints, operations, self.compiled_calls
         )
@@ -127,6 +129,14 @@ class Recorder:
             self.errors.in_call,
             self.errors.uncaught,
         )
+        guard.unhurried |= {
+            shortcut.take,
+            operations.after,
+            grad_mode.note,
+            self.steps.note_versions,
+            self.repeats.begin,
+            self.repeats.finish,
+        }
 
     def close(self) -> None:
         """Let go of every weak reference to the program's tensors."""

@@ -6,6 +6,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -40,6 +41,9 @@ class Guard:
         self.was_interrupted = False
         # The observers whose notes can go missing without making later conclusions wrong.
         self.dispensable: tuple[object, ...] = ()
+        # Work that has been put off. It is done before any observer but those that can do without.
+        self.owed: Callable[[], None] | None = None
+        self.unhurried: frozenset[object] = frozenset()
         if unsupported := lookup.notice():
             self.notices[unsupported] = None
         self.active = not unsupported
@@ -54,6 +58,8 @@ class Guard:
             return None
         try:
             with self.lock, autograd.functions_disabled():
+                if self.owed and observer not in self.unhurried:
+                    self.owed()
                 return observer(*args)
         except BaseException as error:
             try:
@@ -72,6 +78,9 @@ class Guard:
 
     def _stand_aside(self, fault: BaseException) -> None:
         self.active = False
+        if self.owed:  # what went before the fault was seen, and still counts
+            with suppress(Exception), self.lock, autograd.functions_disabled():
+                self.owed()
         notice = masked(
             f"{STOPPED_WATCHING} after a fault of its own ({type(fault).__name__}: {fault});"
             " your program goes on unchanged."

@@ -30,6 +30,7 @@ class Listeners:
         self.value_readers: dict[Listener, ValueReader] = {}  # of those that asked for values
         self._told: set[Hashable] = set()
         self._repeats: dict[Hashable, Repeatable] = {}
+        self.told_at_once = 0  # light events
 
     def add(self, listener: Listener) -> None:
         self.tell_repeats()
@@ -52,6 +53,7 @@ class Listeners:
         self._tell(event)
 
     def _tell(self, event: LightEvent) -> None:
+        self.told_at_once += 1
         self.tell_repeats()
         for listener in self.all:
             listener.take_light(event)

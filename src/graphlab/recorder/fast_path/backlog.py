@@ -9,21 +9,21 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from graphlab.recorder.cuts.trails import merged
+from graphlab.recorder.fast_path.noted_step import NotedStep
 from graphlab.recorder.fast_path.notes import Note
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.state.nodes import Graph, Origin
-from graphlab.trace.events import Backward, Event, Gradient, Op, Step
+from graphlab.recorder.state.storages import Watches
+from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.graph import Node
-from graphlab.trace.light_events import StepTaken
-from graphlab.trace.places import Moment
 
 _ROUNDS_REMEMBERED = 4  # as many as one iteration of a GAN may have
 
 
 class _DroppedRound(NamedTuple):
     notes: list[Note]
-    held: list[Event | StepTaken]
+    held: list[Event | NotedStep]
     backward: Backward
     roots: list[int]  # their sequence numbers
 
@@ -31,10 +31,13 @@ class _DroppedRound(NamedTuple):
 class Backlog:
     """The latest dropped rounds stay a while: a graph that is used twice is explained by them."""
 
-    def __init__(self, graph: Graph, assignments: Assignments, listeners: Listeners) -> None:
-        self._graph, self._assignments, self._listeners = graph, assignments, listeners
+    def __init__(
+        self, graph: Graph, watches: Watches, assignments: Assignments, listeners: Listeners
+    ) -> None:
+        self._graph, self._watches = graph, watches
+        self._assignments, self._listeners = assignments, listeners
         self.notes: list[Note] = []
-        self.held: list[Event | StepTaken] = []  # a step that could spoil nothing is kept light
+        self.held: list[Event | NotedStep] = []
         self.omitted = 0  # events that were not even made
         self._dropped: deque[_DroppedRound] = deque(maxlen=_ROUNDS_REMEMBERED)
 
@@ -69,11 +72,13 @@ class Backlog:
         if rounds:
             self._listeners.skip(-sum(map(_events_in, rounds)), -len(rounds))
         self.notes, self.held = [], []
+        events = [
+            each.in_full(self._watches) if isinstance(each, NotedStep) else each for each in held
+        ]
         ops = self._copy(notes)
         nodes = [node for op in ops for node in op.nodes]
         backwards = [_with_its_graph(each.backward, each.roots, nodes) for each in rounds]
-        steps = [_in_full(event) if isinstance(event, StepTaken) else event for event in held]
-        for event in sorted((*ops, *steps, *backwards), key=lambda event: event.time):
+        for event in sorted((*ops, *events, *backwards), key=lambda event: event.time):
             if isinstance(event, Backward):
                 self._assignments.end_round()
             elif isinstance(event, Op) and (note := ops.get(event)):
@@ -119,13 +124,3 @@ def _with_its_graph(backward: Backward, roots: list[int], nodes: Iterable[Node])
     backward.roots = tuple(node for node in ran if node.sequence in roots)
     backward.nodes = (*ran, *backward.fed)
     return backward
-
-
-def _in_full(step: StepTaken) -> Step:
-    feeds = {Moment(ran.time, ran.place, ran.action): fed for ran, fed, _ in step.shares}
-    gradients = tuple(
-        Gradient(each.node, tuple(moment for moment, fed in feeds.items() if each in fed))
-        for each in sorted(step.applied, key=lambda parameter: parameter.node.time)
-    )
-    name = step.optimizer.name if step.optimizer else None
-    return Step(step.time, step.place, step.action, name, gradients=gradients)

@@ -25,6 +25,7 @@ from graphlab.recorder.fast_path.backlog import Backlog
 from graphlab.recorder.fast_path.deferred_cuts import DeferredCuts
 from graphlab.recorder.fast_path.noted_graph import NotedGraph
 from graphlab.recorder.fast_path.notes import Note, was_dropped
+from graphlab.recorder.guard import Guard
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.source.sites import Site
@@ -35,7 +36,6 @@ from graphlab.recorder.state.tensors import tensors_in
 from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED, tensor_ref
 from graphlab.trace.events import Backward, Event
 from graphlab.trace.graph import Node
-from graphlab.trace.light_events import StepTaken
 from graphlab.trace.places import Moment
 
 ROUNDS_IN_FULL = 8  # after the last one that held anything new
@@ -50,6 +50,7 @@ class FastPath:
 
     def __init__(
         self,
+        guard: Guard,
         graph: Graph,
         watches: Watches,
         cuts: Cuts,
@@ -57,14 +58,14 @@ class FastPath:
         running: Sequence[RunningBackward],
         listeners: Listeners,
     ) -> None:
-        self._graph, self._watches, self._cuts = graph, watches, cuts
+        self._guard, self._graph, self._watches, self._cuts = guard, graph, watches, cuts
         self._running, self._listeners = running, listeners
         self.admission = Admission()
         self.is_noting = False
         self._streak = 0  # rounds since the last catch-up
         self.calls = 0  # that made nodes in this round
-        self._optimizers: set[int] = set()  # the ids of those that stepped in a noted round
-        self.backlog = Backlog(graph, assignments, listeners)
+        self._optimizers: dict[int, ref[object]] = {}  # by id, those that stepped in a noted round
+        self.backlog = Backlog(graph, watches, assignments, listeners)
         watches.noted_since = self.backlog.oldest_time
         # By id: the weights whose memory has been looked at, and those with this round's results.
         self.weights: dict[int, ref[Tensor]] = {}
@@ -84,6 +85,8 @@ class FastPath:
 
     def catch_up(self) -> None:
         """Record in full whatever was only noted, and copy the next few rounds too."""
+        if self._guard.owed:
+            self._guard.owed()
         self.is_noting, self._streak, self.calls, self._waited = False, 0, 0, 0
         self._optimizers.clear()
         self.weights, self.known = {}, {}
@@ -169,22 +172,20 @@ class FastPath:
 
     # Optimizers
 
-    def omits_step(self, optimizer: object, light: StepTaken | None) -> bool:
-        """Whether a step can go unrecorded. With nothing saved anywhere, it can spoil nothing."""
-        is_known = id(optimizer) in self._optimizers and len(self.backlog.held) < _MAX_HELD
-        if light and is_known and not self.backlog.notes and self._watches.is_empty():
-            self.backlog.held.append(light)
-            return True
-        return False
+    def may_note_step(self, optimizer: object) -> bool:
+        """Whether nothing that has been copied could be spoiled by it."""
+        known = self._optimizers.get(id(optimizer))
+        is_known = known is not None and known() is optimizer
+        return is_known and len(self.backlog.held) < _MAX_HELD and self._watches.is_empty()
 
     def before_step(self, optimizer: object, moves_versions: bool) -> None:
         if not (moves_versions and SHOWS_RAW_SAVED):
             self.interrupt()
         if self.is_noting:
-            self._optimizers.add(id(optimizer))
+            self._optimizers[id(optimizer)] = ref(optimizer)
 
     def omits_write(self) -> bool:
-        """As `omits_step`, for a write of torch's clipping or its `GradScaler`."""
+        """For torch's clipping or its `GradScaler`. With nothing saved, it can spoil nothing."""
         is_omitted = self.is_noting and not self.backlog.notes and self._watches.is_empty()
         self.backlog.omitted += is_omitted
         return is_omitted
@@ -204,11 +205,7 @@ class FastPath:
         streak = 0
         if is_plain and None not in roots and self._waited < _ROUNDS_A_NOTE_WAITS:
             graph = NotedGraph(roots)
-            if (
-                not graph.older
-                and self.backlog.notes
-                and self.admission.thread == threading.get_ident()
-            ):
+            if self.can_drop(graph):
                 return graph
             tags = [*map(self._graph.tag_of, graph.older)]
             if tags and all(tag and not tag.node.first_run for tag in tags):
@@ -216,6 +213,11 @@ class FastPath:
         self.catch_up()
         self._streak = streak
         return None
+
+    def can_drop(self, graph: NotedGraph) -> bool:
+        """Whether all of it was noted, by this thread."""
+        is_noted = self.backlog.notes and self.admission.thread == threading.get_ident()
+        return bool(is_noted) and not graph.older and self._waited < _ROUNDS_A_NOTE_WAITS
 
     def drop_round(self, graph: NotedGraph, event: Backward, moment: Moment) -> None:
         """A backward through a noted graph has succeeded."""

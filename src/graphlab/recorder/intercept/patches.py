@@ -30,6 +30,7 @@ from graphlab.recorder.intercept.patching import Undo, replace, replace_for
 from graphlab.recorder.intercept.recorded_steps import RecordedSteps
 from graphlab.recorder.intercept.recovery import recover
 from graphlab.recorder.observe.backward import Backwards, Pass
+from graphlab.recorder.observe.repeats import Repeat, Repeats
 from graphlab.recorder.torch_internals import autograd, compiler
 from graphlab.recorder.torch_internals.compiler import never_compile
 
@@ -42,7 +43,9 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     frontend = compiler.compiler_frontend()
     switch = getattr(frontend, compiler.COMPILE_SWITCH)
     yield replace(frontend, compiler.COMPILE_SWITCH, _compile_switch(guard, mode, compiled, switch))
-    yield engine.watch(_around_backward(guard, mode, recorder.backwards, compiled))
+    yield engine.watch(
+        _around_backward(guard, mode, recorder.backwards, recorder.repeats, compiled)
+    )
     apply = Apply(guard, mode, recorder.custom_functions, recorder.errors)
     yield replace(autograd.APPLY_OWNER, "apply", apply)
     yield from memory_patches.install(recorder)
@@ -51,7 +54,8 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     yield from module_patches.install(guard, recorder.training)
     yield torch_warnings.install()
     ledger, sampler = recorder.training.ledger, recorder.training.sampler
-    yield from RecordedSteps(guard, mode, recorder.steps, compiled, ledger, sampler).install()
+    steps = RecordedSteps(guard, recorder.sites, mode, recorder.steps, compiled, ledger, sampler)
+    yield from steps.install()
     yield from construction.install(guard, recorder.training.registry, recorder.cutting)
 
     # Any function mode turns off these modules' inference kernels, whose results differ.
@@ -106,7 +110,7 @@ def _compile_switch(
 
 
 def _around_backward(
-    guard: Guard, mode: Mode, backwards: Backwards, compiled: CompiledCalls
+    guard: Guard, mode: Mode, backwards: Backwards, repeats: Repeats, compiled: CompiledCalls
 ) -> Callable[[BackwardCall], Any]:
     def begin(call: BackwardCall, frame: FrameType) -> Pass | None:
         if autograd.in_transform() or compiler.tracing():
@@ -124,7 +128,32 @@ def _around_backward(
         if audited:
             audited.close()
 
+    @never_compile
+    def run_repeat(call: BackwardCall, repeat: Repeat) -> Any:
+        try:
+            repeats.open(repeat)
+            mode.put_on()
+            results = call.run()
+        except BaseException as error:
+            guard.run(repeats.finish, repeat, None, error)
+            raise
+        finally:
+            try:
+                mode.take_off()
+                repeats.close(repeat)
+            except BaseException:
+                mode.take_off()
+                repeats.close(repeat)
+                raise
+        guard.run(repeats.finish, repeat, results, None)
+        return results
+
     def run_backward(call: BackwardCall) -> Any:
+        # Torch has taken the mode off to pass this call through it.
+        is_ordinary = mode.thread.following and not (autograd.mode_count() or mode.auditor)
+        may_repeat = is_ordinary and backwards.fast_path.is_noting and not guard.was_interrupted
+        if may_repeat and (repeat := guard.run(repeats.begin, call, sys._getframe(1))):
+            return run_repeat(call, repeat)
         if auditor := mode.auditor:
             auditor.refuse_if_replaying(call)
         running, audited = guard.run(begin, call, sys._getframe()), None

@@ -20,6 +20,7 @@ from graphlab.recorder.intercept.patching import Undo, replace
 from graphlab.recorder.observe.optimizers import Steps, is_torchs
 from graphlab.recorder.observe.training.ledger import Ledger
 from graphlab.recorder.observe.training.sampler import Measuring, Sampler
+from graphlab.recorder.source.sites import Site, Sites
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.compiler import never_compile
 from graphlab.recorder.torch_internals.scaling import SCALER_STEP, SCALER_UNSCALE, scale_of
@@ -27,9 +28,10 @@ from graphlab.recorder.torch_internals.scaling import SCALER_STEP, SCALER_UNSCAL
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
 
-@dataclass
+@dataclass(eq=False)
 class RecordedSteps:
     guard: Guard
+    sites: Sites
     mode: Mode
     observer: Steps
     compiled: CompiledCalls
@@ -38,6 +40,7 @@ class RecordedSteps:
     _calls: int = 0  # of any optimizer's step
 
     def install(self) -> Iterator[Undo]:
+        self.guard.unhurried |= {self._step, self._zero_grad}
         yield steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
         guard, sampler, maybe_step = self.guard, self.sampler, getattr(GradScaler, SCALER_STEP)
         thread = self.compiled.thread
@@ -75,15 +78,16 @@ class RecordedSteps:
             return
         if call.variables["set_to_none"]:
             call.resume = partial(self.mode.put_on, self.mode.take_off())
-        self.observer.zero_grad(call.optimizer, call.frame)
-        self.ledger.zero_grad(call.optimizer, call.variables["set_to_none"], call.frame)
+        place = self.sites.here(call.frame)[0].place
+        self.ledger.zero_grad(call.optimizer, call.variables["set_to_none"], place)
+        self.observer.zero_grad(call.optimizer, place)
 
     def _step(self, call: steps.OptimizerCall) -> None:
         self._calls += 1
         if self.compiled.thread.entry:
             self.compiled.steps.called(call.optimizer)
             return
-        optimizer, thread = call.optimizer, self.observer.thread
+        optimizer = call.optimizer
         arguments = (*call.variables["args"][1:], *call.variables["kwargs"].values())
         runs_users_code = (
             (bool(arguments) and any(argument is not None for argument in arguments))
@@ -98,7 +102,7 @@ class RecordedSteps:
         else:
             call.resume = partial(self.mode.put_on, above)
         is_mode_on = runs_users_code and above is not None
-        light = None
+        site = self.sites.here(call.frame)[0]
         has_closure = any(map(callable, arguments))  # which has yet to compute the gradients
         if call.outer is None:
             if measuring := self.sampler.begin(optimizer, call.frame):
@@ -106,22 +110,29 @@ class RecordedSteps:
                     partial(self.guard.run, self._measured, call, measuring, has_closure)
                 )
             if has_closure:
-                call.on_end.append(partial(self.guard.run, self._after_closure, call))
+                call.on_end.append(partial(self.guard.run, self._after_closure, call, site))
                 self.ledger.open_closure(optimizer, measuring)
             else:
-                light = self.ledger.step(optimizer, call.frame)
+                facts = self.ledger.step(optimizer, site.place, call.frame)
+                may_wait = not (is_mode_on or self.mode.before_writes)
+                if may_wait and (noted := self.observer.note(optimizer, site.place, *facts)):
+                    if noted.before:
+                        after = self.observer.note_versions
+                        call.on_end.append(partial(self.guard.run, after, noted, facts[1]))
+                    return
         elif not has_closure:  # it is part of a wrapper's step
             self.ledger.use_gradients()
-        if step := self.observer.begin(optimizer, light, is_mode_on, call.frame):
-            call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
-            call.on_end.append(partial(setattr, thread, "step", thread.step))
-            thread.step = step
+        self.ledger.routine.settle()
+        step, thread = self.observer.begin(optimizer, site, is_mode_on), self.observer.thread
+        call.on_end.append(partial(self.guard.run, self.observer.finish, step, call.frame))
+        call.on_end.append(partial(setattr, thread, "step", thread.step))
+        thread.step = step
 
     def _measured(self, call: steps.OptimizerCall, measuring: Measuring, has_closure: bool) -> None:
         if not call.failed:
             self.sampler.finish(measuring, has_closure)
 
-    def _after_closure(self, call: steps.OptimizerCall) -> None:
+    def _after_closure(self, call: steps.OptimizerCall, site: Site) -> None:
         used = self.ledger.close_closure()
         if not call.failed:
-            self.ledger.step(call.optimizer, call.frame, used)
+            self.ledger.step(call.optimizer, site.place, call.frame, used)

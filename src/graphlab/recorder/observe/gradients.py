@@ -34,8 +34,32 @@ class Feeds:
                 leaves.settle(leaf, grad)
                 self.filled[leaf] = id(grad), grad._version
 
+    @classmethod
+    def without_gradients(cls, reached: Iterable[Leaf], tensors: Iterable[Tensor]) -> Feeds:
+        """Late, for leaves that are known to have had none."""
+        feeds = cls(Leaves(), ())
+        feeds.reached = dict(zip(reached, tensors, strict=True))
+        for leaf in feeds.reached:
+            leaf.feeds = ()
+        return feeds
+
+    def have_all_changed(self) -> bool:
+        """Of the gradients that were there."""
+        for leaf, before in self.filled.items():
+            if (grad := self.reached[leaf].grad) is None or (id(grad), grad._version) == before:
+                return False
+        return True
+
     def gradients(self) -> list[Tensor]:
         return [tensor.grad for tensor in self.reached.values() if tensor.grad is not None]
+
+    def holds_values(self) -> bool:
+        """Whether the gradients that are there, all on the CPU, are more than zeros."""
+        for leaf in self.filled:
+            grad = self.reached[leaf].grad
+            if type(grad) is Tensor and not grad.requires_grad and grad.sum():
+                return True
+        return False
 
     def finish(self, event: Backward, source: Moment, watches: Watches, cuts: Cuts) -> None:
         """`source` is the call that the user knows this backward by."""

@@ -5,22 +5,28 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from types import FrameType
 
 from torch import Tensor
 from torch.optim import Optimizer
 
 from graphlab.recorder.call import Call, Target
+from graphlab.recorder.fast_path.noted_step import NotedStep
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.intercept.sorting import declared_targets
+from graphlab.recorder.observe.training.parameters import Held
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.names import Names
-from graphlab.recorder.source.sites import Site, Sites
+from graphlab.recorder.source.sites import Site
 from graphlab.recorder.state.leaves import Leaves
 from graphlab.recorder.state.storages import Watches, tick
 from graphlab.recorder.state.tensors import base_of, version_of
+from graphlab.recorder.torch_internals.autograd import SHOWS_RAW_SAVED
 from graphlab.trace.events import Gradient, Op, Step
-from graphlab.trace.light_events import StepTaken
+from graphlab.trace.places import Place
+
+_FEEDS, _VERSION = attrgetter("feeds"), attrgetter("_version")
 
 
 class Stepping:
@@ -47,7 +53,6 @@ class _Thread(threading.local):
 
 @dataclass
 class Steps:
-    sites: Sites
     names: Names
     leaves: Leaves
     watches: Watches
@@ -55,22 +60,41 @@ class Steps:
     writes: Writes
     thread: _Thread = field(default_factory=_Thread)
 
-    def zero_grad(self, optimizer: Optimizer, frame: FrameType) -> None:
+    def zero_grad(self, optimizer: Optimizer, place: Place | None) -> None:
         if not self.fast_path.omits_zero_grad(optimizer):
-            self.fast_path.emit(Op(tick(), self.sites.here(frame)[0].place, "zero_grad"))
+            self.fast_path.emit(Op(tick(), place, "zero_grad"))
 
-    def begin(
-        self, optimizer: Optimizer, light: StepTaken | None, is_mode_on: bool, frame: FrameType
-    ) -> Stepping | None:
-        """None if this step needs no record beyond its `light` event."""
-        if not is_mode_on and self.fast_path.omits_step(optimizer, light):
+    def note(
+        self,
+        optimizer: Optimizer,
+        place: Place | None,
+        held: Held,
+        tensors: list[Tensor],
+        has_gradient: list[bool],
+    ) -> NotedStep | None:
+        """For a step that runs with the mode off. None if it must be recorded in full."""
+        backlog = self.fast_path.backlog
+        if not self.fast_path.may_note_step(optimizer) or (
+            backlog.notes and not (SHOWS_RAW_SAVED and _bumps_versions(optimizer))
+        ):
             return None
-        # Fused kernels, and optimizers that write through `.data`, move no version counter.
-        bumps_versions = is_torchs(optimizer) and not any(
-            group.get("fused") for group in optimizer.param_groups
-        )
+        if self.leaves.zeroed_at > held.stepped_at:
+            for leaf, tensor in zip(held.leaves, tensors, strict=True):
+                self.leaves.settle(leaf, tensor.grad)
+        held.stepped_at, feeds = tick(), [*map(_FEEDS, held.leaves)]
+        step = NotedStep(held.stepped_at, place, held.record, held.leaves, has_gradient, feeds)
+        if backlog.notes:
+            step.before = [*map(_VERSION, tensors)]
+        backlog.held.append(step)
+        return step
+
+    def note_versions(self, step: NotedStep, tensors: list[Tensor]) -> None:
+        step.after = [*map(_VERSION, tensors)]
+
+    def begin(self, optimizer: Optimizer, site: Site, is_mode_on: bool) -> Stepping:
+        bumps_versions = _bumps_versions(optimizer)
         self.fast_path.before_step(optimizer, bumps_versions and not is_mode_on)
-        step = Stepping(optimizer, self.sites.here(frame)[0], bumps_versions)
+        step = Stepping(optimizer, site, bumps_versions)
         if is_mode_on:
             step.parameter_ids = set(map(id, step.parameters))
         else:
@@ -116,6 +140,11 @@ class Steps:
     def _record(self, step: Stepping, targets: Iterable[Target], frame: FrameType) -> None:
         step.event.time = tick()
         step.event.writes += self.writes.record(targets, step.event, "optimizer", step.site, frame)
+
+
+def _bumps_versions(optimizer: Optimizer) -> bool:
+    """Fused kernels, and optimizers that write through `.data`, move no version counter."""
+    return is_torchs(optimizer) and not any(group.get("fused") for group in optimizer.param_groups)
 
 
 def is_torchs(optimizer: Optimizer) -> bool:

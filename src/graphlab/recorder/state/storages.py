@@ -243,6 +243,16 @@ class Watches:
                 name_part(saved, tensor, memory)
         return True
 
+    def after_earlier_write(self, memory: Memory, write: Write, counter: int) -> None:
+        """The same for a write that was only noted, and that others may have followed."""
+        latest, update = memory.last_write, memory.last_update
+        self.after_write(memory, write, counter)
+        if latest and latest.time > write.time and memory.writes:
+            memory.writes = dict(sorted(memory.writes.items(), key=lambda item: item[0].time))
+            memory.last_write = latest
+            if update and update.time > write.time:
+                memory.last_update = update
+
     def _forget_writes(self, writes: dict[Write, int]) -> None:
         """The fast path catches up before it holds too many events, which bounds those kept."""
         since = self.noted_since()

@@ -28,6 +28,7 @@ from graphlab.recorder.observe.training.values import (
     is_surely_finite,
 )
 from graphlab.recorder.state.storages import tick
+from graphlab.recorder.torch_internals.autograd import dispatch_mode_count
 from graphlab.trace.light_events import FinitenessChanged, Loss, Parameter
 
 
@@ -52,14 +53,22 @@ class Finiteness:
         self._unread: _Unread | None = None
         self._streaks: dict[Loss, int] = {}  # how many calls in a row were not finite
 
+    def is_fine_so_far(self, outputs: Sequence[Tensor]) -> bool:
+        """The quick question before a backward."""
+        is_waiting = self._unread or self.births.unread or self.rivals.questions
+        return (
+            not (is_waiting or dispatch_mode_count())
+            and len(outputs) == 1
+            and is_surely_finite(outputs[0])
+        )
+
     def before_backward(self, loss: Loss, outputs: Sequence[Tensor]) -> FinitenessChanged | None:
         """The graph still holds what it saved, which tells where a loss's NaN came from."""
-        is_waiting = self._unread or self.births.unread or self.rivals.questions
-        if not is_waiting and len(outputs) == 1 and is_surely_finite(outputs[0]):
+        if self.is_fine_so_far(outputs):
             return None
         scalars = [each for each in outputs if is_readable(each) and each.numel() == 1]
         readings = [Reading(each) for each in scalars if not each.is_cpu]
-        if readings or is_waiting:
+        if readings or self._unread or self.births.unread or self.rivals.questions:
             self.catch_up(readings)
         values = [each.item() for each in scalars if each.is_cpu]
         for value in values + [reading.extremes.low for reading in readings]:

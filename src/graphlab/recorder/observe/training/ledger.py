@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import attrgetter, not_
 from types import FrameType
 
 import torch
 from torch import Tensor
 
+from graphlab.recorder.fast_path.policy import FastPath
+from graphlab.recorder.fast_path.routine import Entry, Routine
+from graphlab.recorder.guard import Guard
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.gradient_tools import GradientTools
 from graphlab.recorder.observe.training.hand_work import REPLACED, UPDATED, HandWork, is_stepped
-from graphlab.recorder.observe.training.parameters import Registry
+from graphlab.recorder.observe.training.parameters import Held, Registry
 from graphlab.recorder.observe.training.sampler import Measuring, Sampler
 from graphlab.recorder.observe.training.values import is_readable
 from graphlab.recorder.source.frames import takes_values
@@ -31,6 +36,7 @@ from graphlab.trace.light_events import (
     Optimizer,
     Parameter,
     Parameters,
+    Paths,
     Share,
     StepTaken,
 )
@@ -40,6 +46,7 @@ _MERGE_ABOVE = 16  # waiting backward calls
 _MAX_WAITING = 256
 _NOT_THE_PROGRAM = ("torch.", "graphlab.gradients.", "graphlab.recorder.")
 _NONE: Parameters = frozenset()
+_IS_UNFROZEN = attrgetter("requires_grad")
 
 
 @dataclass(slots=True)
@@ -61,6 +68,8 @@ class Ledger:
 
     def __init__(
         self,
+        guard: Guard,
+        fast_path: FastPath,
         sites: Sites,
         leaves: Leaves,
         registry: Registry,
@@ -70,7 +79,11 @@ class Ledger:
     ) -> None:
         self._sites, self._leaves, self._registry = sites, leaves, registry
         self._sampler, self._listeners = sampler, listeners
-        self.steps = 0  # of every kind
+        self._fast_path = fast_path
+        self.routine = Routine(guard, self)
+        self._late = 0  # while an entry is made late, its time
+        self._laps = 1  # and how many it stands for
+        self._steps = 0  # of every kind
         self.latest: BackwardRan | None = None
         self.cleared: GradientsCleared | None = None  # the latest
         self._by_hand = Optimizer("")  # counts the updates that no optimizer makes
@@ -87,26 +100,66 @@ class Ledger:
         # The backward whose hooks may be running, with all that it reaches.
         self.running: tuple[BackwardRan, Parameters] | None = None
 
+    # For the routine
+
+    def is_at_rest(self) -> bool:
+        hand, tools = self._hand, self.tools
+        has_news = hand.read or hand.assigned or hand.returned or tools.begun or tools.idle
+        is_inside = self.running or self._thread.closure or tools.scaled
+        has_zeroed = self._leaves.zeroed_at > hand.looked_at
+        return self._fast_path.is_noting and not (has_news or has_zeroed or is_inside)
+
+    def state(self) -> object:
+        waiting = [
+            (each.loss, each.paths, each.waiting, each.was_applied, each.was_read, calls)
+            for each, calls in self._waiting.items()
+        ]
+        tables = self._filled, self._spent, self._zeroed
+        return waiting, [*map(frozenset, tables)], self._listeners.told_at_once
+
+    def enter(self, entries: Sequence[Entry], times: Sequence[int], laps: int) -> None:
+        try:
+            self._laps = laps
+            for self._late, (method, *facts) in zip(times, entries, strict=False):
+                method(*facts)
+        finally:
+            self._late, self._laps = 0, 1
+
+    def routine_backward(
+        self, loss: Loss, paths: Paths | None, fed: Parameters, filled: Iterable[Parameter]
+    ) -> None:
+        """It fed all that it reached, and ran none of the program's code that bears on training."""
+        ran = BackwardRan(0, loss.place, "backward", loss, paths, _NONE, _NONE, times=self._laps)
+        ran.is_routine = True
+        self._find_emptied(fed, fed.difference(filled))
+        self.tools.useful.clear()
+        self.after_backward(ran, fed, self._late)
+
+    # As the program goes
+
     def before_backward(
         self, event: BackwardRan | None, reached: Parameters, without_gradient: Parameters
     ) -> None:
         """A backward with no `event` runs inside another, as under a reentrant checkpoint."""
         self.catch_up()
-        if filled := reached & self._filled:
-            emptied = [*filled & without_gradient]
-            # Before a gradient can be called stale, its values must show that it is still there.
-            kept = (filled & self._spent).difference(emptied)
-            if kept and all(map(self._is_all_zeros, kept)):
-                emptied += kept
-            if emptied:
-                self._clear(frozenset(emptied), None)
-        if self._hand.taken or self._hand.returned:
-            self._hand.forget(reached)
+        self._find_emptied(reached, without_gradient)
         if event is not None:
             self.tools.useful.clear()
             self.running = event, reached
         elif self.running:
             self.running = self.running[0], self.running[1] | reached
+
+    def _find_emptied(self, reached: Parameters, without_gradient: Parameters) -> None:
+        if filled := reached & self._filled:
+            emptied = [*filled & without_gradient]
+            # Before a gradient can be called stale, its values must show that it is still there.
+            kept = (filled & self._spent).difference(emptied)
+            if kept and not self._late and all(map(self._is_all_zeros, kept)):
+                emptied += kept
+            if emptied:
+                self._clear(frozenset(emptied), None)
+        if self._hand.taken or self._hand.returned:
+            self._hand.forget(reached)
 
     def after_backward(self, event: BackwardRan, fed: Parameters, time: int) -> None:
         if event.fed:  # its hooks have had some of these
@@ -131,16 +184,25 @@ class Ledger:
         else:
             self._listeners.take_light(event)
 
-    def zero_grad(self, optimizer: torch.optim.Optimizer, to_none: bool, frame: FrameType) -> None:
-        parameters = self._registry.record_of(optimizer).parameters
-        self.catch_up()
-        self._clear(parameters, self._sites.here(frame)[0].place)
+    def zero_grad(
+        self, optimizer: torch.optim.Optimizer, to_none: bool, place: Place | None
+    ) -> None:
+        facts = self._registry.record_of(optimizer).parameters, to_none, place
+        if self.routine.is_on():
+            self.routine.add((self._zero_grad, *facts), tick())
+        else:
+            self.catch_up()
+            self._zero_grad(*facts)
+
+    def _zero_grad(self, parameters: Parameters, to_none: bool, place: Place | None) -> None:
+        self._clear(parameters, place)
         if to_none:
             self._zeroed -= parameters
         else:
             self._zeroed |= parameters
 
     def open_closure(self, optimizer: torch.optim.Optimizer, measuring: Measuring | None) -> None:
+        self.routine.settle()
         record = self._registry.record_of(optimizer)
         self._thread.closure = _Closure(record, type(optimizer), measuring)
         self.hears_steps = True
@@ -161,31 +223,51 @@ class Ledger:
         return closure.used if closure else ()
 
     def step(
-        self, optimizer: torch.optim.Optimizer, frame: FrameType, used: Sequence[Share] = ()
-    ) -> StepTaken:
+        self,
+        optimizer: torch.optim.Optimizer,
+        place: Place | None,
+        frame: FrameType,
+        used: Sequence[Share] = (),
+    ) -> tuple[Held, list[Tensor], list[bool]]:
+        """Returns what it holds, and which of those have a gradient."""
         held, tensors = self._registry.held_by(optimizer)
+        record, has_gradient = held.record, [tensor.grad is not None for tensor in tensors]
+        unfrozen = [*map(_IS_UNFROZEN, tensors)]
+        facts = record, record.parameters, held.parameters, has_gradient, unfrozen, place
+        is_known = record.steps and id(place) in self.tools.step_lines
+        if is_known and not used and self.routine.is_on():
+            self.routine.add((self._optimizers_step, *facts), tick(), True)
+            return held, tensors, has_gradient
         self.catch_up()
-        record = held.record
         if not record.steps:
             self._registry.name(optimizer, frame)
             # What looked like updates by hand only prepared this step.
             self._spent -= {each for each in record.parameters if not is_stepped(each)}
-        applied, unfrozen = record.parameters, _NONE
-        pairs = zip(held.parameters, tensors, strict=False)
-        missing = [each for each, tensor in pairs if tensor.grad is None]
+        event = self._optimizers_step(*facts, used)
+        if self.tools.idle or self.tools.scaled or not is_known:
+            self.tools.stepped(event, optimizer)
+        return held, tensors, has_gradient
+
+    def _optimizers_step(
+        self,
+        record: Optimizer,
+        held: Parameters,
+        in_order: Sequence[Parameter],
+        has_gradient: Sequence[bool],
+        is_unfrozen: Sequence[bool],
+        place: Place | None,
+        used: Sequence[Share] = (),
+    ) -> StepTaken:
+        applied, unfrozen = held, _NONE
+        missing = [*compress(in_order, map(not_, has_gradient))]
         if self.running:
             self._arrive(applied.difference(missing))
         if missing or not applied.isdisjoint(self._zeroed):
             applied = applied.difference(missing, self._zeroed)
-            pairs = zip(held.parameters, tensors, strict=True)
-            unfrozen = frozenset([each for each, tensor in pairs if tensor.requires_grad])
-            if unseen := (record.parameters - applied) & self._filled:
+            unfrozen = frozenset(compress(in_order, is_unfrozen))
+            if unseen := (held - applied) & self._filled:
                 self._clear(unseen, None)
-        place = self._sites.here(frame)[0].place
-        event = self._step(record, place, applied, unfrozen - applied, used)
-        if self.tools.idle or self.tools.scaled or id(place) not in self.tools.step_lines:
-            self.tools.stepped(event, optimizer)
-        return event
+        return self._step(record, place, applied, unfrozen - applied, used)
 
     def compiled_step(
         self, optimizer: torch.optim.Optimizer, applied: Parameters, frame: FrameType
@@ -278,6 +360,7 @@ class Ledger:
 
     def catch_up(self) -> None:
         """Tell what the program has done by hand since the last event."""
+        self.routine.settle()
         if self.tools.begun:
             self.tools.end_clip(self._waiting, self._spent)
         hand = self._hand
@@ -352,7 +435,8 @@ class Ledger:
     ) -> StepTaken:
         """It applies the `.grad` of `applied`, and has `used` gradients that need not be there."""
         optimizer = None if record is self._by_hand else record
-        event = StepTaken(tick(), place, record.kind, optimizer, applied, self._take(applied))
+        time, shares = self._late or tick(), self._take(applied)
+        event = StepTaken(time, place, record.kind, optimizer, applied, shares, times=self._laps)
         event.is_in_a_hook = self.running is not None and running_node() is not None
         if used:
             event.shares = (*used, *event.shares)
@@ -383,9 +467,9 @@ class Ledger:
         self._spent |= applied
         self._filled |= applied
         record.last_step = event
-        record.steps += 1
-        self.steps += 1
-        if self.steps > 2 and self.steps.bit_count() == 1:
+        record.steps += event.times
+        earlier, self._steps = self._steps, self._steps + event.times
+        if self._steps > 2 and self._steps.bit_length() > earlier.bit_length():
             self._registry.note_values()
         self._hand.looked_at = event.time
         if missing or again:
@@ -396,7 +480,8 @@ class Ledger:
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:
         shares = self._take(parameters) if self._waiting else ()
-        event = self.cleared = GradientsCleared(tick(), place, "zero_grad", parameters, shares)
+        moment = self._late or tick(), place, "zero_grad"
+        event = self.cleared = GradientsCleared(*moment, parameters, shares, self._laps)
         self._filled -= parameters
         self._spent -= parameters
         if event.shares:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
+from weakref import ref
 
 from torch import Tensor
 
@@ -38,6 +39,7 @@ from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaf
 from graphlab.recorder.state.nodes import Graph
 from graphlab.trace.events import Backward
+from graphlab.trace.graph import Node
 from graphlab.trace.light_events import (
     BackwardRan,
     FinitenessChanged,
@@ -45,30 +47,33 @@ from graphlab.trace.light_events import (
     Parameters,
     Paths,
 )
+from graphlab.trace.places import Place
 
-_PARAMETER = attrgetter("parameter")
+_PARAMETER, _REF, _NODE = map(attrgetter, ("parameter", "ref", "node"))
 _NONE: Parameters = frozenset()
 _MAX_LINES = 1000
 _MAX_REACHES = 32  # of one line; a mixture of experts may have a new one in every round
 
 
 @dataclass(slots=True)
-class _Reach:
+class Reach:
     """What is worked out from the leaves that a backward reaches. A loop reaches them again."""
 
     leaves: Sequence[Leaf]
     parameters: Parameters
     paths: Paths | None = None
+    refs: Sequence[ref[Tensor]] = ()  # none if a shard has a leaf's gradient
+    nodes: tuple[Node, ...] = ()
     is_ordinary: bool = False  # plain tensors on the CPU, whose gradients have no history
     were_all_fed: bool = False
     were_all_updated: bool = False
 
 
 @dataclass(slots=True)
-class _Line:
+class Line:
     loss: Loss
     paths: dict[Parameters, Paths] = field(default_factory=dict)
-    latest: _Reach | None = None
+    latest: Reach | None = None
     looks: Looks = field(default_factory=Looks)
 
 
@@ -78,7 +83,7 @@ class Running:
 
     loss: Loss
     outputs: Sequence[Any]
-    reach: _Reach
+    reach: Reach
     is_checked: bool  # for NaN and infinity
     fed: dict[Leaf, Tensor]  # with their gradients
     ran: BackwardRan | None = None  # None for `grad`
@@ -99,7 +104,9 @@ class Training:
         self.registry = registry = Registry(sites, names, graph.leaves)
         self.sampler = Sampler(sites, registry, Chokes(guard, graph, fast_path), listeners)
         tools = GradientTools(sites, graph.leaves, registry, fast_path, listeners)
-        self.ledger = Ledger(sites, graph.leaves, registry, self.sampler, tools, listeners)
+        self.ledger = Ledger(
+            guard, fast_path, sites, graph.leaves, registry, self.sampler, tools, listeners
+        )
         self.compiled_steps = CompiledSteps(registry, self.ledger, self.sampler)
         self.path_finder = PathFinder(names, graph, cuts, registry)
         self._inspector = Inspector(self.path_finder, fast_path)
@@ -116,7 +123,7 @@ class Training:
         self._ddp_wrappers = names.ddp_wrappers.entries
         self._leaves, self._scaled = graph.leaves, graph.scaled
         self._backwards = 0
-        self._lines: dict[int, _Line] = {}
+        self._lines: dict[int, Line] = {}
 
     def before_backward(
         self, event: Backward, outputs: Sequence[Any], feeds: Feeds
@@ -174,7 +181,7 @@ class Training:
             reach.were_all_updated = all(each.was_updated for each in reach.parameters)
         ran.is_routine = reach.were_all_updated and parameters == reach.parameters
         self.ledger.after_backward(ran, parameters, event.time)
-        self.piles.after_backward(running.loss, self.ledger.steps)
+        self.piles.after_backward(running.loss, self.sampler.steps + self.sampler.by_hand.steps)
         if self.compiled_steps.entry:
             self.compiled_steps.get_ready()
         self._backwards += 1
@@ -186,6 +193,31 @@ class Training:
             self.eval_mode.after_backward(ran)
         if self._ddp_wrappers:
             self.replicas.after_backward(event)
+
+    def routine_line(self, place: Place | None) -> Line | None:
+        """Unless this backward could bring something new, though it reaches the same leaves."""
+        line = self._lines.get(id(place))
+        if line is None or line.latest is None:
+            return None
+        reach, looks = line.latest, line.looks
+        if (
+            not (reach.is_ordinary and reach.were_all_fed and reach.were_all_updated)
+            or looks.known != (len(self._admission.familiar), len(self._sums))
+            or looks.due == looks.calls + 1
+            or (self._backwards + 1).bit_count() == 1
+            or self.sampler.wanted
+            or self.compiled_steps.entry
+            or self.eval_mode.switches.entries
+            or self._ddp_wrappers
+        ):
+            return None
+        return line
+
+    def after_routine(self, line: Line, nodes: int) -> None:
+        line.looks.calls += 1
+        self._backwards += 1
+        self.unused_graphs.after_backward(nodes)
+        self.piles.after_backward(line.loss, self.sampler.steps + self.sampler.by_hand.steps)
 
     def before_grad(
         self, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]
@@ -201,7 +233,7 @@ class Training:
         if not has_weights and (self.ledger.latest or self.registry.has_optimizers()):
             return None  # they are inputs, as for an adversarial example
         line = self._lines.get(id(event.place)) or self._new_line(event)
-        return self._begin(line.loss, outputs if has_weights else (), _Reach((), _NONE))
+        return self._begin(line.loss, outputs if has_weights else (), Reach((), _NONE))
 
     def after_grad(self, running: Running, inputs: Sequence[Any], results: Sequence[Any]) -> None:
         returned = []
@@ -240,7 +272,7 @@ class Training:
         self.replicas.review()
         self.unused_graphs.review()
 
-    def _begin(self, loss: Loss, outputs: Sequence[Any], reach: _Reach) -> Running:
+    def _begin(self, loss: Loss, outputs: Sequence[Any], reach: Reach) -> Running:
         finiteness = self.finiteness
         running = Running(loss, outputs, reach, bool(outputs) and may_compute(outputs[0]), {})
         if running.is_checked:
@@ -262,16 +294,18 @@ class Training:
         gradients = {self.registry.parameter(leaf): each for leaf, each in running.fed.items()}
         return finiteness.after_backward(event, running.outputs, gradients)
 
-    def _new_line(self, event: Backward) -> _Line:
+    def _new_line(self, event: Backward) -> Line:
         if len(self._lines) >= _MAX_LINES:
             self._lines.clear()
         loss = Loss(event.place, name_of_loss(event.place, event.action))
-        return self._lines.setdefault(id(event.place), _Line(loss))
+        return self._lines.setdefault(id(event.place), Line(loss))
 
     def _reach(
-        self, line: _Line, event: Backward, outputs: Sequence[Any], leaves: Sequence[Leaf]
-    ) -> _Reach:
-        reach = _Reach(leaves, frozenset(map(self.registry.parameter, leaves)))
+        self, line: Line, event: Backward, outputs: Sequence[Any], leaves: Sequence[Leaf]
+    ) -> Reach:
+        reach = Reach(leaves, frozenset(map(self.registry.parameter, leaves)))
+        if all(leaf.keeper is leaf.ref for leaf in leaves):
+            reach.refs, reach.nodes = [*map(_REF, leaves)], tuple(map(_NODE, leaves))
         tensors = [leaf.ref() for leaf in leaves]
         reach.is_ordinary = not event.create_graph and all(
             is_readable(each) and each.is_cpu for each in tensors

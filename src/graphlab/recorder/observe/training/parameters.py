@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
 from types import FrameType
 from weakref import ref
 
@@ -25,6 +27,8 @@ from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradN
 from graphlab.trace.light_events import Optimizer, Parameter, Schedule
 from graphlab.trace.places import Place
 
+_PARAMS = itemgetter("params")
+
 
 @dataclass(slots=True)
 class Held:
@@ -32,7 +36,9 @@ class Held:
 
     record: Optimizer
     parameters: list[Parameter] = field(default_factory=list)
+    leaves: list[Leaf] = field(default_factory=list)
     identities: list[int] = field(default_factory=list)
+    stepped_at: int = 0  # of its latest step that was only noted
     scheduler: ref[LRScheduler] | None = None
 
 
@@ -159,12 +165,13 @@ class Registry:
             held = Held(Optimizer(kind.__name__))
             held.record.is_torchs = kind.__module__.startswith("torch.optim.")
             self._optimizers.put(optimizer, held)
-        tensors = [tensor for group in optimizer.param_groups for tensor in group["params"]]
+        tensors = [*chain.from_iterable(map(_PARAMS, optimizer.param_groups))]
         identities = [*map(id, tensors)]
         record = held.record
         if identities != held.identities:
             held.identities = identities
-            held.parameters = [self.parameter(self._leaves.of(tensor)) for tensor in tensors]
+            held.leaves = [*map(self._leaves.of, tensors)]
+            held.parameters = [*map(self.parameter, held.leaves)]
             record.parameters = frozenset(held.parameters)
             for parameter in held.parameters:
                 parameter.is_weight = True
