@@ -32,6 +32,18 @@ def test_a_weight_that_is_swapped_stays_its_optimizers(run, when):
     assert [(flow.reached, flow.applied) for flow in outcome.trace.flows] == [(60, 60)]
 
 
+def test_layers_in_a_plain_list_are_not_called_the_whole_model(run):
+    outcome = run("""
+        model = nn.Linear(2, 1)
+        model.hidden = [nn.Linear(2, 2), nn.Linear(2, 2)]
+        opt = torch.optim.SGD(model.parameters(), 0.1)
+        model(model.hidden[1](model.hidden[0](torch.ones(2)))).backward()
+        opt.step()
+    """)
+    rows = {flow.network: flow.applied for flow in outcome.trace.flows}
+    assert rows == {"model": 1, "model.hidden": 0}
+
+
 def test_a_missing_zero_grad_gets_a_warning(run):
     outcome = run("""
         w = torch.ones(1, requires_grad=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from os.path import commonprefix
@@ -10,6 +11,8 @@ from graphlab.trace.edits import Aim
 from graphlab.trace.graph import Node
 from graphlab.trace.places import Place
 from graphlab.wording import listed
+
+_PARTS = re.compile(r"\[[^\]]*\]|[.\[]?[^.\[]*")  # `model`, `.layers`, `[0]`, `.weight`
 
 
 @dataclass
@@ -35,9 +38,9 @@ class Group:
 def network_name(leaves: Collection[Node]) -> str:
     """`agent.critic` for any of `agent.critic.0.weight`, `agent.critic.2.bias` and so on."""
     by_root: dict[str, list[list[str]]] = {}
-    for words in (leaf.name.split(".") for leaf in leaves if leaf.name):
-        by_root.setdefault(words[0], []).append(words)
-    names = [".".join(commonprefix(paths)) for paths in by_root.values()]  # noqa: RUF071, of lists
+    for name in filter(None, (leaf.name for leaf in leaves)):
+        by_root.setdefault(name.partition(".")[0], []).append(_PARTS.findall(name))
+    names = ["".join(commonprefix(paths)) for paths in by_root.values()]  # noqa: RUF071, of lists
     if names and all(name.isdigit() for name in names):  # a Sequential that has no name
         return "the network"
     return listed(names) or ("a parameter" if len(leaves) == 1 else f"{len(leaves):,} parameters")
