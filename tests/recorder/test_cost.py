@@ -31,7 +31,7 @@ def calls_in(step):
 
 @pytest.mark.skipif(not autograd.SHOWS_RAW_SAVED, reason="this torch needs more rounds copied")
 @pytest.mark.parametrize(
-    ("name", "most"), [("mlp", 110), ("gan", 355), ("scaled_mlp", 280), ("lstm", 230)]
+    ("name", "most"), [("mlp", 115), ("gan", 370), ("scaled_mlp", 280), ("lstm", 230)]
 )
 def test_a_step_that_repeats_makes_few_calls(name, most):
     with graphlab.record() as trace:

@@ -1,5 +1,7 @@
 """The first write after a save stays the culprit, whatever happens to the tensor afterwards."""
 
+import re
+
 import pytest
 import torch
 from training_programs import program_of
@@ -24,6 +26,51 @@ def test_a_late_fault_keeps_its_culprit_however_many_writes_follow(run, writes):
             opt.step(); opt.zero_grad()
     """
     run(program_of(program)).finding("modified-in-place")
+
+
+@pytest.mark.parametrize("when", [20, 21, 22, 23])
+def test_a_step_that_was_only_noted_is_the_culprit_among_many_writes(run, when):
+    program = f"""
+        critic = nn.Conv1d(16, 1, 1)
+        opt_g, opt_c = sgd(net), sgd(critic)
+        for step in range(30):
+            loss = critic(net(x)).mean()  # saved
+            for is_late in (False, True):
+                if is_late == (step == {when}):
+                    opt_g.zero_grad(); loss.backward(); opt_g.step()  # failed
+                for _ in range(0 if is_late else 12):
+                    opt_c.zero_grad(); critic(y).mean().backward()
+                    opt_c.step()  # culprit
+                    with torch.no_grad():
+                        critic.weight.clamp_(-1, 1)
+    """
+    outcome = run(program_of(program))
+    outcome.finding("modified-in-place")
+    before, after = re.search(r"version (\d+) → (\d+), by SGD", str(outcome.trace)).groups()
+    assert int(after) == int(before) + 1
+
+
+SPLIT = """
+    v = nn.Parameter(torch.randn(4, 3))
+    first, second, opt = torch.optim.SGD([v], 0.01), torch.optim.SGD([v], 0.01), sgd(net)
+    for step in range(50):
+        waiting = net(x).sum()
+        first.zero_grad(); v.square().mean().backward(); first.step()
+        top, bottom = v.chunk(2)
+        for is_late in (False, True):
+            if is_late == (step == 45):
+                total = top.sum()  # failed
+            if not is_late:
+                second.step()  # culprit
+        opt.zero_grad(); (waiting + total).backward(); opt.step()
+"""
+
+
+def test_a_noted_step_before_a_view_was_made_is_not_its_culprit(run):
+    (finding,) = run(program_of(SPLIT)).trace.findings
+    assert finding.culprit.text.startswith("second.step()")
+    assert "Make the view anew after each step" in finding.message
+    assert not run(program_of(SPLIT.replace("top.sum()", "v.chunk(2)[0].sum()"))).trace.findings
 
 
 def test_a_refused_view_keeps_its_culprit_too(run):

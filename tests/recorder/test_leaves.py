@@ -32,6 +32,19 @@ def test_a_weight_that_is_swapped_stays_its_optimizers(run, when):
     assert [(flow.reached, flow.applied) for flow in outcome.trace.flows] == [(60, 60)]
 
 
+def test_a_gradient_that_is_swapped_along_is_not_lost(run):
+    run("""
+        w, other = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
+        opt = torch.optim.SGD([w], 0.01)
+        for step in range(30):
+            opt.zero_grad()
+            torch.utils.swap_tensors(w, other)
+            other.sum().backward()
+            torch.utils.swap_tensors(w, other)
+            opt.step()
+    """).assert_healthy()
+
+
 def test_layers_in_a_plain_list_are_not_called_the_whole_model(run):
     outcome = run("""
         model = nn.Linear(2, 1)

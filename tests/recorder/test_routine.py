@@ -4,6 +4,8 @@ import math
 import random
 
 import pytest
+import torch
+from interrupts import interrupt_at
 
 import graphlab
 from graphlab.recorder.fast_path import policy
@@ -117,6 +119,26 @@ def test_a_late_deviation_gets_the_same_report(monkeypatch, seeds):
             assert counted == outcome(source), source
         kinds.update(fault["kind"] for fault in counted[0])
     assert kinds >= {"stale-gradient", "non-finite"}
+
+
+def test_a_gradient_of_zeros_is_not_stale_beside_one_that_accumulates():
+    loop = """for step in range(100):
+        (b(data).square().mean() + 0 * a(data).sum()).backward()
+        opt_a.step()
+        if step % 4 == 3: opt_b.step(); opt_b.zero_grad()
+    """
+    assert "stale-gradient" not in {fault["kind"] for fault in outcome(SETUP + loop)[0]}
+
+
+def test_an_interrupt_while_the_count_is_told_raises_no_false_alarm():
+    for number in range(45):
+        scope = {}
+        exec(f"{SETUP}def train(steps):\n  for step in range(steps):{LOOPS['plain']}", scope)
+        with graphlab.record() as trace:
+            for steps in (48, 3):
+                scope["train"](steps)
+                interrupt_at(number, torch.ones(1).neg_)
+        assert trace.warnings == [] and trace.backward_count == 51, number
 
 
 @pytest.mark.parametrize("loop", LOOPS)

@@ -7,6 +7,16 @@ import pytest
 from training_programs import each, program_of
 
 BROKEN = {
+    "an ensemble's losses": """
+        nets, losses = [mlp() for _ in range(3)], []
+        optimizers = [sgd(each) for each in nets]
+        for step in range(12):
+            outputs = [each(x) for each in nets]
+            for out, opt in zip(outputs, optimizers):
+                loss = F.mse_loss(out, y)
+                opt.zero_grad(); loss.backward(); opt.step()
+                losses.append(loss)  # culprit
+    """,
     "a list of losses": """
         losses, scores = [], []
         opt = sgd(net)
@@ -110,6 +120,14 @@ BROKEN = {
 }
 
 HEALTHY = {
+    "an ensemble whose forwards all come first": """
+        nets = [mlp() for _ in range(8)]
+        optimizers = [sgd(each) for each in nets]
+        for step in range(12):
+            outputs = [each(x) for each in nets]
+            for out, opt in zip(outputs, optimizers):
+                opt.zero_grad(); F.mse_loss(out, y).backward(); opt.step()
+    """,
     "numbers and detached tensors": """
         losses, total = [], 0
         opt = sgd(net)

@@ -10,6 +10,7 @@ from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.fast_path.shortcut import Shortcut
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.intercept.mode import Mode
+from graphlab.recorder.intercept.recorded_steps import RecordedSteps
 from graphlab.recorder.intercept.sorting import classify
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.attributes import Attributes
@@ -118,6 +119,15 @@ class Recorder:
         self.mode = Mode(
             guard, shortcut, operations, attributes, grad_mode, self.steps, self.errors
         )
+        self.recorded_steps = RecordedSteps(
+            guard,
+            sites,
+            self.mode,
+            self.steps,
+            self.compiled_calls,
+            training.ledger,
+            training.sampler,
+        )
         guard.dispensable = (
             classify,
             shortcut.take,
@@ -129,11 +139,13 @@ class Recorder:
             self.errors.in_call,
             self.errors.uncaught,
         )
-        guard.unhurried |= {
+        guard.unhurried = {
             shortcut.take,
             operations.after,
             grad_mode.note,
             self.steps.note_versions,
+            self.recorded_steps.step,
+            self.recorded_steps.zero_grad,
             self.repeats.begin,
             self.repeats.finish,
         }

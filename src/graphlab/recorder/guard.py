@@ -43,7 +43,7 @@ class Guard:
         self.dispensable: tuple[object, ...] = ()
         # Work that has been put off. It is done before any observer but those that can do without.
         self.owed: Callable[[], None] | None = None
-        self.unhurried: frozenset[object] = frozenset()
+        self.unhurried: set[object] = set()
         if unsupported := lookup.notice():
             self.notices[unsupported] = None
         self.active = not unsupported

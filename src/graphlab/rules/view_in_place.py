@@ -17,6 +17,9 @@ _EITHER = (
     "Make the operation out of place (inplace=False, or a = a + b for a += b),"
     " or .clone() the view as soon as it is made."
 )
+_AFTER_THE_STEP = (
+    "A step has to write in place. Make the view anew after each step, in the forward that uses it."
+)
 
 
 class ViewInPlace(Rule):
@@ -59,6 +62,8 @@ class ViewInPlace(Rule):
 def _advice(write: Write | Op | Backward | None, failure: Failure) -> Advice:
     if not (isinstance(write, Write | Op) and write.place and write.action):
         return Advice((), _EITHER)
+    if isinstance(write, Write) and write.via == "optimizer":
+        return Advice((), _AFTER_THE_STEP)
     name = failure.name if isinstance(write, Op) else None
     remedies = in_place.computed_anew(write.place, write.action, write.module, name)
     if "no_grad" in failure.message and isinstance(write, Op) and not failure.operands:

@@ -14,7 +14,6 @@ from graphlab.recorder.fast_path.notes import Note
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.source.assignments import Assignments
 from graphlab.recorder.state.nodes import Graph, Origin
-from graphlab.recorder.state.storages import Watches
 from graphlab.trace.events import Backward, Event, Op
 from graphlab.trace.graph import Node
 
@@ -31,11 +30,8 @@ class _DroppedRound(NamedTuple):
 class Backlog:
     """The latest dropped rounds stay a while: a graph that is used twice is explained by them."""
 
-    def __init__(
-        self, graph: Graph, watches: Watches, assignments: Assignments, listeners: Listeners
-    ) -> None:
-        self._graph, self._watches = graph, watches
-        self._assignments, self._listeners = assignments, listeners
+    def __init__(self, graph: Graph, assignments: Assignments, listeners: Listeners) -> None:
+        self._graph, self._assignments, self._listeners = graph, assignments, listeners
         self.notes: list[Note] = []
         self.held: list[Event | NotedStep] = []
         self.omitted = 0  # events that were not even made
@@ -72,9 +68,7 @@ class Backlog:
         if rounds:
             self._listeners.skip(-sum(map(_events_in, rounds)), -len(rounds))
         self.notes, self.held = [], []
-        events = [
-            each.in_full(self._watches) if isinstance(each, NotedStep) else each for each in held
-        ]
+        events = [each.in_full() if isinstance(each, NotedStep) else each for each in held]
         ops = self._copy(notes)
         nodes = [node for op in ops for node in op.nodes]
         backwards = [_with_its_graph(each.backward, each.roots, nodes) for each in rounds]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphlab.recorder.state.leaves import Leaf
-from graphlab.recorder.state.storages import Watches, counter_of, memory_of
+from graphlab.recorder.state.storages import counter_of, memory_of
 from graphlab.trace.events import Gradient, Step
 from graphlab.trace.graph import Write
 from graphlab.trace.light_events import Optimizer
@@ -25,7 +25,7 @@ class NotedStep:
     before: Sequence[int] = ()
     after: Sequence[int] = ()
 
-    def in_full(self, watches: Watches) -> Step:
+    def in_full(self) -> Step:
         """Its writes go on record too, so this must come before that graph is copied."""
         step = Step(self.time, self.place, self.optimizer.kind, self.optimizer.name)
         step.gradients = tuple(
@@ -38,6 +38,6 @@ class NotedStep:
             if before != after and tensor is not None and (memory := memory_of(tensor)):
                 moment = step.time, step.place, step.action
                 write = Write(*moment, memory.buffer, before, after, "optimizer")
-                watches.after_earlier_write(memory, write, counter_of(tensor))
+                memory.add_earlier(write, counter_of(tensor))
                 step.writes += (write,)
         return step

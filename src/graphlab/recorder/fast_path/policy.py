@@ -65,7 +65,7 @@ class FastPath:
         self._streak = 0  # rounds since the last catch-up
         self.calls = 0  # that made nodes in this round
         self._optimizers: dict[int, ref[object]] = {}  # by id, those that stepped in a noted round
-        self.backlog = Backlog(graph, watches, assignments, listeners)
+        self.backlog = Backlog(graph, assignments, listeners)
         watches.noted_since = self.backlog.oldest_time
         # By id: the weights whose memory has been looked at, and those with this round's results.
         self.weights: dict[int, ref[Tensor]] = {}
@@ -222,7 +222,9 @@ class FastPath:
     def drop_round(self, graph: NotedGraph, event: Backward, moment: Moment) -> None:
         """A backward through a noted graph has succeeded."""
         backlog = self.backlog
-        kept = graph.drop(backlog.notes, moment, self._graph.round)
+        round = self._graph.round
+        round.oldest_call = backlog.notes[0].time if backlog.notes else round.oldest_call
+        kept = graph.drop(backlog.notes, moment, round)
         self._waited = self._waited + 1 if kept == len(backlog.notes) else 0
         backlog.drop_round(event, graph.roots, kept)
         self._deferred_cuts.end_round(moment, backlog.notes)

@@ -8,12 +8,15 @@ has told the rules nothing, equal laps are only counted. Whatever else happens *
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable
+from itertools import repeat
 from typing import Any, Protocol
 
 from graphlab.recorder.guard import Guard
 
 Entry = tuple[Any, ...]
+Due = tuple[Entry, int, int]  # with its time, and how many laps it stands for
 _LONGEST_LAP = 256  # entries
 
 
@@ -24,13 +27,14 @@ class Books(Protocol):
     def state(self) -> object:
         """All that decides what becomes of the next entry, and how much has been told."""
 
-    def enter(self, entries: Sequence[Entry], times: Sequence[int], laps: int) -> None: ...
+    def enter(self, due: deque[Due]) -> None:
+        """Take them out one by one, and make them."""
 
 
 class Routine:
     def __init__(self, guard: Guard, books: Books) -> None:
         self._guard, self._books = guard, books
-        self.unstarted: Callable[[], object] | None = None  # starts the backward that is running
+        self.start_backward: Callable[[], object] | None = None  # one that is running as a repeat
         self._lap: list[Entry] = []
         self._times: list[int] = []
         self._last: Entry | None = None  # the step that ends a lap
@@ -38,11 +42,13 @@ class Routine:
         self._proven: list[Entry] | None = None
         self._laps = 0  # that were equal to it
         self._latest_times: list[int] = []
+        self._due: deque[Due] = deque()
 
-    def is_on(self) -> bool:
+    def resume(self) -> bool:
+        """False if no entry can wait now."""
         if not self._guard.owed and self._books.is_at_rest():
             self._guard.owed = self.settle
-        return bool(self._guard.owed) and not self.unstarted
+        return bool(self._guard.owed) and not self.start_backward
 
     def add(self, entry: Entry, time: int, is_step: bool = False) -> None:
         lap = self._lap
@@ -59,17 +65,17 @@ class Routine:
             self._proven = lap if before == self._state else None
 
     def settle(self) -> None:
+        """If this is cut short, the rest is still owed."""
         if not self._guard.owed:
             return
-        self._guard.owed = self._last = self._state = None
-        start, self.unstarted = self.unstarted, None
+        self._last = self._state = None
         self._enter()
+        start, self.start_backward, self._guard.owed = self.start_backward, None, None
         if start:
             start()
 
     def _enter(self) -> None:
-        proven, laps, lap, times = self._proven, self._laps, self._lap, self._times
+        counted = zip(self._proven or (), self._latest_times, repeat(self._laps))
+        self._due += (*(counted if self._laps else ()), *zip(self._lap, self._times, repeat(1)))
         self._proven, self._laps, self._lap, self._times = None, 0, [], []
-        if proven and laps:
-            self._books.enter(proven, self._latest_times, laps)
-        self._books.enter(lap, times, 1)
+        self._books.enter(self._due)

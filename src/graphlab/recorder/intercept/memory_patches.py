@@ -32,6 +32,7 @@ def _weakref_for_swaps(recorder: Recorder) -> ModuleType:
     def forget(tensor: torch.Tensor) -> None:
         recorder.fast_path.catch_up()
         recorder.graph.sweep()
+        recorder.training.ledger.before_swap(tensor)
         recorder.leaves.before_swap(tensor)
         recorder.cuts.forget(tensor)
 

@@ -27,7 +27,6 @@ from graphlab.recorder.intercept.engine import BackwardCall
 from graphlab.recorder.intercept.function_apply import Apply
 from graphlab.recorder.intercept.mode import Mode
 from graphlab.recorder.intercept.patching import Undo, replace, replace_for
-from graphlab.recorder.intercept.recorded_steps import RecordedSteps
 from graphlab.recorder.intercept.recovery import recover
 from graphlab.recorder.observe.backward import Backwards, Pass
 from graphlab.recorder.observe.repeats import Repeat, Repeats
@@ -53,9 +52,7 @@ def install(recorder: Recorder) -> Iterator[Undo]:
     yield from tracers.install(guard, mode)
     yield from module_patches.install(guard, recorder.training)
     yield torch_warnings.install()
-    ledger, sampler = recorder.training.ledger, recorder.training.sampler
-    steps = RecordedSteps(guard, recorder.sites, mode, recorder.steps, compiled, ledger, sampler)
-    yield from steps.install()
+    yield from recorder.recorded_steps.install()
     yield from construction.install(guard, recorder.training.registry, recorder.cutting)
 
     # Any function mode turns off these modules' inference kernels, whose results differ.

@@ -28,7 +28,7 @@ from graphlab.recorder.torch_internals.scaling import SCALER_STEP, SCALER_UNSCAL
 __tracebackhide__ = True  # IPython and pytest leave these frames out
 
 
-@dataclass(eq=False)
+@dataclass
 class RecordedSteps:
     guard: Guard
     sites: Sites
@@ -40,8 +40,7 @@ class RecordedSteps:
     _calls: int = 0  # of any optimizer's step
 
     def install(self) -> Iterator[Undo]:
-        self.guard.unhurried |= {self._step, self._zero_grad}
-        yield steps.watch(*(partial(self.guard.run, f) for f in (self._step, self._zero_grad)))
+        yield steps.watch(*(partial(self.guard.run, f) for f in (self.step, self.zero_grad)))
         guard, sampler, maybe_step = self.guard, self.sampler, getattr(GradScaler, SCALER_STEP)
         thread = self.compiled.thread
 
@@ -73,7 +72,7 @@ class RecordedSteps:
 
         yield replace(GradScaler, SCALER_UNSCALE, watched_unscale)
 
-    def _zero_grad(self, call: steps.OptimizerCall) -> None:
+    def zero_grad(self, call: steps.OptimizerCall) -> None:
         if self.compiled.thread.entry:
             return
         if call.variables["set_to_none"]:
@@ -82,7 +81,7 @@ class RecordedSteps:
         self.ledger.zero_grad(call.optimizer, call.variables["set_to_none"], place)
         self.observer.zero_grad(call.optimizer, place)
 
-    def _step(self, call: steps.OptimizerCall) -> None:
+    def step(self, call: steps.OptimizerCall) -> None:
         self._calls += 1
         if self.compiled.thread.entry:
             self.compiled.steps.called(call.optimizer)
@@ -113,12 +112,12 @@ class RecordedSteps:
                 call.on_end.append(partial(self.guard.run, self._after_closure, call, site))
                 self.ledger.open_closure(optimizer, measuring)
             else:
-                facts = self.ledger.step(optimizer, site.place, call.frame)
+                weights = self.ledger.step(optimizer, site.place, call.frame)
                 may_wait = not (is_mode_on or self.mode.before_writes)
-                if may_wait and (noted := self.observer.note(optimizer, site.place, *facts)):
+                if may_wait and (noted := self.observer.note(optimizer, site.place, weights)):
                     if noted.before:
                         after = self.observer.note_versions
-                        call.on_end.append(partial(self.guard.run, after, noted, facts[1]))
+                        call.on_end.append(partial(self.guard.run, after, noted, weights.tensors))
                     return
         elif not has_closure:  # it is part of a wrapper's step
             self.ledger.use_gradients()

@@ -51,8 +51,8 @@ class Pass:
     feeds: Feeds
     frame: FrameType | None  # that called the engine
     noted: NotedGraph | None  # its graph, for as long as that is not copied
-    inputs: Sequence[Any]
-    wanted: Container[Node]  # the nodes whose gradients are
+    inputs: Sequence[Any] = ()
+    wanted: Container[Node] = ()  # the nodes whose gradients are
     compiled: Sequence[Node] = ()
     training: Running | None = None
 

@@ -34,14 +34,10 @@ class Feeds:
                 leaves.settle(leaf, grad)
                 self.filled[leaf] = id(grad), grad._version
 
-    @classmethod
-    def without_gradients(cls, reached: Iterable[Leaf], tensors: Iterable[Tensor]) -> Feeds:
-        """Late, for leaves that are known to have had none."""
-        feeds = cls(Leaves(), ())
-        feeds.reached = dict(zip(reached, tensors, strict=True))
-        for leaf in feeds.reached:
-            leaf.feeds = ()
-        return feeds
+    def add_without_gradients(self, leaves: Iterable[Leaf], tensors: Iterable[Tensor]) -> None:
+        """Once the backward is under way, for leaves that are known to have had none."""
+        for leaf, tensor in zip(leaves, tensors, strict=True):
+            self.reached[leaf], leaf.feeds = tensor, ()
 
     def have_all_changed(self) -> bool:
         """Of the gradients that were there."""
@@ -52,14 +48,6 @@ class Feeds:
 
     def gradients(self) -> list[Tensor]:
         return [tensor.grad for tensor in self.reached.values() if tensor.grad is not None]
-
-    def holds_values(self) -> bool:
-        """Whether the gradients that are there, all on the CPU, are more than zeros."""
-        for leaf in self.filled:
-            grad = self.reached[leaf].grad
-            if type(grad) is Tensor and not grad.requires_grad and grad.sum():
-                return True
-        return False
 
     def finish(self, event: Backward, source: Moment, watches: Watches, cuts: Cuts) -> None:
         """`source` is the call that the user knows this backward by."""

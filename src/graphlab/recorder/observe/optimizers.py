@@ -15,7 +15,7 @@ from graphlab.recorder.call import Call, Target
 from graphlab.recorder.fast_path.noted_step import NotedStep
 from graphlab.recorder.fast_path.policy import FastPath
 from graphlab.recorder.intercept.sorting import declared_targets
-from graphlab.recorder.observe.training.parameters import Held
+from graphlab.recorder.observe.training.parameters import Weights
 from graphlab.recorder.observe.writes import Writes
 from graphlab.recorder.source.names import Names
 from graphlab.recorder.source.sites import Site
@@ -64,16 +64,9 @@ class Steps:
         if not self.fast_path.omits_zero_grad(optimizer):
             self.fast_path.emit(Op(tick(), place, "zero_grad"))
 
-    def note(
-        self,
-        optimizer: Optimizer,
-        place: Place | None,
-        held: Held,
-        tensors: list[Tensor],
-        has_gradient: list[bool],
-    ) -> NotedStep | None:
+    def note(self, optimizer: Optimizer, place: Place | None, weights: Weights) -> NotedStep | None:
         """For a step that runs with the mode off. None if it must be recorded in full."""
-        backlog = self.fast_path.backlog
+        backlog, held, tensors = self.fast_path.backlog, weights.held, weights.tensors
         if not self.fast_path.may_note_step(optimizer) or (
             backlog.notes and not (SHOWS_RAW_SAVED and _bumps_versions(optimizer))
         ):
@@ -82,7 +75,9 @@ class Steps:
             for leaf, tensor in zip(held.leaves, tensors, strict=True):
                 self.leaves.settle(leaf, tensor.grad)
         held.stepped_at, feeds = tick(), [*map(_FEEDS, held.leaves)]
-        step = NotedStep(held.stepped_at, place, held.record, held.leaves, has_gradient, feeds)
+        step = NotedStep(
+            held.stepped_at, place, held.record, held.leaves, weights.has_gradient, feeds
+        )
         if backlog.notes:
             step.before = [*map(_VERSION, tensors)]
         backlog.held.append(step)

@@ -23,11 +23,13 @@ from graphlab.recorder.observe.backward import Backwards, Pass
 from graphlab.recorder.observe.gradients import Feeds
 from graphlab.recorder.observe.node_hooks import NodeHooks
 from graphlab.recorder.observe.training.observer import Line, Reach
+from graphlab.recorder.observe.training.values import is_all_zeros
 from graphlab.recorder.state.nodes import start_of
 from graphlab.recorder.state.storages import tick
 from graphlab.recorder.torch_internals.autograd import in_transform
 from graphlab.recorder.torch_internals.compiler import never_compile
 from graphlab.trace.events import Backward
+from graphlab.trace.light_events import Parameter
 from graphlab.trace.places import Moment
 
 _VARIABLE, _GRAD, _PARAMETER = map(attrgetter, ("variable", "grad", "parameter"))
@@ -43,6 +45,7 @@ class Repeat:
     graph: NotedGraph
     tensors: list[Tensor]  # of its leaves
     feeds: Feeds | None  # only if some of those have a gradient
+    were_zeros: dict[Parameter, bool]  # for each of those
     started: Pass | None = None
 
 
@@ -62,7 +65,7 @@ class Repeats:
             or in_transform()
             or backwards.running
             or backwards.steps.thread.step
-            or not self._routine.is_on()
+            or not self._routine.resume()
             or not training.finiteness.is_fine_so_far(outputs)
         ):
             return None
@@ -77,23 +80,23 @@ class Repeats:
             and all(map(is_, map(ref.__call__, reach.refs), tensors))
         ):
             return None
-        feeds = None
+        this = Repeat(outputs, frame, line, reach, graph, tensors, None, {})
         if any(map(is_not, map(_GRAD, tensors), _NONES)):
-            feeds = Feeds(backwards.graph.leaves, reach.leaves)
-            if not feeds.holds_values():
-                return None
-        return Repeat(outputs, frame, line, reach, graph, tensors, feeds)
+            this.feeds = feeds = Feeds(backwards.graph.leaves, reach.leaves)
+            zeros = map(is_all_zeros, map(_GRAD, map(feeds.reached.get, feeds.filled)))
+            this.were_zeros = dict(zip(map(_PARAMETER, feeds.filled), zeros, strict=True))
+        return this
 
     @partial(never_compile, nor_callees=True)
     def open(self, this: Repeat) -> None:
         finiteness = self._training.finiteness
         finiteness.births.is_training, finiteness.rivals.running = True, this.reach.paths
-        self._routine.unstarted = partial(self._start, this)
+        self._routine.start_backward = partial(self._start, this)
 
     @partial(never_compile, nor_callees=True)
     def close(self, this: Repeat) -> None:
         """Undo `open`, even if the recorder has stood aside."""
-        self._routine.unstarted = None
+        self._routine.start_backward = None
         if this.started:
             self._backwards.close(this.started)
         else:
@@ -107,7 +110,7 @@ class Repeats:
             or error is not None
             or any(map(is_, gradients, _NONES))
             or (feeds and not feeds.have_all_changed())
-            or not self._routine.is_on()
+            or not self._routine.resume()
             or not training.finiteness.is_plainly_fine(loss, gradients, are_ordinary=True)
         ):
             return self._finish_in_full(this, results, error)
@@ -119,8 +122,13 @@ class Repeats:
             event.fed, alone = reach.nodes, (moment,)
             for leaf in reach.leaves:
                 leaf.feeds = alone
-        filled = [*map(_PARAMETER, feeds.filled)] if feeds else ()
-        entry = training.ledger.routine_backward, loss, reach.paths, reach.parameters, filled
+        entry = (
+            training.ledger.routine_backward,
+            loss,
+            reach.paths,
+            reach.parameters,
+            this.were_zeros,
+        )
         self._routine.add(entry, time)
         backwards.fast_path.drop_round(this.graph, event, moment)
         training.after_routine(this.line, len(this.graph.nodes))
@@ -138,19 +146,11 @@ class Repeats:
         backwards, outputs, place = self._backwards, this.outputs, this.line.loss.place
         event, moment = Backward(0, place, "backward"), Moment(0, place, "backward")
         hooks = NodeHooks(backwards.guard, backwards.graph, backwards.watches, outputs, event)
-        feeds = this.feeds or Feeds.without_gradients(this.reach.leaves, this.tensors)
+        if (feeds := this.feeds) is None:
+            feeds = Feeds(backwards.graph.leaves, ())
+            feeds.add_without_gradients(this.reach.leaves, this.tensors)
         this.started = Pass(
-            backwards.graph,
-            hooks,
-            outputs,
-            event,
-            moment,
-            moment,
-            feeds,
-            this.frame,
-            this.graph,
-            (),
-            (),
+            backwards.graph, hooks, outputs, event, moment, moment, feeds, this.frame, this.graph
         )
         backwards.start(this.started)
         return this.started

@@ -50,7 +50,7 @@ class Leaves:
         self.hooked_at = 0  # when the program last put a hook on an activation
         self.most_exchanged = 0  # numbers, in one of the program's own collectives
         self._by_tensor: WeakTable[Leaf] = WeakTable()
-        self._swapped: WeakTable[Leaf] = WeakTable()
+        self._swapped: WeakTable[bool] = WeakTable()  # and not described anew since
 
     def known(self, tensor: Tensor) -> Leaf | None:
         return self._by_tensor.get(tensor)
@@ -58,15 +58,17 @@ class Leaves:
     def of(self, tensor: Tensor) -> Leaf:
         leaf = self._by_tensor.get(tensor)
         if leaf is None:
-            if leaf := self._swapped.get(tensor):
-                leaf.describe(tensor)
-            leaf = leaf or Leaf(tensor)
+            leaf = Leaf(tensor)
             self._by_tensor.put(tensor, leaf)
             self.by_node[leaf.node] = leaf
             self.unnamed = True
             if len(self.by_node) > 2 * len(self._by_tensor.entries) + 64:
                 alive = (entry.value for entry in self._by_tensor.entries.values())
                 self.by_node = {each.node: each for each in alive}
+        elif self._swapped.entries and self._swapped.get(tensor):
+            self._swapped.discard(tensor)
+            leaf.describe(tensor)
+            self.unnamed = True
         return leaf
 
     def of_accumulators(self, nodes: Iterable[AutogradNode]) -> list[Leaf]:
@@ -94,9 +96,7 @@ class Leaves:
 
     def before_swap(self, tensor: Tensor) -> None:
         """It gets another's contents, but stays the weight that its module and optimizer hold."""
-        if leaf := self.known(tensor):
-            self._swapped.put(tensor, leaf)
-            self._by_tensor.discard(tensor)
+        self._swapped.put(tensor, True)
 
     def clear(self) -> None:
         self.by_node.clear()

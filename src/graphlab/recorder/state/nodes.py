@@ -51,10 +51,11 @@ class Origin:
 class Round:
     """The tags of one round's nodes all hold one of these, so it lives while any of them does."""
 
-    __slots__ = ("__weakref__", "began", "first_of_its_step")
+    __slots__ = ("__weakref__", "began", "first_of_its_step", "oldest_call")
 
     def __init__(self, began: int) -> None:
         self.began = began
+        self.oldest_call = began  # earlier, if its graph has waited through another backward
         self.first_of_its_step: Round | None = None  # if several calls accumulate for one step
 
 
@@ -109,6 +110,7 @@ class Graph:
         """A node counts for the backward that first runs it, also if others came between."""
         if fn is not None and (tag := self.tag_of(fn)):
             tag.round = self.round
+            self.round.oldest_call = min(self.round.oldest_call, tag.node.time)
 
     def node_of(self, tensor: Tensor | GradientEdge, origin: Origin | None = None) -> Node | None:
         """The record of a tensor's node, or None if it takes no gradient."""

@@ -20,7 +20,7 @@ from graphlab.recorder.state.storages import (
 from graphlab.recorder.state.tensors import base_of, label, shape_of, version_of
 from graphlab.recorder.torch_internals import autograd
 from graphlab.recorder.torch_internals.autograd import AutogradNode, Packed
-from graphlab.trace.graph import Change, Node, Saved
+from graphlab.trace.graph import Change, Node, Saved, Write
 from graphlab.trace.messages import Staleness, kind_of, staleness
 from graphlab.trace.places import UNOBSERVED, Place
 
@@ -138,9 +138,13 @@ def mark_stale(watch: Watch, stale: Staleness) -> None:
         memory = memory_of(tensor) or memory
     write = memory.write_from(stale.expected, stale.version, tensor) if memory else None
     watch.saved.version = stale.expected
-    watch.saved.change = Change(write.time if write else tick(), write, stale.version)
+    watch.saved.change = _change(write, stale)
     if memory and tensor is not None:
         name_part(watch.saved, tensor, memory)
+
+
+def _change(write: Write | None, stale: Staleness) -> Change:
+    return Change(write.time, write, write.after) if write else Change(tick(), None, stale.version)
 
 
 def reread(fn: AutogradNode, watch: Watch) -> Tensor | None:
@@ -197,7 +201,7 @@ def _unreadable(
         memory = memory_of(tensors[0])
     write = memory.write_from(stale.expected, stale.version) if memory else None
     saved.buffer = memory.buffer if memory else None
-    saved.change = Change(write.time if write else tick(), write, stale.version)
+    saved.change = _change(write, stale)
     return saved
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from itertools import count, islice
+from operator import attrgetter
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from graphlab.recorder.torch_internals.autograd import tensor_ref
 from graphlab.trace.graph import Buffer, Change, Node, Saved, Shape, Write, can_update
 
 _WRITES_REMEMBERED = 16  # besides those that a graph which is only noted may need
+_TIME = attrgetter("time")
 
 # One clock and one table serve all recordings: a tensor may outlive the one that first saw it.
 tick = count(1).__next__
@@ -54,6 +56,18 @@ class Memory:
 
     def latest_counted(self) -> Write | None:
         return next(reversed(self.writes or {}), None)
+
+    def add_earlier(self, write: Write, counter: int) -> None:
+        """A step's write that was only noted, when nothing was watched. Others may follow it."""
+        writes, latest = self.writes or {}, self.latest_counted()
+        writes[write] = counter
+        if latest and latest.time > write.time:
+            writes = dict(sorted(writes.items(), key=lambda item: item[0].time))
+        self.writes = writes
+        self.last_write = max(write, self.last_write or write, key=_TIME)
+        self.last_update = max(write, self.last_update or write, key=_TIME)
+        if 0 < self.split_at < write.time:
+            self.split_write = min(write, self.split_write or write, key=_TIME)
 
     def write_from(self, version: int, current: int, tensor: Tensor | None = None) -> Write | None:
         """The write that moved the counter off `version`, if all writes since were observed."""
@@ -242,16 +256,6 @@ class Watches:
             if memory.parts and tensor is not None:
                 name_part(saved, tensor, memory)
         return True
-
-    def after_earlier_write(self, memory: Memory, write: Write, counter: int) -> None:
-        """The same for a write that was only noted, and that others may have followed."""
-        latest, update = memory.last_write, memory.last_update
-        self.after_write(memory, write, counter)
-        if latest and latest.time > write.time and memory.writes:
-            memory.writes = dict(sorted(memory.writes.items(), key=lambda item: item[0].time))
-            memory.last_write = latest
-            if update and update.time > write.time:
-                memory.last_update = update
 
     def _forget_writes(self, writes: dict[Write, int]) -> None:
         """The fast path catches up before it holds too many events, which bounds those kept."""

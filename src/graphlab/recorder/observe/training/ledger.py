@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from operator import attrgetter, not_
@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from graphlab.recorder.fast_path.policy import FastPath
-from graphlab.recorder.fast_path.routine import Entry, Routine
+from graphlab.recorder.fast_path.routine import Due, Routine
 from graphlab.recorder.guard import Guard
 from graphlab.recorder.listeners import Listeners
 from graphlab.recorder.observe.training.gradient_tools import GradientTools
 from graphlab.recorder.observe.training.hand_work import REPLACED, UPDATED, HandWork, is_stepped
-from graphlab.recorder.observe.training.parameters import Held, Registry
+from graphlab.recorder.observe.training.parameters import Registry, Weights
 from graphlab.recorder.observe.training.sampler import Measuring, Sampler
-from graphlab.recorder.observe.training.values import is_readable
+from graphlab.recorder.observe.training.values import is_all_zeros
 from graphlab.recorder.source.frames import takes_values
 from graphlab.recorder.source.sites import Sites
 from graphlab.recorder.state.leaves import Leaves
@@ -81,7 +81,7 @@ class Ledger:
         self._sampler, self._listeners = sampler, listeners
         self._fast_path = fast_path
         self.routine = Routine(guard, self)
-        self._late = 0  # while an entry is made late, its time
+        self._time = 0  # while an entry is made late, its time
         self._laps = 1  # and how many it stands for
         self._steps = 0  # of every kind
         self.latest: BackwardRan | None = None
@@ -117,23 +117,27 @@ class Ledger:
         tables = self._filled, self._spent, self._zeroed
         return waiting, [*map(frozenset, tables)], self._listeners.told_at_once
 
-    def enter(self, entries: Sequence[Entry], times: Sequence[int], laps: int) -> None:
+    def enter(self, due: deque[Due]) -> None:
         try:
-            self._laps = laps
-            for self._late, (method, *facts) in zip(times, entries, strict=False):
+            while due:
+                (method, *facts), self._time, self._laps = due.popleft()
                 method(*facts)
+        except BaseException:  # an entry is lost, and nothing may be concluded from the gap
+            for table in (self._waiting, self._filled, self._spent):
+                table.clear()
+            raise
         finally:
-            self._late, self._laps = 0, 1
+            self._time, self._laps = 0, 1
 
     def routine_backward(
-        self, loss: Loss, paths: Paths | None, fed: Parameters, filled: Iterable[Parameter]
+        self, loss: Loss, paths: Paths | None, fed: Parameters, were_zeros: dict[Parameter, bool]
     ) -> None:
-        """It fed all that it reached, and ran none of the program's code that bears on training."""
+        """It fed all that it reached. `were_zeros` has those that had a gradient before it."""
         ran = BackwardRan(0, loss.place, "backward", loss, paths, _NONE, _NONE, times=self._laps)
         ran.is_routine = True
-        self._find_emptied(fed, fed.difference(filled))
+        self._find_emptied(fed, fed.difference(were_zeros), were_zeros.__getitem__)
         self.tools.useful.clear()
-        self.after_backward(ran, fed, self._late)
+        self.after_backward(ran, fed, self._time)
 
     # As the program goes
 
@@ -142,19 +146,24 @@ class Ledger:
     ) -> None:
         """A backward with no `event` runs inside another, as under a reentrant checkpoint."""
         self.catch_up()
-        self._find_emptied(reached, without_gradient)
+        self._find_emptied(reached, without_gradient, self._is_all_zeros)
         if event is not None:
             self.tools.useful.clear()
             self.running = event, reached
         elif self.running:
             self.running = self.running[0], self.running[1] | reached
 
-    def _find_emptied(self, reached: Parameters, without_gradient: Parameters) -> None:
+    def _find_emptied(
+        self,
+        reached: Parameters,
+        without_gradient: Parameters,
+        is_zeros: Callable[[Parameter], bool],
+    ) -> None:
         if filled := reached & self._filled:
             emptied = [*filled & without_gradient]
             # Before a gradient can be called stale, its values must show that it is still there.
             kept = (filled & self._spent).difference(emptied)
-            if kept and not self._late and all(map(self._is_all_zeros, kept)):
+            if kept and all(map(is_zeros, kept)):
                 emptied += kept
             if emptied:
                 self._clear(frozenset(emptied), None)
@@ -188,7 +197,7 @@ class Ledger:
         self, optimizer: torch.optim.Optimizer, to_none: bool, place: Place | None
     ) -> None:
         facts = self._registry.record_of(optimizer).parameters, to_none, place
-        if self.routine.is_on():
+        if self.routine.resume():
             self.routine.add((self._zero_grad, *facts), tick())
         else:
             self.catch_up()
@@ -228,16 +237,15 @@ class Ledger:
         place: Place | None,
         frame: FrameType,
         used: Sequence[Share] = (),
-    ) -> tuple[Held, list[Tensor], list[bool]]:
-        """Returns what it holds, and which of those have a gradient."""
+    ) -> Weights:
         held, tensors = self._registry.held_by(optimizer)
         record, has_gradient = held.record, [tensor.grad is not None for tensor in tensors]
         unfrozen = [*map(_IS_UNFROZEN, tensors)]
         facts = record, record.parameters, held.parameters, has_gradient, unfrozen, place
         is_known = record.steps and id(place) in self.tools.step_lines
-        if is_known and not used and self.routine.is_on():
+        if is_known and not used and self.routine.resume():
             self.routine.add((self._optimizers_step, *facts), tick(), True)
-            return held, tensors, has_gradient
+            return Weights(held, tensors, has_gradient)
         self.catch_up()
         if not record.steps:
             self._registry.name(optimizer, frame)
@@ -246,7 +254,7 @@ class Ledger:
         event = self._optimizers_step(*facts, used)
         if self.tools.idle or self.tools.scaled or not is_known:
             self.tools.stepped(event, optimizer)
-        return held, tensors, has_gradient
+        return Weights(held, tensors, has_gradient)
 
     def _optimizers_step(
         self,
@@ -352,6 +360,12 @@ class Ledger:
                 self.latest.loss.is_handled = True
         self._hand.assign(parameter, gradient is not None and not is_constant, frame)
 
+    def before_swap(self, tensor: Tensor) -> None:
+        """Its gradient goes with its contents, and may be applied under another's name."""
+        if (leaf := self._leaves.known(tensor)) and leaf.parameter in self._filled:
+            leaf.parameter.was_read = True
+            self._mark_read(leaf.parameter)
+
     def returned(self, loss: Loss, tensors: Sequence[tuple[Parameter, Tensor]]) -> None:
         """`autograd.grad` has handed the program a gradient for each of these."""
         self.catch_up()
@@ -435,7 +449,7 @@ class Ledger:
     ) -> StepTaken:
         """It applies the `.grad` of `applied`, and has `used` gradients that need not be there."""
         optimizer = None if record is self._by_hand else record
-        time, shares = self._late or tick(), self._take(applied)
+        time, shares = self._time or tick(), self._take(applied)
         event = StepTaken(time, place, record.kind, optimizer, applied, shares, times=self._laps)
         event.is_in_a_hook = self.running is not None and running_node() is not None
         if used:
@@ -480,7 +494,7 @@ class Ledger:
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:
         shares = self._take(parameters) if self._waiting else ()
-        moment = self._late or tick(), place, "zero_grad"
+        moment = self._time or tick(), place, "zero_grad"
         event = self.cleared = GradientsCleared(*moment, parameters, shares, self._laps)
         self._filled -= parameters
         self._spent -= parameters
@@ -522,10 +536,7 @@ class Ledger:
                 backward.was_read = True
 
     def _is_all_zeros(self, parameter: Parameter) -> bool:
-        gradient = getattr(self._registry.tensor(parameter), "grad", None)
-        if not (is_readable(gradient) and gradient.is_cpu):
-            return False
-        return not (gradient.detach().sum() or gradient.any())  # a sum is the quicker
+        return is_all_zeros(getattr(self._registry.tensor(parameter), "grad", None))
 
 
 def _is_optimizers_own(frame: FrameType, kind: type) -> bool:

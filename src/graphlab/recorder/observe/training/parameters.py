@@ -43,6 +43,15 @@ class Held:
 
 
 @dataclass(slots=True)
+class Weights:
+    """What one step finds in its optimizer."""
+
+    held: Held
+    tensors: list[Tensor]
+    has_gradient: list[bool]
+
+
+@dataclass(slots=True)
 class _Unchanged:
     memory: Memory | None
     version: int

@@ -26,6 +26,7 @@ _MAX_LOSSES = 1000
 class _Pile:
     rounds: set[weakref.ref[Round]] = field(default_factory=set)  # each removes itself
     steps: int = -1  # how many had been taken at the latest one
+    time: int = 0  # of its backward
     latest: weakref.ref[Round] | None = None
     next_look: int = _A_PILE
     event: GraphsPiled | None = None
@@ -45,13 +46,15 @@ class Piles:
             if len(self._piles) >= _MAX_LOSSES:
                 self._piles.clear()
             pile = self._piles[loss] = _Pile()
-        # The graphs of calls that accumulate for one step count as one.
-        if pile.steps == steps and pile.latest and (first := pile.latest()) is not None:
-            self._graph.round.first_of_its_step = first
+        ended, self._graph.round = self._graph.round, Round(now := tick())
+        # Graphs count as one if they add up to one step, or were made together, as in an ensemble.
+        is_together = pile.steps == steps or ended.oldest_call < pile.time
+        if is_together and pile.latest and (first := pile.latest()) is not None:
+            ended.first_of_its_step = first
         else:
-            pile.steps, pile.latest = steps, weakref.ref(self._graph.round, pile.rounds.discard)
+            pile.steps, pile.time = steps, now
+            pile.latest = weakref.ref(ended, pile.rounds.discard)
             pile.rounds.add(pile.latest)
-        self._graph.round = Round(tick())
         size = len(pile.rounds)
         if pile.event is not None:
             pile.event.most = max(pile.event.most, size)

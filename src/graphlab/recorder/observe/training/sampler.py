@@ -72,6 +72,9 @@ class Sampler:
         self.wanted: dict[_Track, int] = {}  # how many more backward calls each would look at
         self.looking: list[Look] = []
 
+    def all_steps(self) -> int:
+        return self.steps + self.by_hand.steps
+
     # An optimizer's step
 
     def begin(self, optimizer: torch.optim.Optimizer, frame: FrameType) -> Measuring | None:

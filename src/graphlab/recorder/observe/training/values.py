@@ -52,6 +52,13 @@ def is_surely_finite(tensor: object) -> bool:
         return False
 
 
+def is_all_zeros(gradient: object) -> bool:
+    """False also if reading it would wait for a device."""
+    if not (is_readable(gradient) and gradient.is_cpu):
+        return False
+    return not (gradient.detach().sum() or gradient.any())  # a sum is the quicker
+
+
 def is_finite(extremes: Extremes) -> bool:
     return math.isfinite(extremes.low) and math.isfinite(extremes.high)
 
