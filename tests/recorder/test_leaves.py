@@ -28,21 +28,26 @@ def test_a_weight_that_is_swapped_stays_its_optimizers(run, when):
             if step == {when}:
                 torch.utils.swap_tensors(net.weight, nn.Parameter(torch.ones(1, 2)))
     """)
-    outcome.assert_healthy()
+    assert outcome.error is None and outcome.trace.warnings == []
     assert [(flow.reached, flow.applied) for flow in outcome.trace.flows] == [(60, 60)]
 
 
 def test_a_gradient_that_is_swapped_along_is_not_lost(run):
-    run("""
-        w, other = nn.Parameter(torch.ones(2)), nn.Parameter(torch.ones(2))
-        opt = torch.optim.SGD([w], 0.01)
-        for step in range(30):
-            opt.zero_grad()
-            torch.utils.swap_tensors(w, other)
-            other.sum().backward()
-            torch.utils.swap_tensors(w, other)
-            opt.step()
-    """).assert_healthy()
+    outcome = run("""
+        torch.__future__.set_swap_module_params_on_conversion(True)
+        try:
+            net = nn.Linear(2, 1)
+            opt = torch.optim.SGD(net.parameters(), 0.01)
+            for step in range(6):
+                opt.zero_grad()
+                net(torch.ones(2, dtype=net.bias.dtype)).sum().backward()
+                if step == 3:
+                    net.double()
+                opt.step()
+        finally:
+            torch.__future__.set_swap_module_params_on_conversion(False)
+    """)
+    assert outcome.error is None and outcome.trace.warnings == []
 
 
 def test_layers_in_a_plain_list_are_not_called_the_whole_model(run):

@@ -132,13 +132,17 @@ def test_a_gradient_of_zeros_is_not_stale_beside_one_that_accumulates():
 
 def test_an_interrupt_while_the_count_is_told_raises_no_false_alarm():
     for number in range(45):
-        scope = {}
-        exec(f"{SETUP}def train(steps):\n  for step in range(steps):{LOOPS['plain']}", scope)
+        weight = torch.ones(2, requires_grad=True)
+        optimizer = torch.optim.SGD([weight], 0.01)
         with graphlab.record() as trace:
-            for steps in (48, 3):
-                scope["train"](steps)
-                interrupt_at(number, torch.ones(1).neg_)
-        assert trace.warnings == [] and trace.backward_count == 51, number
+            write = torch.ones(1).neg_().neg_  # once, so that the function is known
+            for step in range(STEPS):
+                optimizer.zero_grad()
+                weight.square().sum().backward()
+                if step == STEPS - 3:
+                    interrupt_at(number, write)
+                optimizer.step()
+        assert trace.warnings == [] and trace.backward_count == STEPS, number
 
 
 @pytest.mark.parametrize("loop", LOOPS)
