@@ -228,3 +228,21 @@ def test_a_gradient_that_an_earlier_stage_left_is_cleared_once(run):
     advice = run(program).warning("stale-gradient").advice
     assert advice == ("Call opt.zero_grad() once, before this stage of the training begins.",)
     run(program.replace("opt = sgd(net)", "opt = sgd(net); opt.zero_grad()")).assert_no_warning()
+
+
+BY_HAND = """
+    w1, w2 = torch.ones(4, 2, requires_grad=True), torch.ones(2, 1, requires_grad=True)
+    for step in range(50):
+        F.mse_loss(x @ w1 @ w2, y).backward()
+        with torch.no_grad():
+            w1 -= 1e-4 * w1.grad
+            w2 -= 1e-4 * w2.grad
+"""
+
+
+def test_the_lines_of_one_update_by_hand_are_one_step(run):
+    report = " ".join(str(run(program_of(BY_HAND)).trace).split())
+    assert "In 49 of 50 steps" in report and "first in step 2" in report
+    assert "w1.grad applied the gradient of w1" in report
+    cleared = run(program_of(BY_HAND + "            w1.grad.zero_(); w2.grad.zero_()")).trace
+    assert "no autograd fault in 50 backward calls and 50 steps" in str(cleared)

@@ -181,6 +181,7 @@ class StepTaken(Moment):
     again: Parameters = frozenset()  # whose gradient a step had applied already
     earlier: Moment | None = None  # that step
     is_in_a_hook: bool = False  # during a backward
+    continues: bool = False  # it is a further line of the update by hand before it, and no new step
     times: int = 1
 
 

@@ -21,5 +21,6 @@ class Counts:
         optimizer = event.optimizer
         if optimizer not in self.steps_of:
             remember(self.steps_of, optimizer, 0)
-        self.steps_of[optimizer] += event.times
-        self.steps += event.times
+        if not event.continues:
+            self.steps_of[optimizer] += event.times
+            self.steps += event.times

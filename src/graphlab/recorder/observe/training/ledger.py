@@ -44,6 +44,7 @@ from graphlab.trace.places import Moment, Place
 
 _MERGE_ABOVE = 16  # waiting backward calls
 _MAX_WAITING = 256
+_LINES_BY_HAND = 32
 _NOT_THE_PROGRAM = ("torch.", "graphlab.gradients.", "graphlab.recorder.")
 _NONE: Parameters = frozenset()
 _IS_UNFROZEN = attrgetter("requires_grad")
@@ -87,6 +88,8 @@ class Ledger:
         self.latest: BackwardRan | None = None
         self.cleared: GradientsCleared | None = None  # the latest
         self._by_hand = Optimizer("")  # counts the updates that no optimizer makes
+        self._steps_by_hand: deque[StepTaken] = deque(maxlen=_LINES_BY_HAND)
+        self._applied_by_hand: object = self  # the latest backward that was
         self._waiting: dict[BackwardRan, int] = {}  # each with how many calls it stands for
         self._filled: set[Parameter] = set()  # whose `.grad` holds something
         self._spent: set[Parameter] = set()  # and a step has applied that
@@ -431,13 +434,26 @@ class Ledger:
         applied = parameters - self._zeroed
         is_new = any(not applied.isdisjoint(each.waiting) for each in self._waiting)
         if not is_new and (used := self._use_returned(parameters)):
-            step = self._step(self._by_hand, place, _NONE, _NONE, used)
-            self._sampler.updated_by_hand(step, self._handed_over)
+            self._step_by_hand(self._handed_over, place, _NONE, _NONE, used)
         elif is_new or not applied & self._spent:
-            step = self._step(self._by_hand, place, applied, parameters - applied)
-            self._sampler.updated_by_hand(step, self.latest)
+            step = self._step_by_hand(self.latest, place, applied, parameters - applied)
             if self.tools.idle:
                 self.tools.stepped(step, None)
+
+    def _step_by_hand(
+        self,
+        backward: object,
+        place: Place | None,
+        applied: Parameters,
+        missing: Parameters,
+        used: Sequence[Share] = (),
+    ) -> StepTaken:
+        """The lines that apply one backward's gradient are one step."""
+        continues, self._applied_by_hand = backward is self._applied_by_hand, backward
+        step = self._step(self._by_hand, place, applied, missing, used, continues)
+        self._steps_by_hand.append(step)
+        self._sampler.updated_by_hand(step)
+        return step
 
     def _step(
         self,
@@ -446,11 +462,13 @@ class Ledger:
         applied: Parameters,
         missing: Parameters,
         used: Sequence[Share] = (),
+        continues: bool = False,
     ) -> StepTaken:
         """It applies the `.grad` of `applied`, and has `used` gradients that need not be there."""
         optimizer = None if record is self._by_hand else record
         time, shares = self._time or tick(), self._take(applied)
         event = StepTaken(time, place, record.kind, optimizer, applied, shares, times=self._laps)
+        event.continues = continues
         event.is_in_a_hook = self.running is not None and running_node() is not None
         if used:
             event.shares = (*used, *event.shares)
@@ -471,7 +489,8 @@ class Ledger:
             self._registry.watch(event.idle)
         if again := applied & self._spent:
             holders = [each for parameter in again for each in parameter.optimizers]
-            steps = (each.last_step for each in (*holders, record) if each.last_step)
+            steps = [each.last_step for each in holders if each.last_step]
+            steps += [each for each in self._steps_by_hand if each.applied & again]
             if last := max(steps, key=lambda step: step.time, default=None):
                 event.earlier = Moment(last.time, last.place, last.action)
             event.again = again
@@ -489,7 +508,7 @@ class Ledger:
         if missing or again:
             self._listeners.take_light(event)
         else:
-            self._tell(event, (record, id(place), event.applied))
+            self._tell(event, (record, id(place), event.applied, continues))
         return event
 
     def _clear(self, parameters: Parameters, place: Place | None) -> None:

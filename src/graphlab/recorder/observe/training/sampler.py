@@ -67,7 +67,6 @@ class Sampler:
         self.by_hand = _Track()
         self._read_by_hand: dict[Parameter, Gauge] = {}
         self._reads_in_vain = 0  # since the last update by hand
-        self._applied_by_hand: object = self  # the latest backward that was
         self.steps = 0  # of optimizers
         self.wanted: dict[_Track, int] = {}  # how many more backward calls each would look at
         self.looking: list[Look] = []
@@ -175,11 +174,10 @@ class Sampler:
             self._read_by_hand[parameter] = gauge = Gauge(parameter, tensor, None)
             gauge.read_gradient(gradient)
 
-    def updated_by_hand(self, step: StepTaken, backward: object) -> None:
-        """The lines that apply one backward's gradient are one step."""
+    def updated_by_hand(self, step: StepTaken) -> None:
         track = self.by_hand
-        track.steps += backward is not self._applied_by_hand
-        self._applied_by_hand, self._reads_in_vain = backward, 0
+        track.steps += not step.continues
+        self._reads_in_vain = 0
         if read := [each for each in self._read_by_hand if each in step.applied]:
             event = StepMeasured(step.time, step.place, step.action, None)
             gauges = {each: self._read_by_hand.pop(each) for each in read}
