@@ -243,6 +243,28 @@ def test_a_generators_forward_counts_for_the_generators_loss(run, first):
     assert re.search(r"finished .* loss.backward", str(trace))
 
 
+@pytest.mark.parametrize(
+    ("start", "kept"),
+    [
+        ("given = x", "total += loss"),
+        ("given, other = x, net(x)", "kept.append(loss)"),
+        ("given, ahead = ahead, x + net[2].bias", "kept.append(loss)"),
+    ],
+    ids=["a total", "beside a graph with no backward", "begun a step ahead"],
+)
+def test_every_step_of_a_long_pile_is_counted(run, start, kept):
+    program = f"""
+        opt, total, kept, ahead = sgd(net), 0, [], x
+        for step in range(60):
+            {start}
+            loss = F.mse_loss(net(given), y)
+            opt.zero_grad(); loss.backward(); opt.step()
+            {kept}
+    """
+    (warning,) = run(program_of(program)).trace.warnings
+    assert "60 steps" in warning.headline
+
+
 def test_what_is_computed_after_the_backward_counts_in_full(run):
     source = """
         opt, kept = sgd(net), []

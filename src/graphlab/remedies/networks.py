@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from os.path import commonprefix
 
 from graphlab.trace.edits import Aim
@@ -12,7 +13,8 @@ from graphlab.trace.graph import Node
 from graphlab.trace.places import Place
 from graphlab.wording import listed
 
-_PARTS = re.compile(r"\[[^\]]*\]|[.\[]?[^.\[]*")  # `model`, `.layers`, `[0]`, `.weight`
+# `model`, `.layers`, `[0]`, `['fc.weight']`
+_PARTS = re.compile(r"\[(?:'[^']*'|[^\]]*)\]|[.\[]?[^.\[]*")
 
 
 @dataclass
@@ -38,8 +40,9 @@ class Group:
 def network_name(leaves: Collection[Node]) -> str:
     """`agent.critic` for any of `agent.critic.0.weight`, `agent.critic.2.bias` and so on."""
     by_root: dict[str, list[list[str]]] = {}
-    for name in filter(None, (leaf.name for leaf in leaves)):
-        by_root.setdefault(name.partition(".")[0], []).append(_PARTS.findall(name))
+    for parts in (_PARTS.findall(leaf.name) for leaf in leaves if leaf.name):
+        root = "".join(takewhile(lambda part: not part.startswith("."), parts))
+        by_root.setdefault(root, []).append(parts)
     names = ["".join(commonprefix(paths)) for paths in by_root.values()]  # noqa: RUF071, of lists
     if names and all(name.isdigit() for name in names):  # a Sequential that has no name
         return "the network"

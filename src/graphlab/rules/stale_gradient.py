@@ -34,12 +34,13 @@ class StaleGradient(Rule):
     def __init__(self) -> None:
         self._first: dict[Optimizer | None, tuple[StepTaken, int]] = {}
         self._counts: Counter[Optimizer | None] = Counter()
-        self._by_hand = 0  # the latest such step that was counted
+        self._by_hand = 0  # the number of the latest stale update by hand
 
     def on_step(self, event: StepTaken) -> None:
         optimizer = event.optimizer
         if event.again and not (event.continues and self._by_hand == self._steps(None)):
-            self._by_hand = self._by_hand if optimizer else self._steps(None)
+            if optimizer is None:
+                self._by_hand = self._steps(None)
             if optimizer not in self._first:
                 remember(self._first, optimizer, (event, self._steps(optimizer)))
             self._counts[optimizer] += 1

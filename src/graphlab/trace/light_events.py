@@ -32,6 +32,7 @@ class Parameter:
     was_supplied: bool = False  # the program has put values of its own in `.grad`
     was_updated: bool = False  # by any means. Up to date when the run ends
     was_back_from_eval: bool = False  # in a model that minds, and that returned to train mode
+    last_update_by_hand: Moment | None = None
     initialised: Place | None = None  # the last line to write to it before its first step
     first_use: float = math.inf  # the sequence number of the first node that took it
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import chain, filterfalse, islice
 from operator import attrgetter, itemgetter
 
-from graphlab.recorder.fast_path.notes import Dropped, Note
+from graphlab.recorder.fast_path.notes import Dropped, Note, note_of
 from graphlab.recorder.state.nodes import TAG, Round, held_edges, start_of
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode, sequence_of
 from graphlab.trace.places import Moment
@@ -43,6 +43,9 @@ class NotedGraph:
 
         In a GAN that is the generator's forward, which outlives the discriminator's backward.
         """
+        is_older = notes and self.nodes and notes[0].time < round.began
+        if is_older and (first_call := note_of(notes, min(map(sequence_of, self.nodes)))):
+            round.oldest_call = min(round.oldest_call, first_call.time)
         dropped = Dropped(notes, backward, round)
         for node in self.nodes:
             node.metadata[TAG] = dropped

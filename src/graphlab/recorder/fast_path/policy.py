@@ -222,9 +222,7 @@ class FastPath:
     def drop_round(self, graph: NotedGraph, event: Backward, moment: Moment) -> None:
         """A backward through a noted graph has succeeded."""
         backlog = self.backlog
-        round = self._graph.round
-        round.oldest_call = backlog.notes[0].time if backlog.notes else round.oldest_call
-        kept = graph.drop(backlog.notes, moment, round)
+        kept = graph.drop(backlog.notes, moment, self._graph.round)
         self._waited = self._waited + 1 if kept == len(backlog.notes) else 0
         backlog.drop_round(event, graph.roots, kept)
         self._deferred_cuts.end_round(moment, backlog.notes)

@@ -131,7 +131,7 @@ class Repeats:
         )
         self._routine.add(entry, time)
         backwards.fast_path.drop_round(this.graph, event, moment)
-        training.after_routine(this.line, len(this.graph.nodes))
+        training.after_routine(this.line, reach.parameters, len(this.graph.nodes))
 
     def _finish_in_full(self, this: Repeat, results: Any, error: BaseException | None) -> None:
         self._routine.settle()

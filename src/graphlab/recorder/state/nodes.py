@@ -107,7 +107,7 @@ class Graph:
         return tag if tag is not None and tag.owner is self._owner else None
 
     def move_to_this_round(self, fn: AutogradNode | None) -> None:
-        """A node counts for the backward that first runs it, also if others came between."""
+        """A node counts for the backward that first runs it, which is then as old as it is."""
         if fn is not None and (tag := self.tag_of(fn)):
             tag.round = self.round
             self.round.oldest_call = min(self.round.oldest_call, tag.node.time)

@@ -44,7 +44,6 @@ from graphlab.trace.places import Moment, Place
 
 _MERGE_ABOVE = 16  # waiting backward calls
 _MAX_WAITING = 256
-_LINES_BY_HAND = 32
 _NOT_THE_PROGRAM = ("torch.", "graphlab.gradients.", "graphlab.recorder.")
 _NONE: Parameters = frozenset()
 _IS_UNFROZEN = attrgetter("requires_grad")
@@ -88,8 +87,7 @@ class Ledger:
         self.latest: BackwardRan | None = None
         self.cleared: GradientsCleared | None = None  # the latest
         self._by_hand = Optimizer("")  # counts the updates that no optimizer makes
-        self._steps_by_hand: deque[StepTaken] = deque(maxlen=_LINES_BY_HAND)
-        self._applied_by_hand: object = self  # the latest backward that was
+        self._applied_by_hand: object = self  # stands for the gradient of the latest such update
         self._waiting: dict[BackwardRan, int] = {}  # each with how many calls it stands for
         self._filled: set[Parameter] = set()  # whose `.grad` holds something
         self._spent: set[Parameter] = set()  # and a step has applied that
@@ -451,7 +449,9 @@ class Ledger:
         """The lines that apply one backward's gradient are one step."""
         continues, self._applied_by_hand = backward is self._applied_by_hand, backward
         step = self._step(self._by_hand, place, applied, missing, used, continues)
-        self._steps_by_hand.append(step)
+        moment = Moment(step.time, place, step.action)
+        for parameter in step.applied:
+            parameter.last_update_by_hand = moment
         self._sampler.updated_by_hand(step)
         return step
 
@@ -489,8 +489,8 @@ class Ledger:
             self._registry.watch(event.idle)
         if again := applied & self._spent:
             holders = [each for parameter in again for each in parameter.optimizers]
-            steps = [each.last_step for each in holders if each.last_step]
-            steps += [each for each in self._steps_by_hand if each.applied & again]
+            steps: list[Moment] = [each.last_step for each in holders if each.last_step]
+            steps += filter(None, (each.last_update_by_hand for each in again))
             if last := max(steps, key=lambda step: step.time, default=None):
                 event.earlier = Moment(last.time, last.place, last.action)
             event.again = again

@@ -181,7 +181,7 @@ class Training:
             reach.were_all_updated = all(each.was_updated for each in reach.parameters)
         ran.is_routine = reach.were_all_updated and parameters == reach.parameters
         self.ledger.after_backward(ran, parameters, event.time)
-        self.piles.after_backward(running.loss, self.sampler.all_steps())
+        self.piles.after_backward(running.loss, parameters, self.sampler.all_steps())
         if self.compiled_steps.entry:
             self.compiled_steps.get_ready()
         self._backwards += 1
@@ -213,11 +213,11 @@ class Training:
             return None
         return line
 
-    def after_routine(self, line: Line, nodes: int) -> None:
+    def after_routine(self, line: Line, fed: Parameters, nodes: int) -> None:
         line.looks.calls += 1
         self._backwards += 1
         self.unused_graphs.after_backward(nodes)
-        self.piles.after_backward(line.loss, self.sampler.all_steps())
+        self.piles.after_backward(line.loss, fed, self.sampler.all_steps())
 
     def before_grad(
         self, event: Backward, outputs: Sequence[Any], inputs: Sequence[Any]

@@ -14,7 +14,7 @@ from graphlab.recorder.state.nodes import TAG, Graph, Round
 from graphlab.recorder.state.storages import memory_of, tick
 from graphlab.recorder.torch_internals.autograd import AccumulateGrad, AutogradNode
 from graphlab.recorder.torch_internals.compiler import never_compile
-from graphlab.trace.light_events import GraphsPiled, Loss
+from graphlab.trace.light_events import GraphsPiled, Loss, Parameters
 
 _A_PILE = 5  # graphs of one loss, each from another step
 _A_PILE_ANYWHERE = 320  # if no variable leads to them
@@ -25,9 +25,10 @@ _MAX_LOSSES = 1000
 @dataclass(slots=True)
 class _Pile:
     rounds: set[weakref.ref[Round]] = field(default_factory=set)  # each removes itself
-    steps: int = -1  # how many had been taken at the latest one
-    time: int = 0  # of its backward
     latest: weakref.ref[Round] | None = None
+    steps: int = -1  # how many had been taken by its backward
+    time: int = 0  # of that backward
+    fed: Parameters = frozenset()  # by it, and by those that count as one with it
     next_look: int = _A_PILE
     event: GraphsPiled | None = None
     oldest: weakref.ref[Round] | None = None
@@ -40,19 +41,20 @@ class Piles:
         self._piles: dict[Loss, _Pile] = {}
         self._needed: set[str] = set()  # the holders whose graphs some later backward ran
 
-    def after_backward(self, loss: Loss, steps: int) -> None:
+    def after_backward(self, loss: Loss, fed: Parameters, steps: int) -> None:
         pile = self._piles.get(loss)
         if pile is None:
             if len(self._piles) >= _MAX_LOSSES:
                 self._piles.clear()
             pile = self._piles[loss] = _Pile()
         ended, self._graph.round = self._graph.round, Round(now := tick())
-        # Graphs count as one if they add up to one step, or were made together, as in an ensemble.
-        is_together = pile.steps == steps or ended.oldest_call < pile.time
-        if is_together and pile.latest and (first := pile.latest()) is not None:
+        # Graphs count as one if they add up to one step, or were made together for other weights.
+        is_ensemble = ended.oldest_call < pile.time and not fed <= pile.fed
+        if (pile.steps == steps or is_ensemble) and pile.latest and (first := pile.latest()):
             ended.first_of_its_step = first
+            pile.fed |= fed if is_ensemble else frozenset()
         else:
-            pile.steps, pile.time = steps, now
+            pile.steps, pile.time, pile.fed = steps, now, fed
             pile.latest = weakref.ref(ended, pile.rounds.discard)
             pile.rounds.add(pile.latest)
         size = len(pile.rounds)
